@@ -1,0 +1,89 @@
+"""What every command shares: Hydra start-up, logging, and errors without a traceback."""
+
+import logging
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any
+
+import hydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from czsl.config.composition import CONFIG_DIR, resolve
+from czsl.errors import CzslError, brief, did_you_mean
+
+log = logging.getLogger(__name__)
+
+
+def run_command(name: str, task: Callable[[dict[str, Any]], Any], arguments: Sequence[str] | None = None) -> None:
+    """Calls `task` with the resolved `configs/<name>.yaml`, once per job."""
+
+    @wraps(task)
+    def job(config: DictConfig) -> Any:
+        _start_logging()  # again here, as a launcher runs the job in a new process
+        return task(resolve(config))
+
+    _start_logging()
+    arguments = sys.argv[1:] if arguments is None else arguments
+    sweeping = not {"-m", "--multirun"}.isdisjoint(arguments)
+    sys.argv = [f"czsl.{name}", *(_quote_if_needed(argument, sweeping) for argument in arguments)]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise errors instead of printing them
+    try:
+        hydra.main(config_path=str(CONFIG_DIR), config_name=name, version_base="1.3")(job)()
+    except (CzslError, HydraException, OmegaConfBaseException, OSError) as error:
+        if os.environ.get("CZSL_TRACEBACK"):
+            raise
+        sys.exit(f"Error: {_explain(error)}")
+    except KeyboardInterrupt as interrupt:
+        print(f"Interrupted. {interrupt}".strip(), file=sys.stderr)
+        sys.exit(130)
+
+
+def _quote_if_needed(argument: str, sweeping: bool) -> str:
+    """Lets paths and names hold commas, brackets and any script, all of which Hydra's grammar wants quoted."""
+    key, equals, value = argument.partition("=")
+    if argument.startswith("-") or not equals:
+        return argument
+    try:
+        (override,) = OverridesParser.create().parse_overrides([argument])
+        if sweeping or not override.is_sweep_override() or not os.path.exists(value):
+            return argument
+    except HydraException:
+        pass
+    escaped = re.sub(r"(\\*)('|$)", lambda match: match[1] * 2 + ("\\'" if match[2] else ""), value)
+    return f"{key}='{escaped}'"
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, choice = str(error.missing_cfg_file).rpartition("/")
+        hint = did_you_mean(choice, error.options) or f" Choose from: {', '.join(error.options)}."
+        return f"There is no {group} called '{choice}'.{hint}"
+    if isinstance(error, MissingMandatoryValue):
+        return f"{error.full_key} has no value. Add {error.full_key}=... to the command."
+    cause = error.__cause__
+    if isinstance(cause, OmegaConfBaseException) and "is not in struct" in str(cause):
+        siblings = map(str, cause.parent_node) if cause.parent_node is not None else ()
+        hint = did_you_mean(str(cause.key), siblings) or " Add --help to the command to list the keys."
+        return f"{cause.full_key} is not a known key.{hint}"
+    return brief(error) if isinstance(error, OmegaConfBaseException) else str(error).strip()
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno == logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr)
+
+
+def _start_logging() -> None:
+    is_first_rank = os.environ.get("RANK", "0") == "0"
+    for name in ("czsl", "hydra"):
+        logger = logging.getLogger(name)
+        logger.handlers = [_Console()]
+        logger.propagate = False
+        logger.setLevel(logging.INFO if is_first_rank else logging.ERROR)

@@ -1,0 +1,61 @@
+"""Where the YAML files live, the resolvers they use, and composing them from Python."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any, cast
+
+import hydra
+from omegaconf import DictConfig, OmegaConf
+
+from czsl.errors import CzslError
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel carries the configs inside the package; a checkout has them beside it.
+CONFIG_DIR = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
+def _paper_or_released(paper: Any, released: Any, *, _root_: DictConfig) -> Any:
+    return released if _root_.recipe == "released" else paper
+
+
+OmegaConf.register_new_resolver("paper_or_released", _paper_or_released, replace=True)
+OmegaConf.register_new_resolver("or_else", lambda value, default: default if value is None else value, replace=True)
+
+
+def compose(command: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """The resolved config that `python -m czsl.<command> <overrides>` runs with."""
+    with hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
+        return resolve(hydra.compose(command, list(overrides)))
+
+
+def resolve(config: DictConfig) -> dict[str, Any]:
+    if config.get("recipe") == "released" and "${paper_or_released:" not in OmegaConf.to_yaml(config):
+        raise CzslError("recipe=released changes nothing here: only RAPR and ADE have two recipes. Remove it.")
+    return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+
+
+def flatten(config: Mapping[str, Any]) -> dict[str, Any]:
+    """{"a": {"b": 1}} -> {"a.b": 1}"""
+    return dict(_leaves(config, ""))
+
+
+def _leaves(config: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def new_output_dir(name: str) -> Path:
+    """Creates outputs/NAME/DATE_TIME, for a command that was given no `output_dir`."""
+    stem = Path("outputs", name, datetime.now().strftime("%Y-%m-%d_%H-%M-%S")).absolute()
+    folder, attempt = stem, 1
+    while True:
+        try:
+            folder.mkdir(parents=True)
+            return folder
+        except FileExistsError:
+            attempt += 1
+            folder = stem.with_name(f"{stem.name}_{attempt}")

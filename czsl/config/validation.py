@@ -1,0 +1,80 @@
+"""Checks config values against type annotations, so that each range is declared once, beside its use."""
+
+import inspect
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_type_hints
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
+
+from czsl.errors import CzslError, did_you_mean
+
+Count = Annotated[int, Field(ge=1, strict=True)]
+CountOrZero = Annotated[int, Field(ge=0, strict=True)]
+Positive = Annotated[float, Field(gt=0, strict=True)]
+Weight = Annotated[float, Field(ge=0, strict=True)]
+Fraction = Annotated[float, Field(ge=0, le=1, strict=True)]
+Dropout = Annotated[float, Field(ge=0, lt=1, strict=True)]
+
+
+def _absolute(value: object) -> object:
+    # Hydra reads a folder called 2024 as a number.
+    is_path = isinstance(value, str | int | Path) and not isinstance(value, bool)
+    return os.path.abspath(os.path.expanduser(str(value))) if is_path else value
+
+
+UserPath = Annotated[Path, BeforeValidator(_absolute)]
+
+
+class Settings(BaseModel):
+    """A section of a config. Unknown keys are refused."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+def parse(schema: type[SettingsT], values: Mapping[str, Any], section: str = "") -> SettingsT:
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        problems: dict[str, list[str]] = {}
+        for detail in error.errors():
+            key, siblings = _locate(schema, detail["loc"])
+            key = f"{section}.{key}" if section else key
+            if detail["type"] == "extra_forbidden":
+                hint = did_you_mean(str(detail["loc"][-1]), siblings) or " Remove it."
+                problems[f"{key} is not a known key.{hint}"] = []
+            elif detail["type"] == "missing" or detail["input"] in (None, "???"):
+                problems[f"{key} has no value. Add {key}=... to the command."] = []
+            else:
+                reason = detail["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+                problems.setdefault(f"{key}={detail['input']} is not valid", []).append(reason)
+        lines = [f"{problem}: {', or '.join(why)}." if why else problem for problem, why in problems.items()]
+        raise CzslError("\n".join(lines)) from None
+
+
+def _locate(schema: Any, location: tuple[int | str, ...]) -> tuple[str, list[str]]:
+    """The dotted key of an error, without pydantic's suffixes for union members, and the keys beside it."""
+    parts, siblings = [], []
+    for part in location:
+        if not (isinstance(schema, type) and issubclass(schema, Settings)):
+            break
+        parts.append(str(part))
+        siblings = list(schema.model_fields)
+        schema = schema.model_fields[str(part)].annotation if part in siblings else None
+    return ".".join(parts), siblings
+
+
+def parse_options(target: type, values: Mapping[str, Any], section: str) -> dict[str, Any]:
+    """Checks `values` against the keyword-only arguments of a class's constructor."""
+    constructor = inspect.getattr_static(target, "__init__")
+    hints = get_type_hints(constructor, include_extras=True)
+    fields: dict[str, Any] = {
+        name: (hints.get(name, Any), ... if parameter.default is parameter.empty else parameter.default)
+        for name, parameter in inspect.signature(constructor).parameters.items()
+        if parameter.kind is parameter.KEYWORD_ONLY
+    }
+    return dict(parse(create_model(target.__name__, __base__=Settings, **fields), values, section))

@@ -1,0 +1,1 @@
+"""Datasets: vocabulary, samples, images and batches."""

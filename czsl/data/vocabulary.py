@@ -1,0 +1,67 @@
+"""The names of a dataset and the pairs of each split. Shapes: A attributes, O objects, P pairs."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+SPLITS = ("train", "val", "test")
+World = Literal["closed", "open"]
+WORLDS: tuple[World, ...] = ("closed", "open")
+
+
+def as_words(name: str) -> str:
+    """A label as a prompt spells it: `Shoes.Boat_Shoes` -> `shoes boat shoes`."""
+    return " ".join(name.replace(".", " ").replace("_", " ").lower().split()) or name
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    attributes: tuple[str, ...]
+    objects: tuple[str, ...]
+    pairs: Mapping[str, np.ndarray]  # split -> int64 [P, 2] of (attribute, object) indices, sorted
+
+    @classmethod
+    def from_names(cls, pairs: Mapping[str, Iterable[tuple[str, str]]]) -> "Vocabulary":
+        """Attributes and objects are the sorted union over the three splits."""
+        named = {split: sorted(set(pairs[split])) for split in SPLITS}
+        attributes = sorted({attribute for split in SPLITS for attribute, _ in named[split]})
+        objects = sorted({obj for split in SPLITS for _, obj in named[split]})
+        attribute_index = {name: index for index, name in enumerate(attributes)}
+        object_index = {name: index for index, name in enumerate(objects)}
+        indexed = {split: [(attribute_index[a], object_index[o]) for a, o in named[split]] for split in SPLITS}
+        return cls.from_dict({"attributes": attributes, "objects": objects, "pairs": indexed})
+
+    @classmethod
+    def from_dict(cls, content: Mapping[str, Any]) -> "Vocabulary":
+        pairs = {split: np.array(content["pairs"][split], dtype=np.int64).reshape(-1, 2) for split in SPLITS}
+        return cls(tuple(content["attributes"]), tuple(content["objects"]), pairs)
+
+    def to_dict(self) -> dict[str, Any]:
+        pairs = {split: self.pairs[split].tolist() for split in SPLITS}
+        return {"attributes": list(self.attributes), "objects": list(self.objects), "pairs": pairs}
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.attributes), len(self.objects)
+
+    @cached_property
+    def seen(self) -> np.ndarray:
+        """bool [A, O]: the training pairs."""
+        return self.grid("train")
+
+    def grid(self, *splits: str) -> np.ndarray:
+        """bool [A, O]: the pairs listed for any of `splits`."""
+        grid = np.zeros(self.shape, dtype=bool)
+        for split in splits:
+            grid[self.pairs[split][:, 0], self.pairs[split][:, 1]] = True
+        return grid
+
+    def candidates(self, world: World, *splits: str) -> np.ndarray:
+        """[P, 2]: what may be predicted for images of `splits`."""
+        return np.argwhere(self.grid("train", *splits) if world == "closed" else np.ones(self.shape, dtype=bool))
+
+    def pair_name(self, attribute: int, obj: int) -> str:
+        return f"{self.attributes[attribute]} {self.objects[obj]}"
