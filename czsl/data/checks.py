@@ -1,0 +1,132 @@
+"""Everything that can be wrong with a dataset, found in one pass and reported together."""
+
+import logging
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from czsl.data.dataset import Dataset
+from czsl.data.inspection import Inspection, inspect_images
+from czsl.data.settings import DatasetSettings, Flaw
+from czsl.data.vocabulary import SPLITS
+from czsl.errors import CzslError, first_few
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Finding:
+    what: str
+    items: Sequence[str]  # nothing was found if this is empty
+    fix: str
+    flaw: Flaw | None = None  # its name in dataset.tolerate, if it can be tolerated
+
+    def __str__(self) -> str:
+        return f"{self.what} ({len(self.items):,}): {first_few(self.items)}."
+
+
+def check_dataset(
+    dataset: Dataset, settings: DatasetSettings, memory: Path, checked_splits: Sequence[str] = SPLITS
+) -> Dataset:
+    """Raises one error that lists every problem. Returns the dataset, less its bad images if those may be skipped."""
+    inspection = inspect_images((file for split in checked_splits for file in dataset.splits[split].files), memory)
+    usable = _without(dataset, inspection.bad, checked_splits) if settings.skip_bad_images else dataset
+    bad_images = Finding(
+        "Missing or unreadable images",
+        [f"{file} ({cause})" for file, cause in inspection.bad.items()],
+        "Restore them, or add dataset.skip_bad_images=true to go on without them.",
+    )
+    findings = [
+        *([] if settings.skip_bad_images else [bad_images]),
+        Finding("Splits without images", [s for s in SPLITS if not len(usable.splits[s])], "Each split needs some."),
+        _stray_images(dataset),
+        *_gaps(dataset),
+        *_leaks(dataset, inspection),
+    ]
+    problems = [finding for finding in findings if finding.items and finding.flaw not in settings.tolerate]
+    for finding in findings:
+        if finding.items and finding.flaw in settings.tolerate:
+            log.warning(str(finding))
+    if problems:
+        raise CzslError(_report(problems, settings))
+
+    if inspection.bad:
+        log.warning(f"Skipped: {bad_images}")
+        for before, after in zip(_gaps(dataset), _gaps(usable), strict=True):
+            if len(after.items) > len(before.items):
+                log.warning(f"After skipping: {after}")
+    _warn_of_one_sided_splits(usable)
+    return usable
+
+
+def _report(problems: Sequence[Finding], settings: DatasetSettings) -> str:
+    lines = [f"The dataset in {settings.root} did not pass its checks."]
+    lines += [f"- {problem} {problem.fix}" for problem in problems]
+    if flaws := [problem.flaw for problem in problems if problem.flaw]:
+        tolerated = ",".join([*settings.tolerate, *flaws])
+        lines.append(f"To accept {' and '.join(flaws)} with a warning, add 'dataset.tolerate=[{tolerated}]'.")
+    return "\n".join(lines)
+
+
+def _without(dataset: Dataset, bad: Mapping[str, str], checked_splits: Sequence[str]) -> Dataset:
+    splits, skipped = dict(dataset.splits), {}
+    for split in checked_splits:
+        good = np.flatnonzero([file not in bad for file in splits[split].files])
+        if len(good) < len(splits[split]):
+            skipped[split] = len(splits[split]) - len(good)
+            splits[split] = splits[split].select(good)
+    return replace(dataset, splits=splits, skipped_images=skipped)
+
+
+def _stray_images(dataset: Dataset) -> Finding:
+    """Such an image would leak an unseen pair into training, or could never be predicted right."""
+    vocabulary, strays = dataset.vocabulary, []
+    for split, samples in dataset.splits.items():
+        is_listed = vocabulary.grid("train", split)[samples.pairs[:, 0], samples.pairs[:, 1]]
+        for row in np.flatnonzero(~is_listed):
+            strays.append(f"{samples.names[row]} ({vocabulary.pair_name(*samples.pairs[row])}, {split})")
+    return Finding("Images whose pair is not listed for their split", strays, "List the pair, or move the image.")
+
+
+def _gaps(dataset: Dataset) -> Iterator[Finding]:
+    vocabulary, empty = dataset.vocabulary, []
+    for split, samples in dataset.splits.items():
+        # A seen pair is a candidate in every split, so listing it for val or test promises nothing.
+        lacking = vocabulary.grid(split) & (split == "train" or ~vocabulary.seen)
+        lacking[samples.pairs[:, 0], samples.pairs[:, 1]] = False
+        empty += [f"{vocabulary.pair_name(*pair)} ({split})" for pair in np.argwhere(lacking)]
+    yield Finding("Pairs without images", empty, "Add images, or remove the pairs.", "pairs_without_images")
+
+    untrained = []
+    for column, (kind, names) in enumerate([("attribute", vocabulary.attributes), ("object", vocabulary.objects)]):
+        counts = np.bincount(dataset.splits["train"].pairs[:, column], minlength=len(names))
+        untrained += [f"{names[index]} ({kind})" for index in np.flatnonzero(counts == 0)]
+    fix = "Give each a training pair with images."
+    yield Finding("Attributes and objects absent from training", untrained, fix, "untrained_primitives")
+
+
+def _leaks(dataset: Dataset, inspection: Inspection) -> Iterator[Finding]:
+    first: dict[Hashable, tuple[str, str]] = {}  # file or content -> the split and name it first had
+    repeated, identical = [], []
+    for split, samples in dataset.splits.items():
+        for name, file in zip(samples.names, samples.files, strict=True):
+            earlier_split, _ = first.setdefault(file, (split, name))
+            if earlier_split != split:
+                repeated.append(f"{name} ({earlier_split} and {split})")
+            elif file in inspection.digests:
+                earlier_split, twin = first.setdefault(inspection.digests[file], (split, name))
+                if earlier_split != split:
+                    identical.append(f"{twin} ({earlier_split}) = {name} ({split})")
+    yield Finding("Images in two splits", repeated, "Keep each in one.", "repeated_images")
+    yield Finding("Identical images in two splits", identical, "Keep one of each.", "identical_images")
+
+
+def _warn_of_one_sided_splits(dataset: Dataset) -> None:
+    for split in ("val", "test"):
+        pairs = dataset.splits[split].pairs
+        is_seen = dataset.vocabulary.seen[pairs[:, 0], pairs[:, 1]]
+        if is_seen.all() or not is_seen.any():
+            lacking = "an unseen" if is_seen.all() else "a seen"
+            log.warning(f"The {split} split has no image of {lacking} pair. AUC and HM need both kinds.")

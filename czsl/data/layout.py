@@ -1,0 +1,184 @@
+"""The field's folder layout: reading it as other codebases left it, and writing it so that they can read ours."""
+
+import json
+import logging
+import os
+import posixpath
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from czsl.data.dataset import Dataset, Samples
+from czsl.data.limits import check_rows, check_vocabulary
+from czsl.data.pair_files import Pair, read_pairs
+from czsl.data.settings import DatasetSettings
+from czsl.data.text import SPLIT_SPELLINGS, as_label
+from czsl.data.vocabulary import SPLITS, Vocabulary
+from czsl.errors import CzslError, brief, first_few
+from czsl.files import atomic_write, write_json, write_text
+
+log = logging.getLogger(__name__)
+
+METADATA = "metadata_compositional-split-natural.t7"
+PAIR_FILES = {split: f"compositional-split-natural/{split}_pairs.txt" for split in SPLITS}
+MANIFEST = "czsl.json"  # only in datasets that we wrote
+FORMAT_VERSION = 1
+
+Record = dict[str, str]  # a row of the metadata: image, attr, obj, set, and for UT-Zappos _image
+
+
+def has_layout(folder: Path) -> bool:
+    return os.path.isfile(folder / METADATA)
+
+
+def find_root(settings: DatasetSettings) -> Path:
+    """`settings.root`, or the benchmark's folder under one of its usual names, inside it or beside it."""
+    root, names = settings.root, settings.folder_names
+    beside = [root.with_name(name) for name in names] if root.name in names and not root.exists() else []
+    return next(filter(has_layout, [root, *(root / name for name in names), *beside]), root)
+
+
+def read_layout(settings: DatasetSettings) -> Dataset:
+    """Reads the metadata and the pair files, and no image."""
+    root = find_root(settings)
+    _require_layout(root, settings)
+    if root != settings.root:
+        log.info(f"Reading {settings.name} from {root}.")
+    records = _read_metadata(root / METADATA)
+    attributes = _spellings(record["attr"] for record in records)
+    objects = _spellings(record["obj"] for record in records)
+    check_vocabulary(len(attributes), len(objects), root / METADATA)
+
+    listed = {split: read_pairs(root / file, attributes.keys(), objects.keys()) for split, file in PAIR_FILES.items()}
+    pairs = {
+        split: [(attributes.setdefault(as_label(a), a), objects.setdefault(as_label(o), o)) for a, o in listed[split]]
+        for split in SPLITS
+    }
+    vocabulary = Vocabulary.from_names(pairs)
+    check_vocabulary(*vocabulary.shape, root)
+    return Dataset(root, vocabulary, _collect_samples(root, records, vocabulary))
+
+
+def write_layout(root: Path, records: Sequence[Record], **provenance: Any) -> None:
+    """Writes all but the images. Each split lists the pairs of its images; labels must hold no space."""
+    import torch
+
+    for split, file in PAIR_FILES.items():
+        pairs = sorted({(record["attr"], record["obj"]) for record in records if record["set"] == split})
+        write_text(root / file, "".join(f"{attribute} {obj}\n" for attribute, obj in pairs))
+    write_manifest(root, **provenance)
+    with atomic_write(root / METADATA) as metadata:
+        torch.save(list(records), metadata)
+
+
+def write_manifest(root: Path, **provenance: Any) -> None:
+    write_json(root / MANIFEST, {"format_version": FORMAT_VERSION, **provenance})
+
+
+def _require_layout(root: Path, settings: DatasetSettings) -> None:
+    missing = [name for name in (METADATA, *PAIR_FILES.values()) if not os.path.isfile(root / name)]
+    if missing:
+        problem = f"The dataset in {root} lacks {first_few(missing)}"
+        if len(missing) > len(PAIR_FILES):
+            problem = f"There is no dataset in {root}"
+        arguments = f"dataset={settings.name}" if settings.published else "source=TABLE_OR_FOLDER dataset.root=OUT"
+        raise CzslError(
+            f"{problem}. Point dataset.root at a folder that holds {METADATA}, "
+            f"or make one with: python -m czsl.prepare {arguments}"
+        )
+    if not (root / MANIFEST).exists():
+        return
+    try:
+        version = int(json.loads((root / MANIFEST).read_bytes())["format_version"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise CzslError(f"{root / MANIFEST} is damaged. Delete it, or prepare the dataset again.") from error
+    if version > FORMAT_VERSION:
+        raise CzslError(f"{root} has dataset format {version}; this czsl reads up to {FORMAT_VERSION}. Upgrade czsl.")
+
+
+def _read_metadata(path: Path) -> list[Record]:
+    import torch
+
+    try:
+        rows = torch.load(path, weights_only=True)
+    except Exception as error:  # a damaged pickle raises nearly anything
+        # torch's own advice for a refused pickle is to load it unsafely, so that is not repeated.
+        cause = "it is not plain lists, dicts and strings" if "weights_only" in str(error) else brief(error)
+        raise CzslError(f"Cannot read {path}: {cause}. Fetch or prepare the dataset again.") from error
+    expected = "It must be a list of dicts with image, attr, obj and set."
+    if not isinstance(rows, list | tuple):
+        raise CzslError(f"{path} holds a {type(rows).__name__}. {expected}")
+    check_rows(len(rows), path)
+    for number, row in enumerate(rows, start=1):
+        missing = [key for key in ("image", "attr", "obj", "set") if not isinstance(row, dict) or key not in row]
+        if missing:
+            raise CzslError(f"{path}, row {number} has no {first_few(missing)}. {expected}")
+    return [{key: str(row[key]) for key in ("image", "attr", "obj", "set", "_image") if key in row} for row in rows]
+
+
+def _spellings(names: Iterable[str]) -> dict[str, str]:
+    """Label -> its commonest spelling, so that a benchmark keeps its own and `Red` joins `red`."""
+    return {as_label(name): name.strip() for name, _ in reversed(Counter(names).most_common())}
+
+
+def _collect_samples(root: Path, records: Sequence[Record], vocabulary: Vocabulary) -> Mapping[str, Samples]:
+    indices: dict[Pair, tuple[int, int]] = {
+        (as_label(vocabulary.attributes[a]), as_label(vocabulary.objects[o])): (a, o)
+        for split in SPLITS
+        for a, o in vocabulary.pairs[split].tolist()
+    }
+    kept: dict[str, list[tuple[Record, tuple[int, int]]]] = {split: [] for split in SPLITS}
+    without_split = unlisted = 0
+    for number, record in enumerate(records, start=1):
+        split = as_label(record["set"])
+        pair = indices.get((as_label(record["attr"]), as_label(record["obj"])))
+        if split == "na":
+            without_split += 1
+        elif pair is None:
+            unlisted += 1
+        elif split in SPLIT_SPELLINGS:
+            kept[SPLIT_SPELLINGS[split]].append((record, pair))
+        else:
+            raise CzslError(f"{root / METADATA}, row {number}: set is '{record['set']}'. Use train, val, test or NA.")
+    if without_split or unlisted:
+        log.info(
+            f"Skipped {without_split + unlisted:,} of {len(records):,} metadata rows: "
+            f"{without_split:,} whose set is NA and {unlisted:,} whose pair is in no pair file."
+        )
+    locator = _Locator(root)
+    return {
+        split: Samples(
+            names=[record["image"] for record, _ in rows],
+            files=[locator.find(record) for record, _ in rows],
+            pairs=np.array([pair for _, pair in rows], dtype=np.int64).reshape(-1, 2),
+        )
+        for split, rows in kept.items()
+    }
+
+
+class _Locator:
+    """Finds an image in an arranged tree, or where the MIT-States and UT-Zappos archives have it."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = str(root)
+        self.is_folder = cache(os.path.isdir)
+
+    def find(self, record: Record) -> str:
+        folder, name = posixpath.split(record["image"].replace("\\", "/"))
+        places = [
+            (top, spelling, name)
+            for top in ("images", "release_dataset/images")
+            for spelling in dict.fromkeys((folder, folder.replace("_", " ", 1)))
+        ]
+        if "_image" in record:
+            places += [(top, *posixpath.split(record["_image"])) for top in ("_images", "ut-zap50k-images", "images")]
+        folders = [(os.path.join(self.root, top, middle), file) for top, middle, file in places]
+        # Asking once per folder, not per image, keeps start-up fast on a network disk.
+        files = [os.path.join(folder, file) for folder, file in folders if self.is_folder(folder)]
+        if len(files) > 1:
+            files = list(filter(os.path.exists, files))
+        return files[0] if files else os.path.join(*folders[0])

@@ -1,0 +1,33 @@
+"""The `dataset` section of a config."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from czsl.config.validation import Count, Settings, UserPath
+
+# Findings that leave a dataset trainable, so that a config may turn them into warnings.
+Flaw = Literal["pairs_without_images", "untrained_primitives", "identical_images", "repeated_images"]
+
+
+class Counts(Settings):
+    """The size of a dataset. None where a figure was not published."""
+
+    attributes: Count | None = None
+    objects: Count | None = None
+    seen_pairs: Count | None = None
+    train_images: Count | None = None
+    val_images: Count | None = None
+    test_images: Count | None = None
+
+
+class DatasetSettings(Settings):
+    name: str
+    root: UserPath
+    aliases: dict[str, str] = Field(default_factory=dict)  # label -> the words to look up in a word-vector file
+    skip_bad_images: bool = False
+    tolerate: list[Flaw] = Field(default_factory=list)
+    folder_names: list[str] = Field(default_factory=list)  # what other codebases call the root
+    published: Counts | None = None
+    sources: dict[str, str] = Field(default_factory=dict)  # part -> address or path of its archive
+    fetch_by_hand: str | None = None  # the page to fetch the dataset from, where a program cannot

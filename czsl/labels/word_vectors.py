@@ -1,0 +1,173 @@
+"""Label vectors from a GloVe or word2vec file. Only the words needed are parsed, and those are cached."""
+
+import gzip
+import hashlib
+import io
+import json
+import logging
+import re
+import zlib
+from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, cast
+
+import numpy as np
+
+from czsl.data.text import unicode_encoding
+from czsl.errors import CzslError, brief, first_few
+from czsl.files import write_text
+
+log = logging.getLogger(__name__)
+
+Vectors = dict[str, np.ndarray]
+
+_HEADER = re.compile(rb"(\d+) (\d+) ?\r?\n")  # word2vec's first line: words, width
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19\x1b-\x1f]")
+_BLOCK = 1 << 20
+
+
+def read_word_vectors(path: Path, names: Sequence[str], aliases: Mapping[str, str], cache_dir: Path) -> np.ndarray:
+    """float32 [len(names), width]. A name, or its alias, is looked up whole, in lower case, then by its parts."""
+    if not path.is_file():
+        kind = "glove" if "glove" in path.name.lower() else "word2vec" if "GoogleNews" in path.name else None
+        command = f"vectors={kind}" if kind else "vectors=glove (or vectors=word2vec)"
+        raise CzslError(f"There are no word vectors at {path}. Fetch them with: python -m czsl.prepare {command}")
+    phrases = [aliases.get(name, name) for name in names]
+    wanted = {form for phrase in phrases for word in (phrase, *_parts(phrase)) for form in (word, word.lower())}
+    vectors, width = _cached_scan(path, wanted, cache_dir)
+
+    def look_up(word: str) -> np.ndarray | None:
+        return vectors.get(word, vectors.get(word.lower()))
+
+    table, unknown = np.zeros((len(names), width), dtype=np.float32), []
+    for row, phrase in enumerate(phrases):
+        words = [phrase] if look_up(phrase) is not None else _parts(phrase)
+        if found := [vector for vector in map(look_up, words) if vector is not None]:
+            table[row] = np.mean(found, axis=0)
+        else:
+            unknown.append(names[row])
+    if unknown:
+        log.warning(
+            f"{path.name} has no vector for {first_few(unknown, 100)}. These get zeros; "
+            "dataset.aliases can give them other words."
+        )
+    return table
+
+
+def scan_vectors(path: Path, wanted: Set[str]) -> tuple[Vectors, int]:
+    """The vectors of the `wanted` words and their width. Reads to the end, so that a cut-off file is noticed."""
+    try:
+        with _open(path) as file:
+            head = file.read(4096)
+            header = _HEADER.match(head)
+            if header and not _looks_like_text(head[header.end() :]):
+                file.seek(header.end())
+                return _scan_binary(file, wanted, words=int(header[1]), width=int(header[2]))
+            file.seek(0)
+            with io.TextIOWrapper(file, unicode_encoding(head), errors="surrogateescape") as lines:
+                return _scan_text(lines, wanted)
+    except (ValueError, EOFError, OSError, zlib.error) as error:
+        raise CzslError(
+            f"Cannot read the word vectors in {path}: {brief(error)}. "
+            "It must be a whole GloVe or word2vec file, plain or gzipped: repair it or fetch it again."
+        ) from error
+
+
+def _parts(phrase: str) -> list[str]:
+    return [part for part in re.split(r"[_.\-\s]+", phrase) if part]
+
+
+def _cached_scan(path: Path, wanted: Set[str], cache_dir: Path) -> tuple[Vectors, int]:
+    status = path.stat()
+    key = json.dumps([str(path.resolve()), status.st_size, status.st_mtime_ns, sorted(wanted)])
+    cache = cache_dir / "word_vectors" / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
+    with suppress(OSError, ValueError, KeyError, TypeError):  # absent or damaged: the scan below remakes it
+        content = json.loads(cache.read_bytes())
+        return {word: np.array(row, np.float32) for word, row in content["vectors"].items()}, content["width"]
+    log.info(f"Reading word vectors from {path}.")
+    vectors, width = scan_vectors(path, wanted)
+    write_text(cache, json.dumps({"width": width, "vectors": {word: row.tolist() for word, row in vectors.items()}}))
+    return vectors, width
+
+
+def _open(path: Path) -> IO[bytes]:
+    with path.open("rb") as file:
+        is_gzipped = file.read(2) == b"\x1f\x8b"
+    return cast(IO[bytes], gzip.open(path)) if is_gzipped else path.open("rb")
+
+
+def _looks_like_text(entries: bytes) -> bool:
+    return not _CONTROL.search(entries) and re.match(rb"\s*\S+\s+[-+.\deE]+\s", entries) is not None
+
+
+def _scan_binary(file: IO[bytes], wanted: Set[str], words: int, width: int) -> tuple[Vectors, int]:
+    """Each entry is a word, a space and `width` floats; some writers add a newline."""
+    spellings = {word.encode(): word for word in wanted}
+    vectors: Vectors = {}
+    buffer, start = b"", 0
+    for number in range(words):
+        while (space := buffer.find(b" ", start)) < 0 or space + 1 + 4 * width > len(buffer):
+            block = file.read(_BLOCK)
+            if not block or len(buffer) - start > _BLOCK:
+                raise ValueError(f"it is cut off after {number:,} of {words:,} words")
+            buffer, start = buffer[start:] + block, 0
+        word = spellings.get(buffer[start:space].lstrip(b"\n"))
+        if word is not None and word not in vectors:
+            vectors[word] = _finite(np.frombuffer(buffer, "<f4", width, space + 1).copy(), word)
+        start = space + 1 + 4 * width
+    file.read(_BLOCK)  # gzip verifies its checksum only at the end
+    return vectors, width
+
+
+def _scan_text(lines: Iterator[str], wanted: Set[str]) -> tuple[Vectors, int]:
+    vectors: Vectors = {}
+    width = entries = promised = 0
+    last = (0, "")
+    for number, line in enumerate(lines, start=1):
+        if not line.strip():
+            continue
+        if not width:
+            fields = line.split()
+            if len(fields) == 2 and all(map(str.isdecimal, fields)):
+                promised, width = map(int, fields)
+                continue
+            width = len(fields) - 1
+            _parse_line(number, line, width)
+        entries, last = entries + 1, (number, line)
+        word = _repaired(line.split(maxsplit=1)[0])
+        if word in wanted and word not in vectors and not _is_phrase(line, width):
+            vectors[word] = _finite(_parse_line(number, line, width), word)
+    if not entries or entries < promised:
+        raise ValueError(f"it is cut off after {entries:,} of {promised:,} words" if promised else "it is empty")
+    if not _is_phrase(last[1], width):
+        _parse_line(*last, width)
+    return vectors, width
+
+
+def _repaired(word: str) -> str:
+    """Bytes that were not UTF-8 are Windows-1252."""
+    if word.isascii() or not re.search("[\udc80-\udcff]", word):
+        return word
+    return word.encode(errors="surrogateescape").decode("cp1252", errors="replace")
+
+
+def _is_phrase(line: str, width: int) -> bool:
+    """The larger GloVe files have a few entries with spaces inside, such as `. . .`."""
+    fields = line.split()
+    return len(fields) > width + 1 and not re.fullmatch(r"[-+]?[\d.]*\d[-+\deE]*", fields[-width - 1])
+
+
+def _parse_line(number: int, line: str, width: int) -> np.ndarray:
+    fields = line.split()[1:]
+    if width and len(fields) == width:
+        with suppress(ValueError):
+            return np.array(fields, dtype=np.float32)
+    numbers = f"{width} numbers" if width > 1 and number > 1 else "its numbers"
+    raise ValueError(f"line {number} is not a word and {numbers}, separated by spaces: {line.strip()[:40]!r}")
+
+
+def _finite(vector: np.ndarray, word: str) -> np.ndarray:
+    if not np.isfinite(vector).all():
+        raise ValueError(f"the vector of '{word}' holds NaN or infinity")
+    return vector
