@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 METADATA = "metadata_compositional-split-natural.t7"
 PAIR_FILES = {split: f"compositional-split-natural/{split}_pairs.txt" for split in SPLITS}
+IMAGE_FOLDERS = ("images", "release_dataset/images", "_images", "ut-zap50k-images")
 MANIFEST = "czsl.json"  # only in datasets that we wrote
 FORMAT_VERSION = 1
 
@@ -48,7 +49,7 @@ def read_layout(settings: DatasetSettings) -> Dataset:
     _require_layout(root, settings)
     if root != settings.root:
         log.info(f"Reading {settings.name} from {root}.")
-    records = _read_metadata(root / METADATA)
+    records = read_metadata(root / METADATA)
     attributes = _spellings(record["attr"] for record in records)
     objects = _spellings(record["obj"] for record in records)
     check_vocabulary(len(attributes), len(objects), root / METADATA)
@@ -100,7 +101,7 @@ def _require_layout(root: Path, settings: DatasetSettings) -> None:
         raise CzslError(f"{root} has dataset format {version}; this czsl reads up to {FORMAT_VERSION}. Upgrade czsl.")
 
 
-def _read_metadata(path: Path) -> list[Record]:
+def read_metadata(path: Path) -> list[Record]:
     import torch
 
     try:
@@ -149,7 +150,7 @@ def _collect_samples(root: Path, records: Sequence[Record], vocabulary: Vocabula
             f"Skipped {without_split + unlisted:,} of {len(records):,} metadata rows: "
             f"{without_split:,} whose set is NA and {unlisted:,} whose pair is in no pair file."
         )
-    locator = _Locator(root)
+    locator = ImageLocator([root / folder for folder in IMAGE_FOLDERS])
     return {
         split: Samples(
             names=[record["image"] for record, _ in rows],
@@ -160,25 +161,22 @@ def _collect_samples(root: Path, records: Sequence[Record], vocabulary: Vocabula
     }
 
 
-class _Locator:
-    """Finds an image in an arranged tree, or where the MIT-States and UT-Zappos archives have it."""
+class ImageLocator:
+    """Finds an image below any of `tops`, as arranged or as the MIT-States and UT-Zappos archives have it."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = str(root)
+    def __init__(self, tops: Sequence[Path]) -> None:
+        # Asking once per folder, not per image, keeps start-up fast on a network disk.
         self.is_folder = cache(os.path.isdir)
+        self.tops = [str(top) for top in tops if top.is_dir()] or [str(tops[0])]
 
     def find(self, record: Record) -> str:
+        """Where the image is, or else where it should be."""
         folder, name = posixpath.split(record["image"].replace("\\", "/"))
-        places = [
-            (top, spelling, name)
-            for top in ("images", "release_dataset/images")
-            for spelling in dict.fromkeys((folder, folder.replace("_", " ", 1)))
-        ]
+        spellings = [(folder, name), (folder.replace("_", " ", 1), name)]
         if "_image" in record:
-            places += [(top, *posixpath.split(record["_image"])) for top in ("_images", "ut-zap50k-images", "images")]
-        folders = [(os.path.join(self.root, top, middle), file) for top, middle, file in places]
-        # Asking once per folder, not per image, keeps start-up fast on a network disk.
-        files = [os.path.join(folder, file) for folder, file in folders if self.is_folder(folder)]
+            spellings.append(posixpath.split(record["_image"]))
+        places = [(os.path.join(top, middle), file) for top in self.tops for middle, file in dict.fromkeys(spellings)]
+        files = [os.path.join(folder, file) for folder, file in places if self.is_folder(folder)]
         if len(files) > 1:
             files = list(filter(os.path.exists, files))
-        return files[0] if files else os.path.join(*folders[0])
+        return files[0] if files else os.path.join(*places[0])

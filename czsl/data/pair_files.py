@@ -24,6 +24,10 @@ def read_pairs(path: Path, attributes: Set[str], objects: Set[str]) -> list[Pair
         for number, raw in enumerate(file, start=1):
             check_rows(number, path)
             line = raw.strip()
+            words = line.split()
+            if len(words) == 2 and as_label(words[0]) in attributes and as_label(words[1]) in objects:
+                pairs.append((words[0], words[1]))  # the field's own form wins, whatever signs the names hold
+                continue
             if not as_label(line.strip(",;\t\x1a")):
                 continue
             readings = _readings(line) if len(line) <= _LONGEST_LINE else {}

@@ -31,3 +31,7 @@ class DatasetSettings(Settings):
     published: Counts | None = None
     sources: dict[str, str] = Field(default_factory=dict)  # part -> address or path of its archive
     fetch_by_hand: str | None = None  # the page to fetch the dataset from, where a program cannot
+
+    @property
+    def is_benchmark(self) -> bool:
+        return bool(self.sources or self.fetch_by_hand)

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def is_vacant(root: Path) -> bool:
-    return not root.exists() or (root.is_dir() and not any(root.iterdir()))
+    return not root.exists() or (root.is_dir() and all(entry.name == ".DS_Store" for entry in root.iterdir()))
 
 
 @contextmanager

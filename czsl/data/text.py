@@ -1,12 +1,15 @@
 """Text as people save and type it: encodings, and the many spellings of one label or split."""
 
 import codecs
+import logging
 import unicodedata
 from functools import lru_cache
 from pathlib import Path
 from typing import TextIO
 
 from czsl.errors import CzslError
+
+log = logging.getLogger(__name__)
 
 SPLIT_SPELLINGS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -17,10 +20,14 @@ SPLIT_SPELLINGS = {
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff\u200e\u200f"))
 
 
+def without_invisibles(text: str) -> str:
+    return text if text.isascii() else text.translate(_INVISIBLE)
+
+
 @lru_cache(maxsize=1 << 16)
 def as_label(text: str) -> str:
     """The one spelling of a label, as the field's files want it: ` Casual  Shoes` -> `casual_shoes`."""
-    return "_".join(unicodedata.normalize("NFC", text.translate(_INVISIBLE).lower()).replace("_", " ").split())
+    return "_".join(unicodedata.normalize("NFC", without_invisibles(text).lower()).replace("_", " ").split())
 
 
 def unicode_encoding(head: bytes) -> str:
@@ -45,6 +52,8 @@ def open_text(path: Path, encoding: str | None = None) -> TextIO:
         choices = [encoding] if encoding else [guess] if is_marked else [guess, "cp1252"]
         for choice in choices:
             if _is_text(path, choice):
+                if choice != choices[0]:
+                    log.warning(f"{path} is not Unicode, so it is read as Windows-1252. Check its accented names.")
                 return path.open(encoding=choice, newline="")
     except OSError as error:
         raise CzslError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from error

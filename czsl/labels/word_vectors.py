@@ -91,10 +91,13 @@ def _cached_scan(path: Path, wanted: Set[str], cache_dir: Path) -> tuple[Vectors
     return vectors, width
 
 
-def _open(path: Path) -> IO[bytes]:
+def is_gzipped(path: Path) -> bool:
     with path.open("rb") as file:
-        is_gzipped = file.read(2) == b"\x1f\x8b"
-    return cast(IO[bytes], gzip.open(path)) if is_gzipped else path.open("rb")
+        return file.read(2) == b"\x1f\x8b"
+
+
+def _open(path: Path) -> IO[bytes]:
+    return cast(IO[bytes], gzip.open(path)) if is_gzipped(path) else path.open("rb")
 
 
 def _looks_like_text(entries: bytes) -> bool:

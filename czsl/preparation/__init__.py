@@ -1,0 +1,1 @@
+"""Getting datasets and word vectors onto the disk."""

@@ -1,0 +1,54 @@
+"""What a table or a folder tree says of each image, and the contradictions in it."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from czsl.errors import first_few
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class Entry:
+    file: str  # absolute
+    attribute: str
+    obj: str
+    split: str | None
+    row: int | None = None  # in the table, as a spreadsheet counts
+
+    @property
+    def pair(self) -> tuple[str, str]:
+        return self.attribute, self.obj
+
+    def __str__(self) -> str:
+        return self.file if self.row is None else f"row {self.row}: {self.file}"
+
+
+def without_repeats(entries: Sequence[Entry]) -> list[Entry]:
+    """Drops rows that say again what an earlier one said."""
+    first: dict[tuple[str | None, ...], Entry] = {}
+    repeats = []
+    for entry in entries:
+        if first.setdefault((entry.file, *entry.pair, entry.split), entry) is not entry:
+            repeats.append(entry.row)
+    if repeats:
+        log.info(f"Passed over rows that repeat an earlier one: {first_few(repeats)}.")
+    return list(first.values())
+
+
+def find_conflicts(entries: Sequence[Entry], digests: Mapping[str, bytes]) -> dict[bytes, str]:
+    """Content hash -> a description, for each image that has two labels, under one file name or two."""
+    first: dict[bytes, Entry] = {}
+    conflicts: dict[bytes, str] = {}
+    for entry in entries:
+        digest = digests.get(entry.file)
+        if digest is not None and (earlier := first.setdefault(digest, entry)).pair != entry.pair:
+            conflicts.setdefault(digest, f"{_labelled(earlier)} = {_labelled(entry)}")
+    return conflicts
+
+
+def _labelled(entry: Entry) -> str:
+    place = entry.file if entry.row is None else f"row {entry.row}: {os.path.basename(entry.file)}"
+    return f"{place} ({entry.attribute} {entry.obj})"

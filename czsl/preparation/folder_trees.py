@@ -1,0 +1,75 @@
+"""Labels from folder names: `attr_obj/`, `attr obj/` or `attr/obj/`, perhaps below `train/`, `val/`, `test/`."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from pathlib import Path
+
+from czsl.data.images import find_images
+from czsl.data.limits import check_rows, check_vocabulary
+from czsl.data.text import SPLIT_SPELLINGS, as_label
+from czsl.errors import CzslError, first_few
+from czsl.preparation.entries import Entry
+
+log = logging.getLogger(__name__)
+
+Folder = tuple[str, ...]  # the names on the way down from the source
+
+_FORMS = "Put each image in attribute_object/, 'attribute object/' or attribute/object/, or give a table as source."
+
+
+def read_folder_tree(source: Path, ignore_split: bool = False) -> list[Entry]:
+    files: dict[Folder, list[str]] = defaultdict(list)
+    for number, file in enumerate(find_images(source), start=1):
+        check_rows(number, source)
+        files[file.parts[len(source.parts) : -1]].append(str(file))
+    if not files:
+        raise CzslError(f"There are no images in {source}. {_FORMS}")
+    if () in files:
+        raise CzslError(f"These images lie in no labelled folder: {first_few(files[()])}. {_FORMS}")
+
+    start = int(all(len(folder) > 1 and folder[0].lower() == "images" for folder in files))
+    has_splits = all(as_label(folder[start]) in SPLIT_SPELLINGS for folder in files)
+    labels = {folder: folder[start + has_splits :] for folder in files}
+    _require_one_form(source, labels)
+    pairs = _pairs(source, set(labels.values()))
+    check_vocabulary(len({a for a, _ in pairs.values()}), len({o for _, o in pairs.values()}), source)
+    example = next(iter(files))
+    attribute, obj = pairs[labels[example]]
+    log.info(f"Reading {source}: the folder '{'/'.join(example)}' is attribute '{attribute}' and object '{obj}'.")
+
+    entries = []
+    for folder, names in files.items():
+        split = SPLIT_SPELLINGS[as_label(folder[start])] if has_splits and not ignore_split else None
+        entries += [Entry(name, *pairs[labels[folder]], split) for name in names]
+    return entries
+
+
+def _require_one_form(source: Path, labels: dict[Folder, Folder]) -> None:
+    by_depth = {len(names): "/".join(folder) for folder, names in labels.items()}
+    for depth, folder in by_depth.items():
+        if depth not in (1, 2):
+            raise CzslError(f"Cannot tell the labels of the images in {source / folder}. {_FORMS}")
+    if len(by_depth) > 1:
+        raise CzslError(f"{source} has images at two depths, as in '{by_depth[1]}' and '{by_depth[2]}'. {_FORMS}")
+
+
+def _pairs(source: Path, folders: Collection[Folder]) -> dict[Folder, tuple[str, str]]:
+    names = [folder[0].strip() for folder in folders if len(folder) == 1]
+    # In `navy_blue shoes`, the other folders tell which sign divides: the one that each has once.
+    dividers = [sign for sign in (r"\s*_+\s*", r"\s+") if all(len(re.split(sign, name)) == 2 for name in names)]
+    divider = dividers[0] if len(dividers) == 1 else r"[\s_]+"
+    pairs, unclear = {}, []
+    for folder in sorted(folders):
+        words = [as_label(word) for word in (folder if len(folder) == 2 else re.split(divider, folder[0].strip()))]
+        if len(words) == 2 and all(words):
+            pairs[folder] = (words[0], words[1])
+        else:
+            unclear.append(f"'{'/'.join(folder)}'")
+    if unclear:
+        raise CzslError(
+            f"Cannot tell the attribute from the object in these folders of {source}: {first_few(unclear)}. "
+            "Nest them (navy_blue/casual_shoes/), or give a table as source."
+        )
+    return pairs

@@ -1,0 +1,52 @@
+"""Choosing, from its config, what `czsl.prepare` is to do."""
+
+from czsl.data.dataset import Dataset
+from czsl.data.layout import find_root, has_layout, read_layout
+from czsl.data.opening import open_dataset
+from czsl.data.staging import locked
+from czsl.data.statistics import statistics_table
+from czsl.errors import CzslError
+from czsl.preparation.benchmarks import prepare_benchmark
+from czsl.preparation.own_data import prepare_own_data
+from czsl.preparation.settings import PrepareSettings
+from czsl.preparation.vectors import prepare_vectors
+
+
+def run_job(settings: PrepareSettings) -> str:
+    """Returns the report to print."""
+    _refuse_contradictions(settings)
+    if settings.vectors:
+        return f"The {settings.vectors} vectors are ready in {prepare_vectors(settings.vectors, settings)}."
+    dataset = _prepare_dataset(settings)
+    lines = [statistics_table(dataset, settings.dataset), f"The dataset in {dataset.root} is ready."]
+    if skipped := sum(dataset.skipped_images.values()):
+        lines.append(f"Training on it needs dataset.skip_bad_images=true too, for its bad images ({skipped:,}).")
+    return "\n".join(lines)
+
+
+def _refuse_contradictions(settings: PrepareSettings) -> None:
+    dataset = settings.dataset
+    if settings.vectors and (settings.source or dataset.name != "custom"):
+        raise CzslError("vectors= is a job of its own. Run it without source= and dataset=; a file goes in archives=.")
+    if settings.check and (settings.source or settings.archives or settings.overwrite):
+        raise CzslError("check=true only reads what is there. Remove it, or remove source=, archives= and overwrite=.")
+    if settings.source and dataset.is_benchmark:
+        raise CzslError(f"source= is for your own images. Give the files of {dataset.name} as archives=FILE_OR_FOLDER.")
+    if settings.archives and not (settings.vectors or dataset.is_benchmark):
+        raise CzslError("archives= needs dataset=BENCHMARK or vectors=. For your own images, use source=.")
+
+
+def _prepare_dataset(settings: PrepareSettings) -> Dataset:
+    if settings.source:
+        return prepare_own_data(settings.source, settings)
+    if settings.check and settings.dataset.name == "demo":
+        read_layout(settings.dataset)  # stops if it is absent, where opening would generate it
+    if settings.dataset.is_benchmark and not settings.check and _is_to_be_made(settings):
+        with locked(settings.dataset.root):
+            if _is_to_be_made(settings):  # unless the process that we waited for has made it
+                return prepare_benchmark(settings)
+    return open_dataset(settings.dataset, settings.cache_dir)
+
+
+def _is_to_be_made(settings: PrepareSettings) -> bool:
+    return settings.overwrite or not has_layout(find_root(settings.dataset))

@@ -1,0 +1,106 @@
+"""From a user's table or folder tree to a checked dataset."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from czsl.data.checks import Finding, check_dataset
+from czsl.data.dataset import Dataset, Samples
+from czsl.data.inspection import Inspection, inspect_images, memory_file
+from czsl.data.layout import has_layout
+from czsl.data.staging import locked
+from czsl.data.vocabulary import SPLITS, Vocabulary
+from czsl.errors import CzslError
+from czsl.files import refuse_inside
+from czsl.preparation.destination import require_outside, require_room
+from czsl.preparation.entries import Entry, find_conflicts, without_repeats
+from czsl.preparation.folder_trees import read_folder_tree
+from czsl.preparation.settings import PrepareSettings
+from czsl.preparation.splitter import make_split
+from czsl.preparation.tables import read_table
+from czsl.preparation.writer import write_dataset
+
+log = logging.getLogger(__name__)
+
+
+def prepare_own_data(source: Path, settings: PrepareSettings) -> Dataset:
+    """Writes `dataset.root`. The dataset returned points at the source's images."""
+    root = settings.dataset.root
+    refuse_inside(root, cache_dir=settings.cache_dir)
+    require_room(root, settings.overwrite)
+    listed = without_repeats(_read_source(source, settings))
+    memory = memory_file(settings.cache_dir, source)
+    inspection = inspect_images((entry.file for entry in listed), memory)
+    entries = _usable(source, listed, inspection, settings.dataset.skip_bad_images)
+
+    provenance: dict[str, object] = {"source": os.fsencode(source.name).decode(errors="replace")}
+    provenance["skipped_images"] = len(listed) - len(entries)
+    if entries[0].split is None:
+        log.info(f"Making a compositional split with seed={settings.seed}.")
+        contents = [inspection.digests[entry.file] for entry in entries]
+        splits = make_split([entry.pair for entry in entries], contents, settings.split, settings.seed)
+        entries = [replace(entry, split=split) for entry, split in zip(entries, splits, strict=True)]
+        provenance["split"] = {"seed": settings.seed, **settings.split.model_dump(exclude={"remake"})}
+    dataset = _as_dataset(source, entries)
+    try:
+        check_dataset(dataset, settings.dataset.model_copy(update={"root": source}), memory)
+    except CzslError as error:
+        raise CzslError(f"{error}\nOr add split.remake=true to have a new split made.") from error
+
+    with locked(root):
+        require_room(root, settings.overwrite)  # again: another process may have filled it meanwhile
+        require_outside(root, [source, *(entry.file for entry in listed)])
+        write_dataset(root, entries, settings.link, **provenance)
+    return replace(dataset, root=root)
+
+
+def _read_source(source: Path, settings: PrepareSettings) -> list[Entry]:
+    if source.is_file():
+        return read_table(source, settings.table, ignore_split=settings.split.remake)
+    if not source.is_dir():
+        raise CzslError(f"There is no table or folder at {source}. Check source=.")
+    if has_layout(source):
+        raise CzslError(f"{source} is a dataset already. Train on it with dataset.root={source}, or give a table.")
+    if settings.dataset.root.resolve().is_relative_to(source.resolve()):
+        raise CzslError(f"dataset.root lies inside the source {source}. Choose a dataset.root outside it.")
+    return read_folder_tree(source, ignore_split=settings.split.remake)
+
+
+def _usable(source: Path, entries: Sequence[Entry], inspection: Inspection, skip_bad: bool) -> list[Entry]:
+    bad, digests = inspection.bad, inspection.digests
+    conflicts = find_conflicts(entries, digests)
+    unreadable = [f"{entry} ({bad[entry.file]})" for entry in entries if entry.file in bad]
+    fix = "Restore them." if source.is_dir() else "Paths are relative to the table, or to table.image_dir=DIR."
+    findings = [
+        Finding("Missing or unreadable images", unreadable, fix),
+        Finding("Images with two labels", list(conflicts.values()), "Keep one label for each."),
+    ]
+    findings = [finding for finding in findings if finding.items]
+    usable = [entry for entry in entries if entry.file not in bad and digests[entry.file] not in conflicts]
+    if findings and not (skip_bad and usable):
+        lines = [f"{source} did not pass its checks.", *(f"- {finding} {finding.fix}" for finding in findings)]
+        advice = "To go on without these images, add dataset.skip_bad_images=true." if usable else "No image is left."
+        raise CzslError("\n".join([*lines, advice]))
+    for finding in findings:
+        log.warning(f"Skipped: {finding}")
+    return usable
+
+
+def _as_dataset(source: Path, entries: Sequence[Entry]) -> Dataset:
+    members = {split: [entry for entry in entries if entry.split == split] for split in SPLITS}
+    vocabulary = Vocabulary.from_names({split: {entry.pair for entry in members[split]} for split in SPLITS})
+    attributes = {name: index for index, name in enumerate(vocabulary.attributes)}
+    objects = {name: index for index, name in enumerate(vocabulary.objects)}
+    splits = {
+        split: Samples(
+            names=[str(entry) for entry in own],  # so that a finding names the row
+            files=[entry.file for entry in own],
+            pairs=np.array([(attributes[e.attribute], objects[e.obj]) for e in own], dtype=np.int64).reshape(-1, 2),
+        )
+        for split, own in members.items()
+    }
+    return Dataset(source, vocabulary, splits)

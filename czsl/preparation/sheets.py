@@ -1,0 +1,135 @@
+"""The rows of a delimited text file or a workbook, as text, from its header on."""
+
+import csv
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from datetime import date, time, timedelta
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from czsl.data.limits import check_rows
+from czsl.data.text import open_text
+from czsl.errors import CzslError, brief, first_few
+from czsl.preparation.headers import REQUIRED, ROWS_SEARCHED, Header, best_header, find_header
+from czsl.preparation.settings import TableSettings
+
+Rows = Iterator[tuple[int, list[str]]]  # each with its number
+
+DATE_CELL = "\0date"  # stands for a cell that a spreadsheet holds as a date; no text file can hold it
+_DELIMITERS = ",;\t|"
+_LONGEST_LINE = 1 << 20
+
+
+@contextmanager
+def open_sheet(path: Path, settings: TableSettings) -> Iterator[tuple[Header, Rows]]:
+    """The header, and the rows below it."""
+    with path.open("rb") as file:
+        signature = file.read(4)
+    if signature == b"\xd0\xcf\x11\xe0":
+        raise CzslError(f"{path} is an old or password-protected Excel file. Save it as plain .xlsx or as CSV.")
+    opener = _open_workbook if signature == b"PK\x03\x04" else _open_delimited
+    with opener(path, settings) as (header, rows):
+        if header is None:
+            raise CzslError(f"{path} is empty. It needs a header (image, attribute, object) and a row for each image.")
+        yield header, rows
+
+
+@contextmanager
+def _open_delimited(path: Path, settings: TableSettings) -> Iterator[tuple[Header | None, Rows]]:
+    with open_text(path, settings.encoding) as file:
+        # Counted first, so that a table past the limit is refused before it fills the memory.
+        for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), start=1):
+            check_rows(number, path)
+            if len(line) == _LONGEST_LINE:
+                raise CzslError(f"{path}, row {number} is over {_LONGEST_LINE:,} characters long. Give a CSV table.")
+        file.seek(0)
+        head = [line[: csv.field_size_limit()] for line in islice(file, ROWS_SEARCHED)]
+        # The delimiter is the one that makes a header; line by line, as a title may hold a stray quote.
+        headers = {
+            delimiter: find_header(enumerate((_cells([line], delimiter) for line in head), start=1), settings.columns)
+            for delimiter in _DELIMITERS
+        }
+        header = best_header(headers.values())
+        delimiter = next(delimiter for delimiter in headers if headers[delimiter] is header)
+        skipped = header.row if header else 0
+        file.seek(0)
+        yield header, _delimited_rows(path, islice(file, skipped, None), delimiter, first=skipped + 1)
+
+
+def _cells(lines: Iterable[str], delimiter: str, strict: bool = False) -> list[str]:
+    return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict), [])
+
+
+def _delimited_rows(path: Path, lines: Iterable[str], delimiter: str, first: int) -> Rows:
+    consumed: list[str] = []
+
+    def remembered() -> Iterator[str]:
+        for line in lines:
+            consumed.append(line)
+            yield line
+
+    number = first
+    try:
+        for cells in csv.reader(remembered(), delimiter=delimiter, skipinitialspace=True):
+            # An unclosed quote swallows the rows below it. Only strict parsing notices, but that refuses `"a" ,b`.
+            if len(consumed) > 1:
+                _cells((re.sub(r'" +', '"', line) for line in consumed), delimiter, strict=True)
+            consumed.clear()
+            yield number, cells
+            number += 1
+    except csv.Error as error:
+        raise CzslError(f'{path}, row {number}: a quote (") is never closed. Close or remove it.') from error
+
+
+@contextmanager
+def _open_workbook(path: Path, settings: TableSettings) -> Iterator[tuple[Header | None, Rows]]:
+    import openpyxl
+
+    with path.open("rb") as file, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions, which are not read
+        with _blaming_workbook(path):
+            workbook = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        with closing(workbook):
+            sheets = {sheet.title: sheet for sheet in workbook.worksheets}
+            if settings.sheet is not None and settings.sheet not in sheets:
+                raise CzslError(f"{path} has no sheet '{settings.sheet}'. Choose from: {first_few(list(sheets), 20)}.")
+            headers = {
+                name: find_header(islice(_sheet_rows(path, sheet), ROWS_SEARCHED), settings.columns)
+                for name, sheet in sheets.items()
+                if settings.sheet in (None, name)
+            }
+            tables = [name for name, header in headers.items() if header and header.roles_found == len(REQUIRED)]
+            if len(tables) > 1:
+                raise CzslError(f"{path} has a table on each of {first_few(tables)}. Choose with table.sheet=NAME.")
+            header = best_header(headers.values())
+            name = next(name for name in headers if headers[name] is header)
+            yield header, islice(_sheet_rows(path, sheets[name]), header.row if header else 0, None)
+
+
+def _sheet_rows(path: Path, sheet: Any) -> Rows:
+    sheet.reset_dimensions()  # some programs record a wrong size, which would cut the table short
+    with _blaming_workbook(path):
+        for number, values in enumerate(sheet.iter_rows(values_only=True), start=1):
+            yield number, [_as_text(value) for value in values]
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, date | time | timedelta):
+        return DATE_CELL
+    if isinstance(value, float):
+        return f"{value:.15g}"  # as a spreadsheet shows it: 42, not 42.0
+    return "" if value is None else str(value)
+
+
+@contextmanager
+def _blaming_workbook(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
+        raise CzslError(
+            f"Cannot read {path} as an .xlsx workbook: {brief(error)}. "
+            "Save it again as .xlsx or CSV; if it is an archive of images, unpack it first."
+        ) from error

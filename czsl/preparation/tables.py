@@ -1,0 +1,109 @@
+"""Reading a table of image, attribute, object and optional split."""
+
+import logging
+import os
+import unicodedata
+from collections.abc import Mapping
+from pathlib import Path
+
+from czsl.data.images import is_junk
+from czsl.data.limits import MAX_LABEL_LENGTH, check_rows, check_vocabulary
+from czsl.data.text import SPLIT_SPELLINGS, as_label, without_invisibles
+from czsl.errors import CzslError, first_few
+from czsl.preparation.entries import Entry
+from czsl.preparation.headers import REQUIRED
+from czsl.preparation.settings import TableSettings
+from czsl.preparation.sheets import DATE_CELL, open_sheet
+
+log = logging.getLogger(__name__)
+
+_FORMULA_ERRORS = frozenset({"#div/0!", "#n/a", "#name?", "#null!", "#num!", "#ref!", "#value!"})
+_PROBLEMS_SHOWN = 5
+
+
+class _BadRow(Exception):
+    """What is wrong with a row, and the fix."""
+
+
+def read_table(path: Path, settings: TableSettings, ignore_split: bool = False) -> list[Entry]:
+    """Either every entry has a split, or none has."""
+    base = str(settings.image_dir or path.parent)
+    entries: list[Entry] = []
+    problems: list[str] = []
+    junk: list[int] = []
+    attributes, objects = set(), set()
+    with open_sheet(path, settings) as (header, rows):
+        positions = header.positions(settings.columns, str(path))
+        if ignore_split:
+            positions.pop("split", None)
+        headings = {role: header.cells[column].strip() for role, column in positions.items()}
+        log.info(f"Reading {path}: " + ", ".join(f"{role} from '{name}'" for role, name in headings.items()) + ".")
+        width = max(column for column, cell in enumerate(header.cells, start=1) if cell.strip())
+        for number, cells in rows:
+            check_rows(number, path)
+            values = {role: _cell(cells, column) for role, column in positions.items()}
+            if not any(values.values()) or values == headings:  # joined tables repeat their header
+                continue
+            if _is_junk_path(values["image"]):
+                junk.append(number)
+                continue
+            try:
+                if any(map(str.strip, cells[width:])):
+                    raise _BadRow("it has more cells than the header. Quote what holds a separator, or add a heading")
+                entry = _entry(values, number, base)
+            except _BadRow as problem:
+                problems.append(f"{path}, row {number}: {problem}.")
+                continue
+            entries.append(entry)
+            attributes.add(entry.attribute)
+            objects.add(entry.obj)
+            check_vocabulary(len(attributes), len(objects), path)
+    if problems:
+        more = [f"And {len(problems) - _PROBLEMS_SHOWN:,} more rows."] if len(problems) > _PROBLEMS_SHOWN else []
+        raise CzslError("\n".join(problems[:_PROBLEMS_SHOWN] + more))
+    if junk:
+        log.info(f"Passed over rows that name hidden or system files: {first_few(junk)}.")
+    if not entries:
+        raise CzslError(f"{path} has a header but no rows. Add a row for each image.")
+    unsplit = [entry.row for entry in entries if entry.split is None]
+    if 0 < len(unsplit) < len(entries):
+        raise CzslError(
+            f"{path} gives no split in row {first_few(unsplit)}. Fill it in, or add split.remake=true for a new split."
+        )
+    return entries
+
+
+def _cell(cells: list[str], column: int) -> str:
+    return without_invisibles(cells[column]).strip().strip("\x1a") if column < len(cells) else ""
+
+
+def _is_junk_path(path: str) -> bool:
+    name = path.replace("\\", "/").rpartition("/")[2]
+    return is_junk(name) or "__MACOSX" in path
+
+
+def _entry(values: Mapping[str, str], number: int, base: str) -> Entry:
+    for role in REQUIRED:
+        if not values[role].strip("_ "):
+            raise _BadRow(f"the {role} is empty. Fill it in, or remove the row")
+        if values[role] == DATE_CELL:
+            raise _BadRow(f"the {role} is stored as a date or time. Format the column as text and type it again")
+        if values[role].lower() in _FORMULA_ERRORS:
+            raise _BadRow(f"the {role} is the formula error {values[role]}. Mend the formula")
+        if role != "image" and len(values[role]) > MAX_LABEL_LENGTH:
+            raise _BadRow(f"the {role} is over the limit of {MAX_LABEL_LENGTH} characters. Check the columns")
+    split = as_label(values.get("split", ""))
+    if split and split not in SPLIT_SPELLINGS:
+        raise _BadRow(f"the split is '{split[:40]}'. Use train, val or test, or add split.remake=true for a new split")
+    file = _locate(base, values["image"])
+    return Entry(file, as_label(values["attribute"]), as_label(values["object"]), SPLIT_SPELLINGS.get(split), number)
+
+
+def _locate(base: str, written: str) -> str:
+    path = os.path.expanduser(written.strip('"').replace("\\", "/"))  # Windows's "Copy as path" adds the quotes
+    if not path.isascii():  # macOS stores an accent apart from its letter, and most programs do not
+        spellings = (path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path))
+        path = next((spelling for spelling in spellings if os.path.exists(os.path.join(base, spelling))), path)
+    file = os.path.join(base, path)
+    # After a link, `..` is not the folder that the text suggests.
+    return os.path.realpath(file) if ".." in path else os.path.normpath(file)

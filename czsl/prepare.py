@@ -1,0 +1,21 @@
+"""python -m czsl.prepare: fetch a benchmark or word vectors, make a dataset of your own images, or check one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from czsl.cli import run_command
+from czsl.config.validation import parse
+from czsl.preparation.jobs import run_job
+from czsl.preparation.settings import PrepareSettings
+
+
+def prepare(config: dict[str, Any]) -> None:
+    print(run_job(parse(PrepareSettings, config)))
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    run_command("prepare", prepare, arguments)
+
+
+if __name__ == "__main__":
+    main()
