@@ -6,11 +6,14 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import hydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
@@ -42,6 +45,24 @@ def run_command(name: str, task: Callable[[dict[str, Any]], Any], arguments: Seq
     except KeyboardInterrupt as interrupt:
         print(f"Interrupted. {interrupt}".strip(), file=sys.stderr)
         sys.exit(130)
+
+
+def sweep_job_dir() -> Path | None:
+    """The folder that Hydra gave this job, if it is one of a sweep."""
+    if HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN:
+        return Path(HydraConfig.get().runtime.output_dir)
+    return None
+
+
+def as_changes(overrides: Sequence[str]) -> dict[str, Any]:
+    """Overrides as dotted keys and values, for a command that applies them to a stored config."""
+    changes = {}
+    for override in OverridesParser.create().parse_overrides([_quote_if_needed(text, False) for text in overrides]):
+        key = override.key_or_group
+        if (CONFIG_DIR / key).is_dir() or override.is_sweep_override() or override.is_delete():
+            raise CzslError(f"Cannot apply {override.input_line} to a run that has its own config. Remove it.")
+        changes[key] = override.value()
+    return changes
 
 
 def _quote_if_needed(argument: str, sweeping: bool) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
+from uuid import uuid4
 
 from czsl.errors import CzslError
 
@@ -13,7 +14,7 @@ from czsl.errors import CzslError
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Yields a file that replaces `path` once it is whole and on disk."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name}.{uuid4().hex[:8]}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:

@@ -1,6 +1,7 @@
 """Where the YAML files live, the resolvers they use, and composing them from Python."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from datetime import datetime
 from pathlib import Path
 from typing import Any, cast
@@ -48,14 +49,34 @@ def _leaves(config: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]
             yield f"{prefix}{key}", value
 
 
-def new_output_dir(name: str) -> Path:
-    """Creates outputs/NAME/DATE_TIME, for a command that was given no `output_dir`."""
+def given_values(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The dotted keys that are not null. Where a command starts from a checkpoint, null means "as stored"."""
+    return {key: value for key, value in flatten(config).items() if value is not None}
+
+
+def with_changes(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of `config` with the dotted keys of `changes` set."""
+    changed = deepcopy(dict(config))
+    for key, value in changes.items():
+        *sections, name = key.split(".")
+        section = changed
+        for part in sections:
+            section = section.setdefault(part, {})
+            if not isinstance(section, dict):
+                raise CzslError(f"{key} is not a known key.")
+        section[name] = value
+    return changed
+
+
+def new_output_dir(name: str, create: bool = True) -> Path:
+    """outputs/NAME/DATE_TIME, for a command that was given no `output_dir`."""
     stem = Path("outputs", name, datetime.now().strftime("%Y-%m-%d_%H-%M-%S")).absolute()
     folder, attempt = stem, 1
-    while True:
+    while create:
         try:
             folder.mkdir(parents=True)
             return folder
         except FileExistsError:
             attempt += 1
             folder = stem.with_name(f"{stem.name}_{attempt}")
+    return folder

@@ -1,0 +1,6 @@
+# DINO ViT-B/16, as in ADE.
+_target_: czsl.backbones.timm_models.TimmBackbone
+name: vit_base_patch16_224.dino
+resize: 256
+crop: 224
+random_weights: false

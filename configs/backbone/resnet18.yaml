@@ -1,0 +1,6 @@
+# ResNet-18. Any timm name works here. ADE's paper uses resnet18.tv_in1k.
+_target_: czsl.backbones.timm_models.TimmBackbone
+name: resnet18.a1_in1k
+resize: 256
+crop: 224
+random_weights: false

@@ -1,0 +1,14 @@
+# @package _global_
+# ADE on your own data.
+#   python -m czsl.train +experiment=ade_custom dataset.root=DIR
+defaults:
+  - override /dataset: custom
+  - override /model: ade
+
+model:
+  fusion: cosine
+  regulariser_weight: 0.01
+trainer:
+  epochs: 30
+  batch_size: 64
+  lr: 2e-4

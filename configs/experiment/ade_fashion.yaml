@@ -1,0 +1,17 @@
+# @package _global_
+# ADE at a size for a CPU.
+#   python -m czsl.train +experiment=ade_fashion dataset.root=DIR
+defaults:
+  - override /dataset: fashion
+  - override /backbone: resnet18
+  - override /model: ade
+
+labels:
+  vectors: random
+model:
+  fusion: cosine
+  regulariser_weight: 0.01
+trainer:
+  epochs: 10
+  batch_size: 64
+  lr: 2e-4

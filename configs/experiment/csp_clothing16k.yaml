@@ -1,0 +1,9 @@
+# @package _global_
+# CSP on Clothing16K, with its authors' settings for MIT-States.
+#   python -m czsl.train +experiment=csp_clothing16k
+defaults:
+  - override /dataset: clothing16k
+  - override /model: csp
+
+feasibility:
+  vectors: glove

@@ -1,0 +1,10 @@
+# @package _global_
+# CSP on your own data.
+#   python -m czsl.train +experiment=csp_custom dataset.root=DIR
+defaults:
+  - override /dataset: custom
+  - override /model: csp
+
+trainer:
+  accumulate: 1
+  lr: 5e-4

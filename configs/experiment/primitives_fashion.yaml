@@ -1,0 +1,13 @@
+# @package _global_
+# Independent classifiers at a size for a CPU.
+#   python -m czsl.train +experiment=primitives_fashion dataset.root=DIR
+defaults:
+  - override /dataset: fashion
+  - override /backbone: resnet18
+  - override /model: primitives
+
+labels:
+  vectors: random
+trainer:
+  epochs: 30
+  batch_size: 64

@@ -1,0 +1,9 @@
+# @package _global_
+# Independent attribute and object classifiers on VAW-CZSL.
+#   python -m czsl.train +experiment=primitives_vaw_czsl
+defaults:
+  - override /dataset: vaw_czsl
+  - override /model: primitives
+
+labels:
+  vectors: word2vec

@@ -1,0 +1,12 @@
+# Shared by the commands that run a model.
+device: auto        # auto, cpu, cuda or cuda:N
+precision: auto     # auto is bf16 or fp16 on CUDA, and fp32 on a CPU
+workers: auto       # loader processes; auto is up to 8 on CUDA, and 0 on a CPU
+cache_dir: ${oc.env:CZSL_CACHE,'~/.cache/czsl'}
+cache_tokens: true  # keep the frozen backbone's output under cache_dir
+output_dir: null    # null: a new folder under outputs/
+
+hydra:
+  sweep:
+    dir: ${or_else:${output_dir},outputs/sweep/${now:%Y-%m-%d_%H-%M-%S}}
+    subdir: ${hydra.job.num}

@@ -1,0 +1,28 @@
+# @package _global_
+# ADE, with the values for C-GQA. docs/ade.md explains each key.
+defaults:
+  - override /backbone: dino
+  - override /labels: word_tables
+
+emd: exact  # or sinkhorn, an approximation that stays on the GPU
+
+model:
+  _target_: czsl.models.ade.Ade
+  pair_attention: self        # CA in Table 4
+  primitive_attention: cross  # AA and OA
+  hidden_width: 768
+  object_hidden_width: ${paper_or_released:768,1024}
+  dropout: 0.5
+  logit_scale: 50.0
+  negatives: seen
+  regulariser: emd
+  regulariser_weight: 1.0
+  emd: ${emd}
+  fusion: ${paper_or_released:probability,cosine}
+  inference: validated
+
+trainer:
+  epochs: 300
+  batch_size: 128
+  lr: 5e-5
+  weight_decay: 5e-5

@@ -1,0 +1,1 @@
+"""Image -> tokens [B, T, D], global token first."""

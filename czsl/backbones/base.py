@@ -1,0 +1,98 @@
+"""What a model may ask of a backbone. Shapes: B images, T tokens (the global one first), D width."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Self
+
+import torch
+from pydantic import AfterValidator
+from torch import Tensor, nn
+
+from czsl.data.transforms import Preprocessing
+from czsl.errors import CzslError, brief
+
+CPU_SLICE = 16  # images at a time: bounds memory, and is faster than a large batch on a CPU
+GPU_SLICE = 256
+
+
+def _must_be_zero(blocks: int) -> int:
+    if blocks != 0:
+        raise ValueError("LoRA needs a CLIP backbone, so set backbone.lora_blocks=0")
+    return blocks
+
+
+NoLora = Annotated[int, AfterValidator(_must_be_zero)]
+
+
+class Backbone(nn.Module):
+    """Two stages: `encode` is frozen, so its output can be cached; `tuned_tokens` holds whatever is trained."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, width: int, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.width, self.preprocessing = width, preprocessing
+        self.is_tuned = False
+        self.register_buffer("mean", torch.tensor(preprocessing.mean).view(3, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(preprocessing.std).view(3, 1, 1), persistent=False)
+
+    def encode(self, images: Tensor) -> Tensor:
+        """Normalised images [B, 3, H, W] -> [B, T, D]: the global token, then a square grid, row by row."""
+        raise NotImplementedError
+
+    def tuned_tokens(self, tokens: Tensor) -> Tensor:
+        return tokens
+
+    def frozen_state(self) -> dict[str, Tensor]:
+        """The tensors that decide what `encode` returns."""
+        return self.state_dict()
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)  # batch statistics and dropout stay as pretrained
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        return (pixels / 255 - self.mean) / self.std
+
+    @torch.no_grad()
+    def frozen_tokens(self, pixels: Tensor, patches: bool) -> Tensor:
+        """uint8 images -> float16 tokens. Rounded with or without a cache, so that the cache changes no result."""
+        kept = slice(None if patches or self.is_tuned else 1)
+        parts = pixels.split(CPU_SLICE if pixels.is_cpu else GPU_SLICE)
+        return torch.cat([self.encode(self.normalise(part))[:, kept].half() for part in parts])
+
+    def frozen_digest(self) -> str:
+        # The printed modules cover what weights do not, such as the activation.
+        digest = hashlib.sha256(self.frozen_description().encode())
+        for name, tensor in self.frozen_state().items():
+            digest.update(name.encode())
+            digest.update(tensor.detach().cpu().contiguous().numpy().data)
+        return digest.hexdigest()
+
+    def frozen_description(self) -> str:
+        return repr(self)
+
+    @torch.no_grad()
+    def signature(self) -> Tensor:
+        """The response to a fixed pattern. Unlike a hash of the weights, it survives a library renaming them."""
+        side = self.preprocessing.crop
+        ramp = torch.arange(3 * side * side, device=self.mean.device).view(1, 3, side, side)
+        return self.encode(self.normalise((ramp * ramp // 97) % 256))[0].mean(dim=0).cpu()
+
+
+@contextmanager
+def loading_weights(name: str, key: str = "backbone.name") -> Iterator[None]:
+    """Words a failure to load. Random weights, where asked for, come out the same whatever the run's seed."""
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            yield
+    except CzslError:
+        raise
+    except Exception as error:  # each library and hub client raises types of its own
+        raise CzslError(
+            f"Cannot load the pretrained weights of {name}: {brief(error)}\n"
+            f"Check the name and your connection to the model hub, or set {key} to a local copy "
+            "(docs/configuration.md, Backbones)."
+        ) from error

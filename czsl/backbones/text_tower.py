@@ -1,0 +1,91 @@
+"""CLIP's text tower for many short prompts that share their beginnings.
+
+The tower is causal, so a token's keys and values depend only on the tokens before it. "a photo of" is run once, each
+attribute once, and only the object and the end token once per pair. Shapes: N prompts, L tokens, W text width.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from czsl.errors import CzslError
+
+Context = list[Tensor]  # per block, the keys and values [N, L, 2W] of N beginnings
+
+
+class TextTower:
+    """Not a Module: its weights belong to the backbone."""
+
+    def __init__(self, clip: Any, tokenizer: Any) -> None:
+        self.clip, self.tokenizer = clip, tokenizer
+        self.start_id, self.end_id = tokenizer.sot_token_id, tokenizer.eot_token_id
+
+    def token_ids(self, text: str) -> list[int]:
+        """Without the start and end tokens, and never truncated."""
+        return self.tokenizer.encode(text)
+
+    def embed(self, ids: Sequence[int]) -> Tensor:
+        return self.clip.token_embedding.weight[list(ids)].detach()
+
+    def encode_ids(self, ids: Tensor) -> Tensor:
+        """Whole prompts [N, L], zero-padded: `encode_text` without its padding to 77 tokens."""
+        length = ids.shape[1]
+        states = self.clip.token_embedding(ids) + self._positions(0, length)
+        states = self.clip.transformer(states, attn_mask=self.clip.attn_mask[:length, :length])
+        return self._read(states[torch.arange(len(ids), device=ids.device), ids.argmax(dim=1)])
+
+    def extend(self, tokens: Tensor, context: Context | None = None, parents: Tensor | None = None) -> Context:
+        """Appends `tokens` [N, L, W] to the beginnings `context[parents]`; to its only one without `parents`."""
+        return self._run(tokens, context, parents, finish=False)[1]
+
+    def finish(self, tokens: Tensor, context: Context, parents: Tensor | None = None) -> Tensor:
+        """As `extend`, for `tokens` that close with the end token. Returns the prompts' embeddings."""
+        return self._read(self._run(tokens, context, parents, finish=True)[0][:, -1])
+
+    def _run(
+        self, tokens: Tensor, context: Context | None, parents: Tensor | None, finish: bool
+    ) -> tuple[Tensor, Context]:
+        start = 0 if context is None else context[0].shape[1]
+        end = start + tokens.shape[1]
+        states = tokens + self._positions(start, end)
+        mask = self.clip.attn_mask[start:end, :end]
+        blocks, extended = self.clip.transformer.resblocks, []
+        for index, block in enumerate(blocks):
+            width, weight, bias = states.shape[-1], block.attn.in_proj_weight, block.attn.in_proj_bias
+            normed = block.ln_1(states)
+            keys_values = F.linear(normed, weight[width:], bias[width:])
+            if context is not None:
+                past = context[index]
+                past = past.expand(len(states), -1, -1) if parents is None else past.index_select(0, parents)
+                keys_values = torch.cat([past, keys_values], dim=1)
+            if not finish:
+                extended.append(keys_values)
+            if index == len(blocks) - 1:  # of the last block's outputs, only the end token's is ever read
+                if not finish:
+                    break
+                states, normed, mask = states[:, -1:], normed[:, -1:].contiguous(), mask[-1:]
+            query = F.linear(normed, weight[:width], bias[:width])
+            states = states + block.ls_1(block.attn.out_proj(_attend(query, keys_values, mask, block.attn.num_heads)))
+            states = states + block.ls_2(block.mlp(block.ln_2(states)))
+        return states, extended
+
+    def _positions(self, start: int, end: int) -> Tensor:
+        if end > self.clip.context_length:
+            raise CzslError(
+                f"A prompt has {end} tokens, and CLIP reads {self.clip.context_length}. "
+                "Shorten labels.prefix or the longest names."
+            )
+        return self.clip.positional_embedding[start:end]
+
+    def _read(self, end_states: Tensor) -> Tensor:
+        normed, projection = self.clip.ln_final(end_states), self.clip.text_projection
+        return projection(normed) if callable(projection) else normed @ projection
+
+
+def _attend(query: Tensor, keys_values: Tensor, mask: Tensor, heads: int) -> Tensor:
+    parts = (query, *keys_values.chunk(2, dim=-1))
+    query, key, value = (part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in parts)
+    return F.scaled_dot_product_attention(query, key, value, attn_mask=mask.to(query.dtype)).transpose(1, 2).flatten(2)

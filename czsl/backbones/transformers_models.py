@@ -1,0 +1,53 @@
+"""Frozen ViTs through transformers, such as DINOv2."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from czsl.backbones.base import Backbone, NoLora, loading_weights
+from czsl.config.validation import Count
+from czsl.data.transforms import Preprocessing
+from czsl.errors import CzslError, first_few
+
+
+def load_pretrained(name: str) -> Any:
+    """`AutoModel.from_pretrained`, which by itself starts missing weights at random."""
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    network, report = transformers.AutoModel.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
+        raise CzslError(f"{name} has no weights for {first_few(missing)}. Download it again, or use another model.")
+    return network.requires_grad_(False).eval()
+
+
+class TransformersBackbone(Backbone):
+    def __init__(
+        self,
+        *,
+        name: str,
+        resize: Count = 256,
+        crop: Count = 224,
+        random_weights: bool = False,
+        lora_blocks: NoLora = 0,
+    ) -> None:
+        import transformers
+
+        with loading_weights(name):
+            config = transformers.AutoConfig.from_pretrained(name)
+            if not hasattr(config, "patch_size"):
+                raise CzslError(
+                    f"{name} is not a vision transformer. For a CNN, use backbone=resnet18 and a timm name."
+                )
+            processor = transformers.AutoImageProcessor.from_pretrained(name)
+            network = transformers.AutoModel.from_config(config) if random_weights else load_pretrained(name)
+        preprocessing = Preprocessing(resize, crop, "bicubic", tuple(processor.image_mean), tuple(processor.image_std))
+        super().__init__(config.hidden_size, preprocessing)
+        self.network = network.requires_grad_(False)
+        self.patches = (crop // config.patch_size) ** 2
+        self.eval()
+
+    def encode(self, images: Tensor) -> Tensor:
+        tokens = self.network(pixel_values=images).last_hidden_state
+        return torch.cat([tokens[:, :1], tokens[:, -self.patches :]], dim=1)  # register tokens lie between

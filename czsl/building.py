@@ -1,0 +1,88 @@
+"""From the `backbone`, `labels` and `model` sections of a config to a model."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import Tensor
+
+from czsl.backbones.base import Backbone
+from czsl.backbones.clip import ClipBackbone
+from czsl.config.schema import RunSettings
+from czsl.config.validation import parse_options
+from czsl.data.vocabulary import Vocabulary
+from czsl.errors import CzslError, brief
+from czsl.evaluation.evaluator import Feasibility
+from czsl.labels.base import LabelContext, Labels, WordSource
+from czsl.labels.feasibility import feasibility_scores
+from czsl.labels.word_sources import WordSources
+from czsl.models.base import Model
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Part(Generic[T]):
+    kind: type[T]
+    options: dict[str, Any]
+
+    @classmethod
+    def of(cls, section: str, values: Mapping[str, Any], base: type[T]) -> "Part[T]":
+        options = dict(values)
+        target = str(options.pop("_target_", ""))
+        module, _, name = target.rpartition(".")
+        try:
+            kind = getattr(import_module(module), name)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise CzslError(f"Cannot import {section}._target_={target}: {brief(error)}. Check the name.") from error
+        if not (isinstance(kind, type) and issubclass(kind, base)):
+            raise CzslError(f"{section}._target_={target} is not a subclass of {base.__name__}.")
+        return cls(kind, parse_options(kind, options, section))
+
+    def build(self, *arguments: object) -> T:
+        return self.kind(*arguments, **self.options)
+
+
+class Blueprint:
+    """Checks every option, and that the three parts fit, before any weights or data are loaded."""
+
+    def __init__(self, settings: RunSettings) -> None:
+        self.settings = settings
+        self.backbone = Part.of("backbone", settings.backbone, Backbone)
+        self.labels = Part.of("labels", settings.labels, Labels)
+        self.model = Part.of("model", settings.model, Model)
+        is_clip = issubclass(self.backbone.kind, ClipBackbone)
+        if self.model.kind.needs_prompts and not (is_clip and self.labels.kind.uses_text_tower):
+            raise CzslError(
+                f"model={settings.model_name} compares CLIP's image embedding with prompts. "
+                "Use backbone=clip and the model's own labels."
+            )
+        if self.labels.kind.uses_text_tower and not is_clip:
+            raise CzslError(
+                f"Prompts need CLIP's text tower, and {settings.backbone.get('name')} has none. "
+                "Use labels=word_tables or backbone=clip."
+            )
+
+    def build_new(self, vocabulary: Vocabulary) -> tuple[Model, Feasibility | None]:
+        """A model to train, on the CPU, and the open world's filter."""
+        settings, backbone = self.settings, self.backbone.build()
+        words = WordSources(
+            vocabulary, settings.dataset.aliases, backbone, cache_dir=settings.cache_dir, **dict(settings.word_vectors)
+        )
+        feasibility = None
+        if settings.feasibility.vectors is not None:
+            attributes, objects = words(settings.feasibility.vectors).split(list(vocabulary.shape))
+            scores = feasibility_scores(attributes, objects, torch.from_numpy(vocabulary.pairs["train"]))
+            feasibility = Feasibility(scores.numpy(), settings.feasibility.threshold)
+        return self._assemble(vocabulary, backbone, words), feasibility
+
+    def build_blank(self, vocabulary: Vocabulary, label_width: int) -> Model:
+        """A model to load a checkpoint into, so it needs no word vectors."""
+        blank = torch.zeros(sum(vocabulary.shape), label_width)
+        return self._assemble(vocabulary, self.backbone.build(), lambda source: blank)
+
+    def _assemble(self, vocabulary: Vocabulary, backbone: Backbone, words: Callable[[WordSource], Tensor]) -> Model:
+        labels = self.labels.build(LabelContext(vocabulary, backbone, self.model.kind.paths, words))
+        return self.model.build(backbone, labels)

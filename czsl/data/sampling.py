@@ -1,0 +1,42 @@
+"""Which training images go into RAPR's databases, and which partner an image in ADE."""
+
+import numpy as np
+
+
+class PairGroups:
+    """Training images sorted by one primitive and then the other, so that a pair's images are a run in its
+    primitive's run. `column` is 0 to group by attribute and 1 to group by object."""
+
+    def __init__(self, pairs: np.ndarray, column: int, rng: np.random.Generator) -> None:
+        own, other = pairs[:, column], pairs[:, 1 - column]
+        self.order = np.lexsort((rng.random(len(pairs)), other, own))  # shuffled within a pair
+        # Per image, in the dataset's order: where its primitive's run and its pair's run start, and their lengths.
+        self.primitive_start, self.primitive_size = _runs(own, self.order)
+        self.pair_start, self.pair_size = _runs(own * (other.max() + 1) + other, self.order)
+
+
+def _runs(keys: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    start = np.searchsorted(keys[order], keys, side="left")
+    return start, np.searchsorted(keys[order], keys, side="right") - start
+
+
+def sample_evenly(pairs: np.ndarray, column: int, per_primitive: int, rng: np.random.Generator) -> np.ndarray:
+    """Rows of `per_primitive` images for each primitive, spread as evenly as possible over its pairs.
+
+    RAPR's example: 16 from pairs with 15, 7, 5 and 3 images are 5, 4, 4 and 3.
+    """
+    groups = PairGroups(pairs, column, rng)
+    place = np.argsort(groups.order)
+    place_in_pair = place - groups.pair_start
+    # Dealing one image per pair and round, largest pairs first, is the paper's greedy rule, for all primitives at once.
+    dealt = np.lexsort((groups.pair_start, -groups.pair_size, place_in_pair, groups.primitive_start))
+    turn = np.arange(len(pairs)) - groups.primitive_start[dealt]
+    return np.sort(dealt[turn < per_primitive])
+
+
+def sample_partners(pairs: np.ndarray, column: int, rng: np.random.Generator) -> np.ndarray:
+    """For each image, a random one with the same primitive in another pair; in its own, where there is no other."""
+    groups = PairGroups(pairs, column, rng)
+    skipped = np.where(groups.pair_size < groups.primitive_size, groups.pair_size, 0)
+    place = groups.primitive_start + rng.integers(groups.primitive_size - skipped)
+    return groups.order[np.where(place >= groups.pair_start, place + skipped, place)]

@@ -1,0 +1,42 @@
+"""From an image to the uint8 pixels that a backbone takes. Normalising is left to the device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from PIL import Image
+from torchvision import transforms
+from torchvision.transforms import InterpolationMode, functional
+
+from czsl.errors import CzslError
+
+_AUGMENTATIONS = {
+    "flip": transforms.RandomHorizontalFlip(),
+    "perspective": transforms.RandomPerspective(),
+    "rotation": transforms.RandomRotation(degrees=5),
+}
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    resize: int  # of the shorter side
+    crop: int  # centred and square
+    interpolation: str
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        if self.crop > self.resize:
+            raise CzslError(f"backbone.crop={self.crop} is larger than backbone.resize={self.resize}. Lower the crop.")
+
+    def frame(self, image: Image.Image) -> Image.Image:
+        """The part of the image that the backbone sees."""
+        resized = functional.resize(image, [self.resize], InterpolationMode(self.interpolation))
+        return functional.center_crop(resized, [self.crop])
+
+    def pixels(self, image: Image.Image, augment: Sequence[str] = ()) -> torch.Tensor:
+        """uint8 [3, crop, crop]. Augmentations draw from torch's global generator."""
+        image = self.frame(image)
+        for name in augment:
+            image = _AUGMENTATIONS[name](image)
+        return functional.pil_to_tensor(image)

@@ -1,0 +1,96 @@
+"""Sharing work between the processes that torchrun starts. With one process, all of this does nothing."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from itertools import zip_longest
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from czsl.errors import CzslError
+
+T = TypeVar("T")
+
+PATIENCE = timedelta(hours=2)  # a rank may wait this long while another downloads weights or checks images
+
+
+@contextmanager
+def process_group(device: torch.device) -> Iterator[None]:
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1 or count() > 1:
+        yield
+        return
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
+    yield
+    # Not after an error: that would wait for the other ranks, which torchrun stops once this one has exited.
+    dist.destroy_process_group()
+
+
+def count() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def rank() -> int:
+    return dist.get_rank() if count() > 1 else 0
+
+
+def is_main() -> bool:
+    return rank() == 0
+
+
+def barrier() -> None:
+    if count() > 1:
+        dist.barrier()
+
+
+def from_main(compute: Callable[[], T]) -> T:
+    """Runs `compute` on rank 0 alone and hands its result to every rank."""
+    if count() == 1:
+        return compute()
+    box: list[Any] = [None]
+    if is_main():
+        try:
+            box[0] = compute()
+        except CzslError as error:  # so that the others stop with it too, and not with a broken connection
+            box[0] = error
+    dist.broadcast_object_list(box)
+    if isinstance(box[0], CzslError):
+        raise box[0]
+    return box[0]
+
+
+@contextmanager
+def main_first() -> Iterator[None]:
+    """For work that fills a cache: the other ranks then find it done."""
+    if not is_main():
+        barrier()
+    try:
+        yield
+    except CzslError:
+        if is_main():  # the others then meet the same mistake, and report it in the same words
+            barrier()
+        raise
+    if is_main():
+        barrier()
+
+
+def share(items: Sequence[T]) -> Sequence[T]:
+    """This rank's items. Nothing is padded, so each item is handled exactly once."""
+    return items[rank() :: count()]
+
+
+def gather_shares(results: list[T]) -> list[T]:
+    """The inverse of `share`: every rank's results, in the order of the items."""
+    if count() == 1:
+        return results
+    shares: list[Any] = [None] * count()
+    dist.all_gather_object(shares, results)
+    return [result for turn in zip_longest(*shares) for result in turn if result is not None]
+
+
+def sum_over_ranks(tensor: torch.Tensor) -> torch.Tensor:
+    if count() > 1:
+        dist.all_reduce(tensor)
+    return tensor

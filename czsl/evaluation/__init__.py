@@ -1,0 +1,1 @@
+"""The evaluation protocol: from scores, or from a model, to metrics."""

@@ -1,0 +1,151 @@
+"""The field's metrics, from per-image summaries. See docs/protocol.md."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from czsl.errors import CzslError
+from czsl.evaluation.summary import Ranking, Summary, merge
+
+log = logging.getLogger(__name__)
+
+LARGE_BIAS = 1000.0
+BIAS_OFFSET = 1e-4
+CURVE_POINTS = 20
+BOOTSTRAP_RESAMPLES = 1000
+
+
+class Curve(NamedTuple):
+    biases: np.ndarray
+    seen: np.ndarray  # accuracies, 0 to 1
+    unseen: np.ndarray
+
+    @property
+    def auc(self) -> float:
+        return float(np.diff(self.unseen) @ (self.seen[1:] + self.seen[:-1]) / 2)
+
+    @property
+    def harmonic_means(self) -> np.ndarray:
+        return 2 * self.seen * self.unseen / np.maximum(self.seen + self.unseen, 1e-300)
+
+
+@dataclass(frozen=True, eq=False)
+class TurningPoints:
+    """The bias at which each image turns from right to wrong. With these, no bias needs another look at scores."""
+
+    seen: np.ndarray  # a seen image is right at every bias below its value
+    unseen: np.ndarray  # an unseen image is right at every bias above its value
+    gaps: np.ndarray  # per unseen image: k-th best seen score - true score
+
+    @classmethod
+    def of(cls, summary: Summary) -> "TurningPoints":
+        if any(np.isnan(scores).any() for scores in (summary.seen.scores, summary.unseen.scores, summary.true_scores)):
+            raise CzslError("Some scores are NaN. If a model gave them, it has diverged: lower trainer.lr.")
+        is_seen = summary.is_seen
+        seen_margins = _margins(summary, summary.seen, summary.unseen)
+        unseen_margins = _margins(summary, summary.unseen, summary.seen)
+        with np.errstate(invalid="ignore"):
+            gaps = summary.seen.scores[:, summary.topk - 1].astype(np.float64) - summary.true_scores
+        return cls(seen_margins[is_seen], -unseen_margins[~is_seen], gaps[~is_seen])
+
+    @property
+    def has_curve(self) -> bool:
+        return len(self.seen) > 0 and len(self.unseen) > 0
+
+    def accuracy(self) -> float:
+        """Over all images, at bias 0."""
+        return float(np.concatenate([self.seen > 0, self.unseen < 0]).mean())
+
+    def curve(self) -> Curve:
+        """At the biases that the field's evaluator samples."""
+        gaps = np.sort(self.gaps[self.unseen < LARGE_BIAS]) - BIAS_OFFSET
+        # A gap is -inf where there are fewer than k seen pairs.
+        gaps[np.isneginf(gaps)] = -LARGE_BIAS
+        biases = np.append(gaps[:: max(len(gaps) // CURVE_POINTS, 1)], LARGE_BIAS)
+        return self._curve_at(biases, unseen_side="left")
+
+    def exact_curve(self) -> Curve:
+        """Just above every bias at which an image turns."""
+        turns = np.concatenate([self.seen, self.unseen])
+        return self._curve_at(np.append(-np.inf, np.unique(turns[np.isfinite(turns)])), unseen_side="right")
+
+    def _curve_at(self, biases: np.ndarray, unseen_side: Any) -> Curve:
+        seen_right = len(self.seen) - np.searchsorted(np.sort(self.seen), biases, side="right")
+        unseen_right = np.searchsorted(np.sort(self.unseen), biases, side=unseen_side)
+        return Curve(biases, seen_right / len(self.seen), unseen_right / len(self.unseen))
+
+    def resampled(self, rng: np.random.Generator) -> "TurningPoints":
+        rows = rng.integers(len(self.unseen), size=len(self.unseen))
+        return TurningPoints(rng.choice(self.seen, len(self.seen)), self.unseen[rows], self.gaps[rows])
+
+
+def _margins(summary: Summary, own_side: Ranking, other_side: Ranking) -> np.ndarray:
+    """How far the other side's scores may rise before the true pair leaves the top k; -inf if it is never in it."""
+    true = summary.true_scores
+    # A rival with an equal score counts as ahead.
+    ahead = ((own_side.scores >= true[:, None]) & (own_side.pairs != summary.true_pairs[:, None])).sum(axis=1)
+    places_left = summary.topk - ahead
+    decider = other_side.scores[np.arange(len(true)), np.maximum(places_left - 1, 0)]
+    with np.errstate(invalid="ignore"):
+        return np.where((places_left > 0) & (true > -np.inf), true.astype(np.float64) - decider, -np.inf)
+
+
+def compute_metrics(summary: Summary, *, intervals: bool = True, subject: str = "These scores") -> dict[str, Any]:
+    """Metrics in percent; None for those that do not exist. `subject` opens any warning."""
+    points = TurningPoints.of(summary)
+    metrics: dict[str, Any] = dict.fromkeys(("auc", "hm", "seen", "unseen"))
+    metrics["attr_acc"], metrics["obj_acc"] = _primitive_accuracies(summary, 0.0)
+    metrics["attr_acc_unseen_bias"], metrics["obj_acc_unseen_bias"] = _primitive_accuracies(summary, LARGE_BIAS)
+    metrics |= {"accuracy": 100 * points.accuracy(), "exact_auc": None, "exact_hm": None, "best_bias": 0.0}
+    metrics |= {"topk": summary.topk, "seen_images": len(points.seen), "unseen_images": len(points.unseen)}
+
+    if points.has_curve:
+        metrics |= _curve_metrics(points, intervals)
+        if metrics["unseen"] == 0:
+            metrics["note"] = "no unseen image is right at any bias, so the curve is one point and yields zeros"
+    elif len(points.seen):
+        metrics["seen"] = 100 * float((points.seen > -LARGE_BIAS).mean())
+        metrics["note"] = "there are no unseen images, so there is no curve, AUC or HM"
+    else:
+        metrics["unseen"] = 100 * float((points.unseen < LARGE_BIAS).mean())
+        metrics["note"] = "there are no seen images, so there is no curve, AUC or HM"
+    if "note" in metrics:
+        log.warning("%s: %s.", subject, metrics["note"])
+    return metrics
+
+
+def _curve_metrics(points: TurningPoints, intervals: bool) -> dict[str, Any]:
+    curve, exact = points.curve(), points.exact_curve()
+    means = curve.harmonic_means
+    metrics: dict[str, Any] = {
+        "auc": 100 * curve.auc,
+        "hm": 100 * float(means.max()),
+        "seen": 100 * float(curve.seen.max()),
+        "unseen": 100 * float(curve.unseen.max()),
+        # The exact curve is a staircase. Where a seen and an unseen image turn together, take the lower corner.
+        "exact_auc": 100 * float(np.diff(exact.unseen) @ exact.seen[1:]),
+        "exact_hm": 100 * float(exact.harmonic_means.max()),
+        "best_bias": float(curve.biases[means.argmax()]) if means.max() > 0 else 0.0,
+    }
+    if intervals:
+        rng = np.random.default_rng(0)
+        curves = [points.resampled(rng).curve() for _ in range(BOOTSTRAP_RESAMPLES)]
+        for name, values in ("auc", [c.auc for c in curves]), ("hm", [c.harmonic_means.max() for c in curves]):
+            metrics[f"{name}_interval"] = (100 * np.percentile(values, [2.5, 97.5])).tolist()
+    metrics["curve"] = {
+        "bias": curve.biases.tolist(),
+        "seen": (100 * curve.seen).tolist(),
+        "unseen": (100 * curve.unseen).tolist(),
+    }
+    return metrics
+
+
+def _primitive_accuracies(summary: Summary, bias: float) -> tuple[float, float]:
+    # Shifting the seen side keeps the unseen scores, which win at a large bias, at full precision.
+    scores, pairs = merge(summary.unseen, summary.seen, -bias)
+    in_top = scores > scores[:, -1:]  # a tie with the first candidate outside the top k is not in it
+    predicted, true = np.divmod(pairs, summary.objects), np.divmod(summary.true_pairs[:, None], summary.objects)
+    attribute, obj = (100 * float((in_top & (p == t)).any(axis=1).mean()) for p, t in zip(predicted, true, strict=True))
+    return attribute, obj

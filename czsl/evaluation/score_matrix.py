@@ -1,0 +1,114 @@
+"""The protocol for any model's [N, P] score matrix, with NumPy alone."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from czsl.errors import CzslError
+from czsl.evaluation.metrics import compute_metrics
+from czsl.evaluation.summary import Ranking, Summary
+
+CHUNK_SCORES = 2**17  # small enough to stay in the processor's cache
+MOST_ARGMAX_PASSES = 16  # up to here, repeated argmax beats a partial sort
+
+
+def evaluate_scores(
+    scores: ArrayLike,
+    pairs: ArrayLike,
+    seen: ArrayLike,
+    labels: ArrayLike,
+    candidates: ArrayLike | None = None,
+    *,
+    topk: int = 1,
+    intervals: bool = True,
+) -> dict[str, Any]:
+    """AUC, HM and the other metrics, in percent.
+
+    Args:
+        scores: float [N, P], higher is better. Read in chunks, so a memory-mapped array works.
+        pairs: int [P, 2], the attribute and object index of each column.
+        seen: bool [P], whether a column is a training pair.
+        labels: int [N], each image's true column.
+        candidates: bool [P], the columns that may be predicted; by default all.
+        topk: an image is right if its true pair is among this many best.
+        intervals: whether to add bootstrap intervals for AUC and HM.
+    """
+    scores = np.asarray(scores)
+    if scores.ndim != 2 or scores.dtype.kind not in "fiu" or 0 in scores.shape:
+        raise CzslError(f"scores must be numbers of shape [images, pairs], not {scores.dtype} {list(scores.shape)}.")
+    if topk < 1:
+        raise CzslError(f"topk must be at least 1, not {topk}.")
+    images, columns = scores.shape
+    pairs = _whole_numbers("pairs", pairs, (columns, 2))
+    labels = _whole_numbers("labels", labels, (images,), below=columns)
+    seen = _whole_numbers("seen", seen, (columns,), below=2).astype(bool)
+    candidates = np.ones(columns, dtype=bool) if candidates is None else candidates
+    candidates = _whole_numbers("candidates", candidates, (columns,), below=2).astype(bool)
+    if not candidates.any():
+        raise CzslError("candidates is false everywhere. Mark the columns that may be predicted, or leave it out.")
+
+    objects = int(pairs[:, 1].max()) + 1
+    ids = pairs[:, 0] * objects + pairs[:, 1]
+    repeated = np.flatnonzero(np.diff(np.sort(ids)) == 0)
+    if len(repeated):
+        pair = divmod(int(np.sort(ids)[repeated[0]]), objects)
+        raise CzslError(f"pairs lists {pair} twice. Give each pair one column.")
+
+    best_seen, best_unseen = _rank(scores, ids, seen & candidates, ~seen & candidates, topk + 1)
+    true_scores = np.where(candidates[labels], scores[np.arange(images), labels], -np.inf)
+    summary = Summary(best_seen, best_unseen, true_scores, ids[labels], seen[labels], objects)
+    return compute_metrics(summary, intervals=intervals)
+
+
+def _whole_numbers(name: str, values: ArrayLike, shape: tuple[int, ...], below: int = 2**31) -> np.ndarray:
+    array = np.asarray(values)
+    if array.shape != shape:
+        raise CzslError(f"{name} must have shape {list(shape)} to match scores, not {list(array.shape)}.")
+    if array.dtype.kind not in "biuf" or (array.dtype.kind == "f" and not np.array_equal(array, np.round(array))):
+        raise CzslError(f"{name} must hold {'booleans' if name in ('seen', 'candidates') else 'whole numbers'}.")
+    wrong = array[(array < 0) | (array >= below)] if array.dtype.kind != "b" else ()
+    if len(wrong):
+        raise CzslError(f"{name} holds {wrong[0]}; its values must lie from 0 to {below - 1}.")
+    return array.astype(np.int64)
+
+
+def _rank(
+    scores: np.ndarray, ids: np.ndarray, seen: np.ndarray, unseen: np.ndarray, count: int
+) -> tuple[Ranking, Ranking]:
+    """Each row's `count` best scores among the `seen` columns, and among the `unseen` ones."""
+    dtype = np.result_type(scores.dtype, np.float32)
+    shape = (len(scores), count)
+    best_seen, best_unseen = (Ranking(np.full(shape, -np.inf, dtype), np.full(shape, -1)) for _ in range(2))
+    seen_columns, hidden = np.flatnonzero(seen), np.flatnonzero(~unseen)
+    seen_ids = ids[seen_columns]
+    step = max(CHUNK_SCORES // scores.shape[1], 1)
+    buffer = np.empty((step, scores.shape[1]), dtype)
+    for start in range(0, len(scores), step):
+        rows = slice(start, start + step)
+        chunk = buffer[: len(scores[rows])]
+        chunk[:] = scores[rows]
+        if not chunk.max() < np.inf:
+            row, column = np.argwhere(~(chunk < np.inf))[0]
+            value = "NaN" if np.isnan(chunk[row, column]) else "infinite"
+            raise CzslError(f"scores[{start + row}, {column}] is {value}. Check the model that gave these scores.")
+        _take_best(chunk.take(seen_columns, axis=1), seen_ids, best_seen.scores[rows], best_seen.pairs[rows])
+        # Blanking the few other columns is much cheaper than gathering the many unseen ones.
+        chunk[:, hidden] = -np.inf
+        _take_best(chunk, ids, best_unseen.scores[rows], best_unseen.pairs[rows])
+    return best_seen, best_unseen
+
+
+def _take_best(chunk: np.ndarray, ids: np.ndarray, scores_out: np.ndarray, pairs_out: np.ndarray) -> None:
+    """Writes each row's best scores and their pairs, in order. Destroys `chunk`."""
+    count = min(scores_out.shape[1], chunk.shape[1])
+    rows = np.arange(len(chunk))
+    if count > MOST_ARGMAX_PASSES:
+        columns = np.argpartition(chunk, -count, axis=1)[:, -count:]
+        columns = np.take_along_axis(columns, np.argsort(-chunk[rows[:, None], columns], axis=1), axis=1)
+        scores_out[:, :count], pairs_out[:, :count] = chunk[rows[:, None], columns], ids[columns]
+        return
+    for place in range(count):
+        columns = chunk.argmax(axis=1)
+        scores_out[:, place], pairs_out[:, place] = chunk[rows, columns], ids[columns]
+        chunk[rows, columns] = -np.inf

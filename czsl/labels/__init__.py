@@ -1,0 +1,1 @@
+"""Names -> attribute, object and pair embeddings."""

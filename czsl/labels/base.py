@@ -1,0 +1,63 @@
+"""What a model may ask of its labels. Shapes: A attributes, O objects, P pairs, E embedding width."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from czsl.backbones.base import Backbone
+from czsl.data.vocabulary import Vocabulary
+from czsl.errors import CzslError
+
+PRIMITIVES = ("attribute", "object")  # in the order of a pair's two columns
+WordSource = Literal["text_encoder", "clip", "word2vec", "glove", "random"]
+
+
+class Paths(NamedTuple):
+    """One tensor per path, be it image embeddings or label tables. None for a path that the model lacks."""
+
+    pair: Tensor | None = None
+    attribute: Tensor | None = None
+    object: Tensor | None = None
+
+    def get(self, path: str) -> Tensor:
+        tensor = getattr(self, path)
+        if tensor is None:
+            raise CzslError(f"This model has no {path} path. Use a model that has one, such as RAPR or ADE.")
+        return tensor
+
+    def normalised(self) -> "Paths":
+        return Paths(*(None if tensor is None else F.normalize(tensor.float(), dim=-1) for tensor in self))
+
+
+@dataclass(frozen=True)
+class LabelContext:
+    vocabulary: Vocabulary
+    backbone: Backbone
+    paths: Collection[str]  # those that the model reads; no parameter is made for another
+    word_vectors: Callable[[WordSource], Tensor]  # -> [A + O, width], attributes first
+
+
+class Labels(nn.Module):
+    uses_text_tower: ClassVar[bool] = False  # if so, the tables lie in the space of CLIP's image embeddings
+
+    def __init__(self, context: LabelContext, width: int) -> None:
+        super().__init__()
+        self.vocabulary, self.paths, self.width = context.vocabulary, context.paths, width
+
+    def forward(self, pairs: Tensor) -> Paths:
+        """The tables [P, E] for `pairs` [P, 2], [A, E] and [O, E]."""
+        pair = self.pair_table(pairs) if "pair" in self.paths else None
+        return Paths(pair, *(self.primitive_tables() if "attribute" in self.paths else ()))
+
+    def pair_table(self, pairs: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def primitive_tables(self) -> tuple[Tensor, Tensor]:
+        raise NotImplementedError
+
+    def pair_ingredients(self) -> tuple[Tensor, Tensor]:
+        """The vectors per attribute and per object that pairs are composed from."""
+        return self.primitive_tables()

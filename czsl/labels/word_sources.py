@@ -1,0 +1,63 @@
+"""A vector for every name in a vocabulary, from a file or a text encoder."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from czsl.backbones.base import Backbone, loading_weights
+from czsl.backbones.clip import ClipBackbone
+from czsl.backbones.transformers_models import load_pretrained
+from czsl.data.vocabulary import Vocabulary, as_words
+from czsl.errors import CzslError
+from czsl.labels.base import WordSource
+from czsl.labels.plain_prompts import encode_prompts, name_ids
+from czsl.labels.word_vectors import read_word_vectors
+
+RANDOM_WIDTH = 300
+NAMES_AT_A_TIME = 256
+
+
+@dataclass(frozen=True)
+class WordSources:
+    vocabulary: Vocabulary
+    aliases: Mapping[str, str]
+    backbone: Backbone
+    glove: Path
+    word2vec: Path
+    text_encoder: str
+    cache_dir: Path
+
+    def __call__(self, source: WordSource) -> Tensor:
+        """[A + O, width], attributes first. A name without a vector gets zeros."""
+        names = [*self.vocabulary.attributes, *self.vocabulary.objects]
+        if source == "random":
+            return torch.zeros(len(names), RANDOM_WIDTH)
+        if source in ("glove", "word2vec"):
+            return torch.from_numpy(read_word_vectors(getattr(self, source), names, self.aliases, self.cache_dir))
+        phrases = [as_words(self.aliases.get(name, name)) for name in names]
+        if source == "text_encoder":
+            return encode_sentences(self.text_encoder, phrases)
+        if not isinstance(self.backbone, ClipBackbone):
+            raise CzslError("vectors=clip needs a CLIP backbone. Use vectors=text_encoder.")
+        tower = self.backbone.text_tower
+        ids = name_ids(tower, phrases).to(self.backbone.mean.device)
+        return F.normalize(encode_prompts(tower, "", [ids], NAMES_AT_A_TIME), dim=1).cpu()
+
+
+@torch.no_grad()
+def encode_sentences(encoder_name: str, phrases: Sequence[str]) -> Tensor:
+    """The mean of a sentence encoder's token states, at unit length."""
+    from transformers import AutoTokenizer
+
+    with loading_weights(encoder_name, "word_vectors.text_encoder"):
+        tokenizer, encoder = AutoTokenizer.from_pretrained(encoder_name), load_pretrained(encoder_name)
+    vectors = []
+    for start in range(0, len(phrases), NAMES_AT_A_TIME):
+        chunk = list(phrases[start : start + NAMES_AT_A_TIME])
+        inputs = tokenizer(chunk, padding=True, truncation=True, return_tensors="pt")
+        vectors.append((encoder(**inputs).last_hidden_state * inputs["attention_mask"][..., None]).sum(dim=1))
+    return F.normalize(torch.cat(vectors), dim=1)

@@ -1,0 +1,1 @@
+"""Tokens and label tables -> losses, embeddings and a fusion rule."""

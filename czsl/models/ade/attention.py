@@ -1,0 +1,55 @@
+"""ADE's disentangler: a pre-norm transformer block of which only the class token and the attention are computed.
+
+Shapes: B images, T tokens, D width, H heads, d head width. `unit` is tokens after a LayerNorm without its affine
+part. That part is folded into the weights, so the tokens are normalised once for all blocks and need no gradient.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+HEAD_WIDTH = 64
+
+
+def unit_tokens(tokens: Tensor) -> Tensor:
+    return F.layer_norm(tokens, tokens.shape[-1:])
+
+
+class Disentangler(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.heads = width // HEAD_WIDTH if width % HEAD_WIDTH == 0 else 1
+        self.scale = (width // self.heads) ** -0.5
+        self.norm = nn.LayerNorm(width)
+        self.query, self.key, self.value = (nn.Linear(width, width, bias=False) for _ in range(3))
+        self.output = nn.Linear(width, width)
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
+        self.final_norm = nn.LayerNorm(width)
+
+    def forward(self, token: Tensor, unit: Tensor) -> Tensor:
+        """The block's output for the class token `token` [B, D], attending to `unit` [B, T, D]."""
+        # The weights sum to 1, so the weighted sum can come before the affine part and the value projection.
+        mixed = (self.class_attention(token, unit) @ unit) * self.norm.weight + self.norm.bias  # [B, H, D]
+        attended = torch.einsum("bhw,hdw->bhd", mixed, self._per_head(self.value)).flatten(1)
+        token = token + self.output(attended)
+        return self.final_norm(token + self.mlp(token))
+
+    def class_attention(self, token: Tensor, unit: Tensor) -> Tensor:
+        """Eq. 3 for one query, [B, H, T]. The key projection is applied to that query, not to T tokens."""
+        query = self.query(self.norm(token)).unflatten(-1, (self.heads, -1))
+        folded = torch.einsum("bhd,hdw->bhw", query, self._per_head(self.key)) * (self.scale * self.norm.weight)
+        return (folded @ unit.transpose(1, 2)).softmax(dim=-1)
+
+    def queries_and_keys(self, unit: Tensor) -> tuple[Tensor, Tensor]:
+        """[..., T, D] -> the scaled queries and the keys, both [..., H, T, d]."""
+        query_weight = self.scale * self.query.weight
+        queries = F.linear(unit, query_weight * self.norm.weight, query_weight @ self.norm.bias)
+        # The keys' share of the norm's bias shifts a whole row of logits, which the softmax ignores.
+        keys = F.linear(unit, self.key.weight * self.norm.weight)
+        queries, keys = (part.unflatten(-1, (self.heads, -1)).transpose(-3, -2) for part in (queries, keys))
+        return queries, keys
+
+    def _per_head(self, projection: nn.Linear) -> Tensor:
+        return projection.weight.unflatten(0, (self.heads, -1))

@@ -1,0 +1,140 @@
+"""ADE: cross-attention between images that share a primitive, held to that primitive by a regulariser."""
+
+import math
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from czsl.backbones.base import Backbone
+from czsl.config.validation import Count, Dropout, Positive, Weight
+from czsl.errors import CzslError
+from czsl.labels.base import PRIMITIVES, Labels, Paths
+from czsl.models.ade.attention import Disentangler, unit_tokens
+from czsl.models.ade.emd import Solver, emd_similarity
+from czsl.models.ade.maps import partner_maps
+from czsl.models.base import Batch, Losses, Model
+from czsl.models.fusion import Fusion
+from czsl.models.parts import Negatives, PairClasses, cosine_cross_entropy, embedder
+
+BETAS = [step / 10 for step in range(10, -1, -1)]  # 1.0 first: it is the one used during training
+PARTNER_VIEW = {"attribute": 1, "object": 2}
+
+
+class Ade(Model):
+    needs_partners = True
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        labels: Labels,
+        *,
+        pair_attention: Literal["self", "none"] = "self",  # CA in Table 4
+        primitive_attention: Literal["cross", "self", "none"] = "cross",  # AA and OA
+        hidden_width: Count = 768,
+        object_hidden_width: Count = 768,
+        dropout: Dropout = 0.5,
+        logit_scale: Positive = 50.0,  # 1 / tau, Eq. 4
+        negatives: Negatives = "seen",
+        regulariser: Literal["emd", "cosine", "euclidean", "none"] = "emd",  # Table 7
+        regulariser_weight: Weight = 1.0,
+        emd: Solver = "exact",
+        fusion: Literal["probability", "cosine"] = "probability",
+        inference: Literal["validated", "pair", "primitives", "sum"] = "validated",  # Table 5
+    ) -> None:
+        super().__init__(backbone, labels)
+        if regulariser != "none" and primitive_attention != "cross":
+            raise CzslError(
+                f"model.regulariser={regulariser} compares cross-attention, which "
+                f"model.primitive_attention={primitive_attention} turns off. Add model.regulariser=none."
+            )
+        attention = {"pair": pair_attention} | dict.fromkeys(PRIMITIVES, primitive_attention)
+        self.blocks = nn.ModuleDict(
+            {path: Disentangler(backbone.width) for path in self.paths if attention[path] != "none"}
+        )
+        hidden_widths = {"pair": hidden_width, "attribute": hidden_width, "object": object_hidden_width}
+        self.embedders = nn.ModuleDict(
+            {path: embedder(backbone.width, hidden_widths[path], labels.width, dropout) for path in self.paths}
+        )
+        self.classes = PairClasses(self.vocabulary, negatives)
+        self.reads_patches = len(self.blocks) > 0
+        self.crosses, self.scale = primitive_attention == "cross", logit_scale
+        self.regulariser, self.regulariser_weight, self.solver = regulariser, regulariser_weight, emd
+        self.fusion, self.inference = fusion, inference
+
+    def embed(self, tokens: Tensor) -> Paths:
+        """Algorithm 2: every block attends within the image."""
+        unit = unit_tokens(tokens)
+        return Paths(*(self.embedders[path](self._attend(path, tokens[:, 0], unit)) for path in self.paths))
+
+    def losses(self, batch: Batch) -> Losses:
+        """Algorithm 1."""
+        class_tokens, unit = batch.views[:, :, 0], unit_tokens(batch.views)
+        tables = self.labels(self.classes.pairs)
+        pair = self.embedders["pair"](self._attend("pair", class_tokens[0], unit[0]))
+        terms = {"pair": cosine_cross_entropy(pair, tables.pair, self.classes.targets(batch.pairs), self.scale)}
+
+        outputs = {}
+        for path, labels in zip(PRIMITIVES, batch.pairs.T, strict=True):
+            outputs[path] = self._attend_with_partner(path, PARTNER_VIEW[path], class_tokens, unit)
+            # Eq. 6 adds the image's and the partner's cross-entropy: twice the mean over both.
+            embeddings = self.embedders[path](outputs[path])
+            terms[path] = 2 * cosine_cross_entropy(embeddings, tables.get(path), labels.repeat(2), self.scale)
+
+        if self.regulariser != "none" and self.regulariser_weight:
+            alike = (
+                self._emds(unit) if self.regulariser == "emd" else self._output_likeness(outputs, class_tokens, unit)
+            )
+            # Eq. 13; rows are the blocks and columns the partners.
+            terms["regulariser"] = self.regulariser_weight * (alike[0, 1] + alike[1, 0] - alike[0, 0] - alike[1, 1])
+        return Losses(terms)
+
+    def fusions(self) -> list[Fusion]:
+        """Eq. 15."""
+        weights = {
+            "validated": [(1.0, beta) for beta in BETAS],
+            "pair": [(1.0, 0.0)],
+            "primitives": [(0.0, 1.0)],
+            "sum": [(1.0, 1.0)],
+        }[self.inference]
+        if self.fusion == "probability":
+            return [Fusion("probability", self.scale, *pair_and_primitive) for pair_and_primitive in weights]
+        return [Fusion("product", 1.0, *pair_and_primitive) for pair_and_primitive in weights]
+
+    def attention(self, tokens: Tensor) -> dict[str, Tensor]:
+        unit, side = unit_tokens(tokens), math.isqrt(tokens.shape[1] - 1)
+        return {
+            path: block.class_attention(tokens[:, 0], unit).mean(dim=1)[:, 1:].unflatten(1, (side, side))
+            for path, block in self._blocks().items()
+        }
+
+    def _blocks(self) -> dict[str, Disentangler]:
+        return {path: block for path, block in self.blocks.items() if isinstance(block, Disentangler)}
+
+    def _attend(self, path: str, token: Tensor, unit: Tensor) -> Tensor:
+        return self.blocks[path](token, unit) if path in self.blocks else token
+
+    def _attend_with_partner(self, path: str, partner: int, class_tokens: Tensor, unit: Tensor) -> Tensor:
+        """[2B, D]: the output for the images as query, then for their partners (query-key swapping)."""
+        queries = torch.cat([class_tokens[0], class_tokens[partner]])
+        return self._attend(
+            path, queries, torch.cat([unit[partner], unit[0]] if self.crosses else [unit[0], unit[partner]])
+        )
+
+    def _emds(self, unit: Tensor) -> Tensor:
+        """Eq. 12 for each block and partner, [2, 2]. All 4B problems go to the solver together."""
+        blocks = self._blocks()
+        forward, backward = zip(*(partner_maps(blocks[path], unit) for path in PRIMITIVES), strict=True)
+        return emd_similarity(torch.stack(forward), torch.stack(backward), self.solver).mean(dim=-1)
+
+    def _output_likeness(self, outputs: dict[str, Tensor], class_tokens: Tensor, unit: Tensor) -> Tensor:
+        """Table 7: as `_emds`, with the cosine or the negative distance between the two class-token outputs."""
+        alike = []
+        for path in PRIMITIVES:
+            for shared, partner in PARTNER_VIEW.items():
+                both = outputs[path] if shared == path else self._attend_with_partner(path, partner, class_tokens, unit)
+                own, other = both.chunk(2)
+                cosine = self.regulariser == "cosine"
+                alike.append((F.cosine_similarity(own, other) if cosine else -(own - other).norm(dim=1)).mean())
+        return torch.stack(alike).view(2, 2)

@@ -1,0 +1,25 @@
+"""CLIP as it comes: the image embedding against each pair's prompt."""
+
+from typing import cast
+
+from torch import Tensor
+
+from czsl.backbones.clip import ClipBackbone
+from czsl.labels.base import Paths
+from czsl.models.base import Model
+from czsl.models.fusion import Fusion
+
+
+class ClipZeroShot(Model):
+    paths = ("pair",)
+    needs_prompts = True
+
+    @property
+    def clip(self) -> ClipBackbone:
+        return cast(ClipBackbone, self.backbone)
+
+    def embed(self, tokens: Tensor) -> Paths:
+        return Paths(pair=self.clip.project(tokens[:, 0]))
+
+    def fusions(self) -> list[Fusion]:
+        return [Fusion(scale=self.clip.logit_scale)]

@@ -1,0 +1,56 @@
+"""CompCos (Mancini et al., 2021): an embedded image against composed word vectors."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from czsl.backbones.base import Backbone
+from czsl.config.validation import Count, Dropout, Positive, Weight
+from czsl.labels.base import Labels, Paths
+from czsl.labels.feasibility import feasibility_scores
+from czsl.models.base import Batch, Losses, Model, TrainingImages
+from czsl.models.fusion import Fusion
+from czsl.models.parts import Negatives, PairClasses, cosines, embedder
+
+
+class CompCos(Model):
+    """Its open-world form is `negatives="open"`: each unseen pair's cosine then loses feasibility x margin."""
+
+    paths = ("pair",)
+    margins: Tensor
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        labels: Labels,
+        *,
+        hidden_width: Count = 768,
+        dropout: Dropout = 0.5,
+        logit_scale: Positive = 20.0,
+        negatives: Negatives = "seen",
+        margin: Weight = 0.4,
+        margin_epochs: Count = 15,
+    ) -> None:
+        super().__init__(backbone, labels)
+        self.embedder = embedder(backbone.width, hidden_width, labels.width, dropout)
+        self.classes = PairClasses(self.vocabulary, negatives)
+        self.scale, self.margin, self.margin_epochs = logit_scale, margin, margin_epochs
+        self.register_buffer("margins", torch.zeros(len(self.classes.pairs)))
+
+    def embed(self, tokens: Tensor) -> Paths:
+        return Paths(pair=self.embedder(tokens[:, 0]))
+
+    def losses(self, batch: Batch) -> Losses:
+        scores = cosines(self.embed(batch.tokens).get("pair"), self.labels.pair_table(self.classes.pairs))
+        return Losses(
+            {"pair": F.cross_entropy(self.scale * (scores - self.margins), self.classes.targets(batch.pairs))}
+        )
+
+    def fusions(self) -> list[Fusion]:
+        return [Fusion()]
+
+    def refresh(self, training: TrainingImages, epochs_done: int) -> None:
+        seen = torch.from_numpy(self.vocabulary.pairs["train"]).to(self.device)
+        feasibility = feasibility_scores(*self.labels.pair_ingredients(), seen)  # 0 at seen pairs
+        margin = self.margin * min(epochs_done / self.margin_epochs, 1.0)
+        self.margins = margin * feasibility[self.classes.pairs[:, 0], self.classes.pairs[:, 1]]

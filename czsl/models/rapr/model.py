@@ -1,0 +1,134 @@
+"""RAPR: three adapted embeddings, the two primitive ones mixed with those of similar training images."""
+
+from typing import Literal, cast
+
+from torch import Tensor, nn
+
+from czsl.backbones.base import Backbone
+from czsl.backbones.clip import ClipBackbone
+from czsl.config.validation import Count, Dropout, Fraction, Positive, Weight
+from czsl.labels.base import PRIMITIVES, Labels, Paths
+from czsl.models.base import Batch, Losses, Model, Neighbours, TrainingImages
+from czsl.models.fusion import Fusion
+from czsl.models.parts import Negatives, PairClasses, cosine_cross_entropy
+from czsl.models.rapr.adapter import Adapter
+from czsl.models.rapr.losses import debias_loss
+from czsl.models.rapr.retrieval import Exclusion, Retrieval
+
+SCALE_WITHOUT_CLIP = 20.0
+
+
+class Rapr(Model):
+    def __init__(
+        self,
+        backbone: Backbone,
+        labels: Labels,
+        *,
+        adapter: Literal["mlp", "block"] = "mlp",
+        adapter_dropout: Dropout = 0.3,
+        pair_plain_share: Fraction = 0.8,  # r: the unadapted embedding's share
+        primitive_plain_share: Fraction = 0.2,
+        logit_scale: Positive | None = None,  # 1 / tau; None takes CLIP's
+        primitive_weight: Fraction = 0.2,  # lambda1, Eq. 8 and 9
+        negatives: Negatives = "seen",
+        retrieval: bool = True,
+        images_per_primitive: Count = 16,  # N_D
+        neighbours: Count = 16,  # K
+        neighbour_scale: Positive = 1.0,
+        neighbour_gradient: bool = True,
+        retrieved_share: Fraction = 0.5,  # beta, Eq. 3
+        exclude: Exclusion = "none",
+        debias_loss: Literal["cosine", "probability"] = "cosine",
+        debias_weight: Weight = 1.0,  # lambda2
+        retrieval_loss: Literal["sigmoid", "balanced"] = "sigmoid",
+        retrieval_loss_neighbours: Count = 512,  # M
+        retrieval_loss_weight: Weight = 0.1,  # lambda3
+    ) -> None:
+        super().__init__(backbone, labels)
+        self.reads_patches = adapter == "block"
+        self.adapters = nn.ModuleDict(
+            {path: Adapter(backbone.width, adapter_dropout, self.reads_patches) for path in self.paths}
+        )
+        self.plain_shares = {"pair": pair_plain_share} | dict.fromkeys(PRIMITIVES, primitive_plain_share)
+        if labels.uses_text_tower:
+            self.projection = None
+            self.scale = logit_scale or cast(ClipBackbone, backbone).logit_scale
+        else:
+            self.projection = nn.Sequential(
+                nn.LayerNorm(backbone.width), nn.Linear(backbone.width, labels.width, bias=False)
+            )
+            self.scale = logit_scale or SCALE_WITHOUT_CLIP
+        self.classes = PairClasses(self.vocabulary, negatives)
+        self.retrieval = Retrieval(
+            labels.width,
+            images_per_primitive,
+            neighbours,
+            neighbour_scale,
+            neighbour_gradient,
+            retrieved_share,
+            exclude,
+        )
+        self.retrieves, self.primitive_weight = retrieval, primitive_weight
+        self.debias_weight, self.debias_scale = debias_weight, self.scale if debias_loss == "probability" else None
+        self.retrieval_loss_weight, self.retrieval_loss_neighbours = retrieval_loss_weight, retrieval_loss_neighbours
+        self.balanced_retrieval_loss = retrieval_loss == "balanced"
+
+    def adapt(self, tokens: Tensor) -> Paths:
+        """The three embeddings before retrieval."""
+        project = self.projection or cast(ClipBackbone, self.backbone).project
+        plain = project(tokens[:, 0])
+        shares = self.plain_shares.items()
+        return Paths(**{path: r * plain + (1 - r) * project(self.adapters[path](tokens)) for path, r in shares})
+
+    def embed(self, tokens: Tensor) -> Paths:
+        return self._augment(self.adapt(tokens))[0]
+
+    def losses(self, batch: Batch) -> Losses:
+        adapted = self.adapt(batch.tokens)
+        embeddings, precisions = self._augment(adapted, batch)
+        tables = self.labels(self.classes.pairs)
+        targets = Paths(self.classes.targets(batch.pairs), *batch.pairs.T)
+
+        terms = {}
+        for path in self.paths:  # Eq. 7, weighted as in Eq. 8
+            weight = 1 - self.primitive_weight if path == "pair" else self.primitive_weight
+            terms[path] = weight * cosine_cross_entropy(
+                embeddings.get(path), tables.get(path), targets.get(path), self.scale
+            )
+        if self.debias_weight:
+            attribute, obj = (
+                debias_loss(embeddings.get(path), tables.get(other), targets.get(other), self.debias_scale)
+                for path, other in (PRIMITIVES, PRIMITIVES[::-1])
+            )
+            terms["debias"] = self.debias_weight * (attribute + obj)
+        if self.retrieval_loss_weight:
+            balanced = self.balanced_retrieval_loss
+            queries = embeddings if balanced else adapted
+            attribute, obj = (
+                self.retrieval.loss(path, queries.get(path), batch, self.retrieval_loss_neighbours, balanced)
+                for path in PRIMITIVES
+            )
+            terms["retrieval"] = self.retrieval_loss_weight * (attribute + obj)
+        return Losses(terms, precisions)
+
+    def fusions(self) -> list[Fusion]:
+        return [Fusion("sum", self.scale, 1 - self.primitive_weight, self.primitive_weight)]  # Eq. 9
+
+    def refresh(self, training: TrainingImages, epochs_done: int) -> None:
+        if self.retrieves or self.retrieval_loss_weight:
+            self.retrieval.rebuild(training, self.adapt)
+
+    def neighbours(self, tokens: Tensor) -> dict[str, Neighbours]:
+        return self.retrieval.neighbours(self.adapt(tokens)) if self.retrieves else {}
+
+    def _augment(self, adapted: Paths, batch: Batch | None = None) -> tuple[Paths, dict[str, Tensor]]:
+        """The embeddings after retrieval and, in training, the percentage of neighbours with the right primitive."""
+        augmented, precisions = {}, {}
+        for path in PRIMITIVES if self.retrieves else ():
+            weights, entries = self.retrieval.retrieve(path, adapted.get(path), batch)
+            augmented[path] = self.retrieval.augment(path, adapted.get(path), weights, entries)
+            if batch is not None:
+                precisions[f"{path}_retrieval_precision"] = (
+                    100 * self.retrieval.matches(path, entries, batch).float().mean()
+                )
+        return adapted._replace(**augmented), precisions

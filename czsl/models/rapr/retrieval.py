@@ -1,0 +1,86 @@
+"""RAPR's retrieval module for both primitives: two databases, Eq. 1 to 3, and the retrieval loss."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from czsl.data.sampling import sample_evenly
+from czsl.labels.base import PRIMITIVES, Paths
+from czsl.models.base import Batch, Neighbours, TrainingImages
+from czsl.models.rapr.database import EXCLUDED, Database
+from czsl.models.rapr.losses import balanced_retrieval_loss, sigmoid_retrieval_loss
+
+Exclusion = Literal["none", "self", "pair"]
+
+
+class Retrieval(nn.Module):
+    def __init__(
+        self,
+        width: int,
+        images_per_primitive: int,
+        neighbours: int,
+        neighbour_scale: float,
+        neighbour_gradient: bool,
+        retrieved_share: float,
+        exclude: Exclusion,
+    ) -> None:
+        super().__init__()
+        self.attribute, self.object = Database(width), Database(width)
+        self.images_per_primitive, self.count, self.exclude = images_per_primitive, neighbours, exclude
+        self.scale, self.weights_carry_gradient, self.share = neighbour_scale, neighbour_gradient, retrieved_share
+
+    def rebuild(self, training: TrainingImages, embed: Callable[[Tensor], Paths]) -> None:
+        """Draws the images on the first call, and encodes each once, even if both databases hold it."""
+        databases = self.attribute, self.object
+        if not self.attribute.names:
+            for column, database in enumerate(databases):
+                rng = np.random.default_rng([training.seed, column])
+                rows = sample_evenly(training.samples.pairs, column, self.images_per_primitive, rng)
+                database.choose(training.samples, rows)
+        rows_of_both = torch.cat([database.rows for database in databases]).unique()
+        encoded = training.encode(
+            rows_of_both.cpu().numpy(), lambda tokens: torch.stack([*map(embed(tokens).get, PRIMITIVES)], dim=1)
+        )
+        for column, database in enumerate(databases):
+            database.embeddings = encoded[torch.searchsorted(rows_of_both, database.rows), column].float()
+
+    def retrieve(self, path: str, queries: Tensor, batch: Batch | None = None) -> tuple[Tensor, Tensor]:
+        """The weights (Eq. 2) and entries [B, K] of the neighbours. `batch` is given in training."""
+        similarities, entries = getattr(self, path).search(queries, self.count, self._excluded(path, batch))
+        if not self.weights_carry_gradient:
+            similarities = similarities.detach()
+        return (self.scale * similarities).softmax(dim=1), entries
+
+    def augment(self, path: str, queries: Tensor, weights: Tensor, entries: Tensor) -> Tensor:
+        retrieved = (weights[..., None] * getattr(self, path).embeddings[entries]).sum(dim=1)  # Eq. 2
+        return self.share * retrieved + (1 - self.share) * queries  # Eq. 3
+
+    def matches(self, path: str, entries: Tensor, batch: Batch) -> Tensor:
+        column = PRIMITIVES.index(path)
+        return getattr(self, path).pairs[entries, column] == batch.pairs[:, column, None]
+
+    def loss(self, path: str, queries: Tensor, batch: Batch, count: int, balanced: bool) -> Tensor:
+        similarities, entries = getattr(self, path).search(queries, count, self._excluded(path, batch))
+        matches, counted = self.matches(path, entries, batch), similarities > EXCLUDED
+        loss = balanced_retrieval_loss if balanced else sigmoid_retrieval_loss
+        return loss(similarities, matches & counted, ~matches & counted)
+
+    def neighbours(self, embeddings: Paths) -> dict[str, Neighbours]:
+        found = {}
+        for path in PRIMITIVES:
+            database = getattr(self, path)
+            weights, entries = self.retrieve(path, embeddings.get(path))
+            names = [[database.names[entry] for entry in row] for row in entries.tolist()]
+            found[path] = Neighbours(names, database.pairs[entries], weights)
+        return found
+
+    def _excluded(self, path: str, batch: Batch | None) -> Tensor | None:
+        if batch is None or self.exclude == "none":
+            return None
+        database = getattr(self, path)
+        if self.exclude == "self":
+            return batch.rows[:, None] == database.rows
+        return (batch.pairs[:, None] == database.pairs).all(dim=-1)

@@ -1,0 +1,127 @@
+"""The files of a run folder. Nothing here imports torch. docs/runs.md describes the format."""
+
+import io
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+from filelock import FileLock, Timeout
+
+from czsl.errors import CzslError, brief
+from czsl.files import atomic_write, write_json, write_text
+
+FORMAT_VERSION = 1
+LOCK_PATIENCE = 10  # seconds: the loader workers of a killed run hold its lock for about five
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """Written by `czsl.train` and, without checkpoints or history, by `czsl.evaluate`."""
+
+    path: Path
+
+    @property
+    def best_checkpoint(self) -> Path:
+        return self.path / "checkpoints" / "best.pt"
+
+    @property
+    def last_checkpoint(self) -> Path:
+        return self.path / "checkpoints" / "last.pt"
+
+    @property
+    def is_taken(self) -> bool:
+        return any((self.path / name).exists() for name in ("config.yaml", "results.json", "checkpoints"))
+
+    @property
+    def is_training_run(self) -> bool:
+        return any((self.path / name).exists() for name in ("metrics.jsonl", "checkpoints"))
+
+    @property
+    def is_finished(self) -> bool:
+        return (self.path / "results.json").is_file()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / ".lock")
+        try:
+            lock.acquire(timeout=LOCK_PATIENCE)
+        except Timeout:
+            raise CzslError(f"Another process is training in {self.path}. Stop it, or wait for it.") from None
+        try:
+            for leftover in (*self.path.glob(".*.partial"), *self.path.glob("checkpoints/.*.partial")):
+                leftover.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def config(self) -> dict[str, Any]:
+        self.provenance()  # refuses a newer format before its config can puzzle anyone
+        return self._read("config.yaml", yaml.safe_load, dict)
+
+    def provenance(self) -> dict[str, Any]:
+        provenance = self._read("provenance.json", json.loads, dict)
+        if provenance.get("format_version") not in range(1, FORMAT_VERSION + 1):
+            raise CzslError(
+                f"{self.path} has run format {provenance.get('format_version')}, and this czsl reads up to "
+                f"{FORMAT_VERSION}. Upgrade czsl."
+            )
+        return provenance
+
+    def results(self) -> dict[str, Any]:
+        return self._read("results.json", json.loads, dict)
+
+    def history(self) -> list[dict[str, Any]]:
+        """A record per finished epoch."""
+        if not (self.path / "metrics.jsonl").exists():
+            return []
+        return self._read("metrics.jsonl", lambda text: [json.loads(line) for line in text.splitlines()], list)
+
+    def test_predictions(self) -> dict[str, np.ndarray]:
+        """`images` [N]; `true`, `closed` and `open` [N, 2], which index `attributes` and `objects`; and
+        `train_images` [A, O], the number of training images of each pair."""
+        path = self.path / "test_predictions.npz"
+        try:
+            with np.load(path) as content:
+                return dict(content)
+        except Exception as error:  # numpy, zipfile and zlib each have types of their own
+            raise CzslError(f"Cannot read {path}: {brief(error)}. czsl.evaluate writes a new one.") from error
+
+    def write_config(self, config: Mapping[str, Any], provenance: Mapping[str, Any]) -> None:
+        write_json(self.path / "provenance.json", {**provenance, "format_version": FORMAT_VERSION})
+        write_text(self.path / "config.yaml", yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
+
+    def write_history(self, history: Sequence[Mapping[str, Any]]) -> None:
+        write_text(self.path / "metrics.jsonl", "".join(json.dumps(record) + "\n" for record in history))
+
+    def write_results(self, results: Mapping[str, Any], test_predictions: Mapping[str, Any]) -> None:
+        packed = io.BytesIO()
+        np.savez_compressed(packed, **test_predictions)
+        with atomic_write(self.path / "test_predictions.npz") as file:
+            file.write(packed.getbuffer())
+        write_json(self.path / "results.json", results)  # last, as it marks the run as finished
+
+    def mark_unfinished(self) -> None:
+        (self.path / "results.json").unlink(missing_ok=True)
+
+    def _read(self, name: str, parse: Callable[[str], Any], kind: type) -> Any:
+        path = self.path / name
+        try:
+            content = parse(path.read_text(encoding="utf-8"))
+        except FileNotFoundError:
+            raise CzslError(f"{self.path} has no {name}. Give the folder of a run that czsl.train made.") from None
+        except (ValueError, yaml.YAMLError) as error:
+            raise CzslError(f"{path} is damaged: {brief(error)}. Restore it from a copy.") from error
+        if not isinstance(content, kind):
+            raise CzslError(f"{path} is damaged: it is empty or holds something else. Restore it from a copy.")
+        return content
+
+
+def find_runs(folder: Path) -> list[RunFolder]:
+    """The run at `folder`, or all runs below it."""
+    return [RunFolder(path.parent) for path in sorted(folder.rglob("provenance.json"))]

@@ -1,0 +1,59 @@
+"""What it takes to repeat a run, and to judge whether its numbers compare with another's."""
+
+import platform
+import subprocess
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import czsl
+from czsl import distributed
+from czsl.config.schema import RunSettings
+from czsl.data.dataset import Dataset
+from czsl.runtime import Runtime
+
+LIBRARIES = ("torch", "torchvision", "open_clip_torch", "timm", "transformers", "peft", "POT", "numpy", "pillow")
+
+
+def describe_run(settings: RunSettings, dataset: Dataset, runtime: Runtime) -> dict[str, Any]:
+    return {
+        **describe_machine(runtime),
+        "seed": settings.seed,
+        "split_fingerprint": dataset.fingerprint(),
+        "comparability": {
+            "recipe": settings.recipe,
+            "negatives": settings.model.get("negatives"),
+            "topk": settings.topk,
+            "feasibility": dict(settings.feasibility),
+            "skipped_images": dict(dataset.skipped_images),
+            "selected_by": f"{settings.trainer.select_world} {settings.trainer.select_metric}",
+        },
+    }
+
+
+def describe_machine(runtime: Runtime) -> dict[str, Any]:
+    on_cuda = runtime.device.type == "cuda"
+    return {
+        "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        "versions": {"czsl": czsl.__version__, "python": platform.python_version()}
+        | {library: version(library) for library in LIBRARIES},
+        "git_commit": _git_commit(),
+        "device": torch.cuda.get_device_name(runtime.device) if on_cuda else f"cpu ({platform.machine()})",
+        "precision": str(runtime.dtype).removeprefix("torch."),
+        "processes": distributed.count(),
+    }
+
+
+def _git_commit() -> str | None:
+    """Of czsl's own checkout, with `-dirty` after an edit. None for an installed package."""
+    checkout = Path(czsl.__file__).parents[1]
+    if not (checkout / ".git").exists():
+        return None
+    command = ["git", "-C", str(checkout), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None

@@ -1,0 +1,24 @@
+import logging
+import os
+import sys
+
+import pytest
+
+# For subprocesses too. No test may use the network, and tensors this small are slower on several threads.
+os.environ |= {"HF_HUB_OFFLINE": "1", "WANDB_ERROR_REPORTING": "false", "OMP_NUM_THREADS": "1", "MPLBACKEND": "agg"}
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path_factory, monkeypatch):
+    """Keeps default output and cache folders out of the checkout and the home folder, and undoes a command's set-up."""
+    folder = tmp_path_factory.mktemp("working")
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("CZSL_CACHE", str(folder / "cache"))
+    monkeypatch.delenv("CZSL_DATA", raising=False)
+    monkeypatch.setattr(sys, "argv", list(sys.argv))
+    yield
+    logger = logging.getLogger("czsl")
+    logger.handlers, logger.propagate = [], True
+    logger.setLevel(logging.NOTSET)
+    if hydra_config := sys.modules.get("hydra.core.hydra_config"):
+        hydra_config.HydraConfig.instance().cfg = None
