@@ -2,6 +2,7 @@
 
 import codecs
 import logging
+import re
 import unicodedata
 from functools import lru_cache
 from pathlib import Path
@@ -18,6 +19,8 @@ SPLIT_SPELLINGS = {
 }
 # Zero-width space, word joiner, byte-order mark, direction marks: pasted in by accident, and never part of a name.
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff\u200e\u200f"))
+# Full- and half-width letters, as East Asian keyboards type them. NFKC on all text would also rewrite ² and ℃.
+_OTHER_WIDTHS = re.compile("[\uff01-\uffef]+")
 
 
 def without_invisibles(text: str) -> str:
@@ -27,7 +30,8 @@ def without_invisibles(text: str) -> str:
 @lru_cache(maxsize=1 << 16)
 def as_label(text: str) -> str:
     """The one spelling of a label, as the field's files want it: ` Casual  Shoes` -> `casual_shoes`."""
-    return "_".join(unicodedata.normalize("NFC", without_invisibles(text).lower()).replace("_", " ").split())
+    text = _OTHER_WIDTHS.sub(lambda run: unicodedata.normalize("NFKC", run[0]), without_invisibles(text))
+    return "_".join(unicodedata.normalize("NFC", text.lower()).replace("_", " ").split())
 
 
 def unicode_encoding(head: bytes) -> str:

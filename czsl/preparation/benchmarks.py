@@ -75,9 +75,10 @@ def _gather(settings: PrepareSettings, scratch: Path) -> None:
         layout = _find_layout(scratch, benchmark)
         if layout and (part != "images" or _find_images(scratch, read_metadata(layout / METADATA))):
             continue
+        is_begun = layout or any(folder.name in IMAGE_FOLDERS for folder in _folders(scratch))
+        if (settings.archives or part == "images") and not is_begun:
+            return  # the wrong archives: better to say so than to start a long download
         if settings.archives:
-            if not layout and not any(folder.name in IMAGE_FOLDERS for folder in _folders(scratch)):
-                return  # the wrong archives: better to say so than to start a long download
             log.info(f"The archives given lack the {part} of {benchmark.name}.")
         with obtained(benchmark.sources[part], settings.download) as archive:
             unpack(archive, scratch)

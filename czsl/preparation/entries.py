@@ -2,6 +2,8 @@
 
 import logging
 import os
+import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -36,6 +38,16 @@ def without_repeats(entries: Sequence[Entry]) -> list[Entry]:
     if repeats:
         log.info(f"Passed over rows that repeat an earlier one: {first_few(repeats)}.")
     return list(first.values())
+
+
+def warn_of_lookalikes(entries: Sequence[Entry]) -> None:
+    """`t-shirt` and `tshirt` are probably one label, but `1.5` and `15` are two, so none is merged."""
+    for kind, labels in [("attributes", {e.attribute for e in entries}), ("objects", {e.obj for e in entries})]:
+        spellings = defaultdict(list)
+        for label in sorted(labels):
+            spellings[re.sub(r"[-_.,;:!?'\"*]", "", label)].append(f"'{label}'")
+        if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
+            log.warning(f"These {kind} differ only in punctuation and are kept apart: {first_few(alike)}.")
 
 
 def find_conflicts(entries: Sequence[Entry], digests: Mapping[str, bytes]) -> dict[bytes, str]:

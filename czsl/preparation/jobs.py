@@ -1,5 +1,7 @@
 """Choosing, from its config, what `czsl.prepare` is to do."""
 
+import logging
+
 from czsl.data.dataset import Dataset
 from czsl.data.layout import find_root, has_layout, read_layout
 from czsl.data.opening import open_dataset
@@ -10,6 +12,8 @@ from czsl.preparation.benchmarks import prepare_benchmark
 from czsl.preparation.own_data import prepare_own_data
 from czsl.preparation.settings import PrepareSettings
 from czsl.preparation.vectors import prepare_vectors
+
+log = logging.getLogger(__name__)
 
 
 def run_job(settings: PrepareSettings) -> str:
@@ -41,10 +45,12 @@ def _prepare_dataset(settings: PrepareSettings) -> Dataset:
         return prepare_own_data(settings.source, settings)
     if settings.check and settings.dataset.name == "demo":
         read_layout(settings.dataset)  # stops if it is absent, where opening would generate it
-    if settings.dataset.is_benchmark and not settings.check and _is_to_be_made(settings):
-        with locked(settings.dataset.root):
-            if _is_to_be_made(settings):  # unless the process that we waited for has made it
-                return prepare_benchmark(settings)
+    if settings.dataset.is_benchmark and not settings.check:
+        if _is_to_be_made(settings):
+            with locked(settings.dataset.root):
+                if _is_to_be_made(settings):  # unless the process that we waited for has made it
+                    return prepare_benchmark(settings)
+        log.info(f"{settings.dataset.name} is there already, so it is only checked. overwrite=true makes it again.")
     return open_dataset(settings.dataset, settings.cache_dir)
 
 

@@ -17,7 +17,7 @@ from czsl.data.vocabulary import SPLITS, Vocabulary
 from czsl.errors import CzslError
 from czsl.files import refuse_inside
 from czsl.preparation.destination import require_outside, require_room
-from czsl.preparation.entries import Entry, find_conflicts, without_repeats
+from czsl.preparation.entries import Entry, find_conflicts, warn_of_lookalikes, without_repeats
 from czsl.preparation.folder_trees import read_folder_tree
 from czsl.preparation.settings import PrepareSettings
 from czsl.preparation.splitter import make_split
@@ -33,6 +33,7 @@ def prepare_own_data(source: Path, settings: PrepareSettings) -> Dataset:
     refuse_inside(root, cache_dir=settings.cache_dir)
     require_room(root, settings.overwrite)
     listed = without_repeats(_read_source(source, settings))
+    warn_of_lookalikes(listed)
     memory = memory_file(settings.cache_dir, source)
     inspection = inspect_images((entry.file for entry in listed), memory)
     entries = _usable(source, listed, inspection, settings.dataset.skip_bad_images)

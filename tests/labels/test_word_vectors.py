@@ -1,0 +1,95 @@
+import gzip
+import struct
+
+import numpy as np
+import pytest
+
+from czsl.errors import CzslError
+from czsl.labels import word_vectors
+from czsl.labels.word_vectors import read_word_vectors
+from tests.data.builders import SHARED_DATA, logged, needs_shared
+
+VECTORS = {"Red": [1, 0, 0], "red": [2, 0, 0], "café": [0, 4, -0.5], "hat": [0, 0, 6], "red_hat": [7, 7, 7]}
+TEXT = "".join(f"{word} {' '.join(map(str, vector))}\n" for word, vector in VECTORS.items())
+
+
+def binary(ending=b"\n"):
+    entries = (word.encode() + b" " + struct.pack("<3f", *vector) + ending for word, vector in VECTORS.items())
+    return b"5 3\n" + b"".join(entries)
+
+
+def read(folder, content, names, aliases=None):
+    (folder / "vectors").write_bytes(content)
+    return read_word_vectors(folder / "vectors", names, aliases or {}, folder / "cache")
+
+
+FORMS = {
+    **{encoding: TEXT.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "cp1252")},
+    "crlf, tabs and empty lines": TEXT.replace("\n", "\r\n\r\n").replace(" ", "\t").encode(),
+    "a phrase before its first word": TEXT.replace("café", "hat . . 9 9 9\ncafé").encode(),
+    "word2vec text": f"5 3\n{TEXT}".encode(),
+    "word2vec binary": binary(),
+    "word2vec binary without newlines": binary(b""),
+    "gzipped text": gzip.compress(TEXT.encode()),
+    "gzipped binary": gzip.compress(binary()),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_vectors(tmp_path, monkeypatch, form):
+    monkeypatch.setattr(word_vectors, "_BLOCK", 32)  # so that entries straddle blocks
+    table = read(tmp_path, FORMS[form], list(VECTORS))
+    assert table.dtype == np.float32
+    assert table.tolist() == list(VECTORS.values())
+
+
+def test_a_name_is_looked_up_whole_then_in_lower_case_then_by_parts(tmp_path):
+    names = ["Red", "RED", "Red_Hat", "red.Hat", "red-odd hat", "Nubuck"]
+    table = read(tmp_path, TEXT.encode(), names, aliases={"Nubuck": "café hat"})
+    assert table.tolist() == [[1, 0, 0], [2, 0, 0], [7, 7, 7], [1, 0, 3], [1, 0, 3], [0, 2, 2.75]]
+
+
+def test_names_without_a_vector_are_listed(tmp_path):
+    with logged() as messages:
+        assert read(tmp_path, TEXT.encode(), ["odd", "hat"]).tolist() == [[0, 0, 0], [0, 0, 6]]
+    assert "has no vector for odd." in messages[-1]
+
+
+def test_the_cache_serves_until_the_file_changes_or_it_is_damaged(tmp_path):
+    read(tmp_path, TEXT.encode(), ["hat"])
+    with logged() as messages:
+        assert read_word_vectors(tmp_path / "vectors", ["hat"], {}, tmp_path / "cache").tolist() == [[0, 0, 6]]
+    assert messages == []
+    next(tmp_path.glob("cache/word_vectors/*")).write_text("{")
+    assert read_word_vectors(tmp_path / "vectors", ["hat"], {}, tmp_path / "cache").tolist() == [[0, 0, 6]]
+    assert read(tmp_path, b"hat 1 2 3\n", ["hat"]).tolist() == [[1, 2, 3]]
+
+
+BAD = {
+    "it is empty": b"",
+    "line 5 is not a word and 3 numbers": TEXT.encode()[:-4],
+    "cut off after 5 of 9 words": f"9 3\n{TEXT}".encode(),
+    "cut off after 4 of 5 words": binary()[:-6],
+    "ended before": gzip.compress(binary())[:-5],
+    "line 1 is not a word": b"<!DOCTYPE html>\n<html>",
+    "NaN": b"hat 1 nan 3\n",
+}
+
+
+@pytest.mark.parametrize("cause", BAD)
+def test_a_bad_file_is_refused_with_its_cause(tmp_path, cause):
+    with pytest.raises(CzslError, match=cause):
+        read(tmp_path, BAD[cause], ["hat"])
+
+
+def test_a_missing_file_names_the_command(tmp_path):
+    with pytest.raises(CzslError, match=r"czsl\.prepare vectors=glove$"):
+        read_word_vectors(tmp_path / "glove.6B.300d.txt", ["hat"], {}, tmp_path)
+
+
+@needs_shared
+def test_real_glove_matches_numpy(tmp_path):
+    path = SHARED_DATA / "splits/mit-states/glove.300d.txt"
+    words = [line.split()[0] for line in path.read_text().splitlines()]
+    expected = np.loadtxt(path, usecols=range(1, 301), dtype=np.float32)
+    np.testing.assert_array_equal(read_word_vectors(path, words, {}, tmp_path), expected)

@@ -1,0 +1,157 @@
+import pytest
+
+from czsl.errors import CzslError
+from czsl.preparation import benchmarks
+from tests.data.builders import (
+    SHARED_DATA,
+    contents,
+    expected_contents,
+    needs_shared,
+    picture,
+    read_files,
+    records_of,
+    split_files,
+    write_files,
+)
+from tests.preparation.miniatures import NAMES, archives, miniature
+from tests.preparation.support import below, prepare, prepared, zipped
+
+BY_HAND = ("clothing16k", "vaw_czsl")
+
+
+def served(server, benchmark):
+    """The overrides that point every address of a benchmark at the test's server."""
+    parts = {} if benchmark in BY_HAND else archives(benchmark)
+    return [f"dataset.sources.{part}={server.offer(*file)}" for part, file in parts.items()]
+
+
+def saved(folder, benchmark):
+    return write_files(folder, dict(archives(benchmark).values()))
+
+
+def is_whole(folder, benchmark):
+    return contents(prepared(folder)) == expected_contents(miniature(benchmark).labels)
+
+
+@pytest.mark.parametrize("benchmark", NAMES)
+def test_a_benchmark_is_fetched_and_arranged(tmp_path, server, benchmark):
+    given = [f"archives={saved(tmp_path / 'drive', benchmark)}"] if benchmark in BY_HAND else []
+    report = prepare(tmp_path, *served(server, benchmark), *given, dataset=benchmark)
+    files, small = read_files(tmp_path / "out"), miniature(benchmark)
+    assert b'"format_version": 1' in files.pop("czsl.json")
+    assert files == small.arranged_images | small.splits
+    assert is_whole(tmp_path, benchmark)
+    published = {"mit_states": "115", "ut_zappos": "16", "cgqa": "413", "clothing16k": "9", "vaw_czsl": "440"}
+    assert report.splitlines()[1].split() == ["attributes", "3", published[benchmark]]
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "top"),
+    [*((name, None) for name in NAMES), ("mit_states", "images"), ("ut_zappos", "_images"), ("ut_zappos", "images")],
+)
+def test_raw_trees_and_other_codebases_folders_are_read_as_they_are(tmp_path, server, benchmark, top):
+    small = miniature(benchmark)
+    images = {(f"{top}/{name.split('images/')[1]}" if top else name): data for name, data in small.images.items()}
+    root = write_files(tmp_path / "out", images | small.splits)
+    assert "is ready" in prepare(tmp_path, *served(server, benchmark), dataset=benchmark)
+    assert is_whole(tmp_path, benchmark)
+    assert (read_files(root), server.requests) == (images | small.splits, [])
+
+
+@needs_shared
+def test_the_miniatures_use_real_labels():
+    folders = {"mit_states": "mit-states", "ut_zappos": "ut-zappos", "cgqa": "cgqa", "vaw_czsl": "vaw-czsl"}
+    for benchmark, folder in folders.items():
+        words = [
+            word for file in (SHARED_DATA / "splits" / folder).glob("*_pairs.*") for word in file.read_text().split()
+        ]
+        assert set(NAMES[benchmark][0]) <= set(words[0::2])
+        assert set(NAMES[benchmark][1]) <= set(words[1::2])
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("benchmark", "folder", "counts"),
+    [("mit_states", "mit-states", [115, 245, 1262, 300, 400]), ("ut_zappos", "ut-zappos", [16, 12, 83, 15, 18])],
+)
+def test_the_real_pair_lists_give_the_published_counts(tmp_path, server, benchmark, folder, counts):
+    lists = read_files(SHARED_DATA / "splits" / folder)
+    lists = {name: content for name, content in lists.items() if name.endswith("_pairs.txt")}
+    labels = [(*line.split(), name.split("_")[0]) for name in lists for line in lists[name].decode().splitlines()]
+    # The images play no part in these counts, so one a split stands for all.
+    records = [record | {"image": f"{record['set']}.jpg"} for record in records_of(labels)]
+    images = {f"images/{split}.jpg": picture(number) for number, split in enumerate(["train", "val", "test"])}
+    write_files(
+        tmp_path, {"a.zip": zipped(images | split_files(records) | below("compositional-split-natural", lists))}
+    )
+    report = prepare(tmp_path, *served(server, benchmark), f"archives={tmp_path / 'a.zip'}", dataset=benchmark)
+    assert [int(line[18:28].replace(",", "")) for line in report.splitlines()[1:6]] == counts
+
+
+@pytest.mark.parametrize("benchmark", BY_HAND)
+def test_a_drive_benchmark_says_what_to_fetch(tmp_path, benchmark):
+    with pytest.raises(CzslError, match=rf"(?s)drive.google.com/drive/folders/.*dataset={benchmark} archives=FOLDER"):
+        prepare(tmp_path, dataset=benchmark)
+
+
+def test_only_the_part_that_the_user_lacks_is_fetched(tmp_path, server):
+    name, content = archives("ut_zappos")["images"]
+    folder = write_files(tmp_path / "Downloads", {name: content, "unrelated.zip": b"PK"})
+    prepare(tmp_path, *served(server, "ut_zappos"), f"archives={folder}", dataset="ut_zappos")
+    assert server.requests == [("compositional_split_natural.tar.gz", None)]
+    assert is_whole(tmp_path, "ut_zappos")
+
+
+def test_an_archive_needs_no_top_folder_and_a_folder_no_archive(tmp_path, server):
+    files = miniature("cgqa").images | miniature("cgqa").splits
+    write_files(tmp_path, {"flat.zip": zipped(files), **below("unpacked", files)})
+    for given in ("flat.zip", "unpacked"):
+        prepare(tmp_path, *served(server, "cgqa"), f"archives={tmp_path / given}", "overwrite=true", dataset="cgqa")
+        assert is_whole(tmp_path, "cgqa")
+    assert (read_files(tmp_path / "unpacked"), server.requests) == (files, [])
+
+
+def test_a_damaged_download_is_fetched_again_by_the_next_run(tmp_path, server):
+    sources = served(server, "mit_states")
+    server.files["release_dataset.zip"] = server.files["release_dataset.zip"][:-99]
+    with pytest.raises(CzslError, match=r"(?s)cut off.*was deleted"):
+        prepare(tmp_path, *sources, dataset="mit_states")
+    assert not (tmp_path / "out").exists()
+    prepare(tmp_path, *served(server, "mit_states"), dataset="mit_states")
+    assert is_whole(tmp_path, "mit_states")
+    assert [name for name, _ in server.requests][1:] == ["release_dataset.zip"] * 2
+
+
+def test_an_interrupted_run_leaves_no_dataset_and_the_next_needs_no_download(tmp_path, server, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(benchmarks, "check_dataset", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            prepare(tmp_path, *served(server, "cgqa"), dataset="cgqa")
+    with pytest.raises(CzslError, match="There is no dataset"):
+        prepare(tmp_path, *served(server, "cgqa"), "check=true", dataset="cgqa")
+    write_files(tmp_path, {".out.partial/images/000000.jpg": b"left by a killed run"})
+    prepare(tmp_path, *served(server, "cgqa"), dataset="cgqa")
+    assert is_whole(tmp_path, "cgqa")
+    assert len(server.requests) == 1
+
+
+SMALL = miniature("clothing16k")
+INCOMPLETE = {
+    "lack metadata": SMALL.images,
+    "lack the images": SMALL.splits,
+    r"000000.jpg \(it is missing\)": dict(list(SMALL.images.items())[1:]) | SMALL.splits,
+    "several datasets: a, b": below("a", SMALL.splits) | below("b", SMALL.splits),
+    "outside its own folder": SMALL.images | split_files([{**records_of()[0], "image": "../../up.jpg"}]),
+}
+
+
+@pytest.mark.parametrize("message", INCOMPLETE)
+def test_an_incomplete_archive_makes_no_dataset(tmp_path, message):
+    write_files(tmp_path, {"given.zip": zipped(INCOMPLETE[message])})
+    with pytest.raises(CzslError, match=message):
+        prepare(tmp_path, f"archives={tmp_path / 'given.zip'}", dataset="clothing16k")
+    assert [path.name for path in tmp_path.iterdir() if path.is_dir() and path.name != "cache"] == []
+    assert (tmp_path / "given.zip").exists()

@@ -1,0 +1,175 @@
+import csv
+import errno
+import json
+import os
+import shutil
+from itertools import product
+
+import pytest
+import torch
+
+from czsl.data.layout import read_layout
+from czsl.data.settings import DatasetSettings
+from czsl.errors import CzslError
+from tests.data.builders import (
+    LABELS,
+    METADATA,
+    SHARED_DATA,
+    contents,
+    expected_contents,
+    logged,
+    needs_shared,
+    picture,
+    read_files,
+    write_files,
+)
+from tests.preparation.support import prepare, prepared
+
+
+def write_table(folder, labels=LABELS, extra_rows=()):
+    """Every image is called photo.jpg, so that names clash within a pair."""
+    write_files(folder, {f"{number}/photo.jpg": picture(number) for number in range(len(labels))})
+    rows = [(f"{number}/photo.jpg", *label) for number, label in enumerate(labels)]
+    with (folder / "labels.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("image", "attribute", "object", "split"), *rows, *extra_rows])
+    return f"source={folder / 'labels.csv'}"
+
+
+def test_the_command_writes_the_fields_layout_and_leaves_the_source(tmp_path, command):
+    source, out = write_table(tmp_path / "my photos (1)"), tmp_path / "out"
+    before = read_files(tmp_path / "my photos (1)")
+    assert "is ready" in command(source, f"dataset.root={out}")
+    assert read_files(tmp_path / "my photos (1)") == before
+
+    # Read as other codebases read it.
+    rows = torch.load(out / METADATA, weights_only=True)
+    found = [(row["attr"], row["obj"], row["set"], (out / "images" / row["image"]).read_bytes()) for row in rows]
+    assert sorted(found) == expected_contents()
+    assert (out / "compositional-split-natural/val_pairs.txt").read_text() == "blue shoe\nred hat\n"
+    assert json.loads((out / "czsl.json").read_text())["format_version"] == 1
+
+    assert "is ready" in command(f"dataset.root={out}", "check=true")
+    (out / "images" / rows[0]["image"]).unlink()
+    with pytest.raises(SystemExit, match=r"photo\.jpg \(it is missing\)"):
+        command(f"dataset.root={out}", "check=true")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("na", "none", "1", "1.5", "nan"),
+        ("тёмно_синий", "赤", "casual_shoes", "靴", "قبعة"),
+        ("..", "a/b", "../up", "c:\\d", "長" * 200),
+        ("#1", "18+", "a,b", ";", "'hat'"),
+    ],
+    ids=["missing values", "scripts", "paths", "separators"],
+)
+def test_any_label_comes_back_as_it_went_in(tmp_path, names):
+    renamed = dict(zip(["red", "blue", "hat", "shoe", "bag"], names, strict=True))
+    labels = [(renamed[attribute], renamed[obj], split) for attribute, obj, split in LABELS]
+    prepare(tmp_path, write_table(tmp_path / "in", labels))
+    dataset = prepared(tmp_path)
+    assert contents(dataset) == expected_contents(labels)
+    assert all(name.count("/") == 1 and not name.startswith(".") for name in dataset.splits["train"].names)
+
+
+def test_a_tree_gets_a_seeded_split_that_keeps_copies_together(tmp_path):
+    cells = list(product(["red", "blue", "green"], ["hat", "shoe", "bag"], range(3)))
+    files = {f"{a}/{o}/{n}{copy}.jpg": picture(i) for i, (a, o, n) in enumerate(cells) for copy in ("", " copy")}
+    source = f"source={write_files(tmp_path / 'in', files)}"
+    results = []
+    for seed in (0, 0, 1):
+        prepare(tmp_path, source, f"seed={seed}", "overwrite=true", "link=true")
+        results.append(contents(prepared(tmp_path)))
+    assert results[0] == results[1] != results[2]
+    assert (len(results[0]), len(set(results[0]))) == (54, 27)
+    assert all(file.is_symlink() for file in (tmp_path / "out").rglob("*.jpg"))
+
+
+def test_bad_images_and_double_labels_stop_with_their_rows_or_are_skipped(tmp_path):
+    extra = [(name, "red", obj, "train") for name, obj in [("gone.jpg", "hat"), ("x.jpg", "hat"), ("x.jpg", "shoe")]]
+    source = write_table(write_files(tmp_path / "in", {"x.jpg": picture(99)}), extra_rows=extra)
+    with pytest.raises(CzslError, match=r"(?s)row 10: \S+gone.jpg.*row 11: x.jpg \(red hat\) = row 12: x.jpg \(red sh"):
+        prepare(tmp_path, source)
+    assert not (tmp_path / "out").exists()
+    prepare(tmp_path, source, "dataset.skip_bad_images=true")
+    assert contents(prepared(tmp_path)) == expected_contents()
+    assert json.loads((tmp_path / "out/czsl.json").read_text())["skipped_images"] == 3
+
+
+def test_repeated_rows_count_once_and_lookalike_labels_are_pointed_out(tmp_path):
+    labels = [*LABELS, ("red", "hat.", "train")]
+    with logged() as messages:
+        prepare(tmp_path, write_table(tmp_path / "in", labels, [("0/photo.jpg", "Red", "hat", "train")]))
+    assert contents(prepared(tmp_path)) == expected_contents(labels)
+    assert any("'hat' and 'hat.'" in message for message in messages)
+
+
+def test_a_flawed_split_is_refused_and_can_be_remade(tmp_path):
+    source = write_table(tmp_path / "in", LABELS * 3, [("0/photo.jpg", "red", "hat", "test")])
+    with pytest.raises(CzslError, match=r"(?s)Images in two splits \(1\): row 26.*split.remake=true"):
+        prepare(tmp_path, source)
+    prepare(tmp_path, source, "split.remake=true")
+    assert len(contents(prepared(tmp_path))) == 24
+
+
+def test_nothing_is_replaced_unasked_or_along_with_other_files(tmp_path):
+    source, out = write_table(tmp_path / "in"), tmp_path / "out"
+    prepare(tmp_path, source)
+    before = read_files(out)
+    with pytest.raises(CzslError, match="overwrite=true"):
+        prepare(tmp_path, source)
+    with pytest.raises(CzslError, match="would delete its own source"):
+        prepare(tmp_path, f"source={out / 'images'}", "overwrite=true")
+    with pytest.raises(CzslError, match="is not a dataset"):
+        prepare(tmp_path, source, "overwrite=true", f"dataset.root={tmp_path / 'in'}")
+    (out / "notes.txt").write_bytes(b"mine")
+    with pytest.raises(CzslError, match=r"would also delete notes\.txt"):
+        prepare(tmp_path, source, "overwrite=true")
+    assert read_files(out) == {**before, "notes.txt": b"mine"}
+
+
+@pytest.mark.parametrize(
+    ("failure", "raised"), [(OSError(errno.ENOSPC, "No space"), CzslError), (KeyboardInterrupt(), KeyboardInterrupt)]
+)
+def test_a_failed_run_leaves_the_earlier_dataset(tmp_path, monkeypatch, failure, raised):
+    source = write_table(tmp_path / "in")
+    prepare(tmp_path, source)
+    before = read_files(tmp_path / "out")
+
+    def fail(*_):
+        raise failure
+
+    monkeypatch.setattr(shutil, "copyfile", fail)
+    with pytest.raises(raised):
+        prepare(tmp_path, source, "overwrite=true")
+    assert read_files(tmp_path / "out") == before
+    assert not list(tmp_path.glob("*.partial"))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["source=nowhere.csv"], "no table or folder"),
+        (["source=."], "inside the source"),
+        (["source=a.csv", "check=true"], "only reads"),
+        (["source=a.csv", "vectors=glove"], "job of its own"),
+        (["archives=a.zip"], "needs dataset=BENCHMARK"),
+        (["dataset.root=null"], "dataset.root has no value"),
+        (["split.unseen_pairs=1.0"], "less than 1"),
+    ],
+)
+def test_mistaken_commands_are_explained(tmp_path, monkeypatch, overrides, message):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(CzslError, match=message):
+        prepare(tmp_path, *overrides)
+    assert os.listdir(tmp_path) == []
+
+
+@needs_shared
+def test_the_fashion_table_gives_the_layout_beside_it(tmp_path):
+    fashion = SHARED_DATA / "fashion"
+    prepare(tmp_path, f"source={fashion / 'labels.csv'}", "link=true")
+    ours, theirs = (read_layout(DatasetSettings(name="custom", root=root)) for root in (tmp_path / "out", fashion))
+    assert ours.vocabulary.to_dict() == theirs.vocabulary.to_dict()
+    assert contents(ours) == contents(theirs)

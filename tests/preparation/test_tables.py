@@ -1,0 +1,130 @@
+import csv
+import datetime
+import io
+import os
+
+import openpyxl
+import pytest
+
+from czsl.data import limits
+from czsl.errors import CzslError
+from czsl.preparation.settings import TableSettings
+from czsl.preparation.tables import read_table
+
+HEADER = "image,attribute,object,split\n"
+BODY = "a/1.jpg,red,casual shoes,train\na/2.jpg,navy blue,café,val\nb/3.jpg,NA,None,test\nb/4.jpg,red,42,train\n"
+CLEAN = HEADER + BODY
+ROWS = list(csv.reader(CLEAN.splitlines()))
+EXPECTED = [
+    ("a/1.jpg", "red", "casual_shoes", "train"),
+    ("a/2.jpg", "navy_blue", "café", "val"),
+    ("b/3.jpg", "na", "none", "test"),
+    ("b/4.jpg", "red", "42", "train"),
+]
+
+
+def workbook(**sheets):
+    book, content = openpyxl.Workbook(write_only=True), io.BytesIO()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(content)
+    return content.getvalue()
+
+
+def read(folder, content, **settings):
+    (folder / "labels").write_bytes(content if isinstance(content, bytes) else content.encode())
+    entries = read_table(folder / "labels", TableSettings(**settings))
+    return [(os.path.relpath(entry.file, folder), *entry.pair, entry.split) for entry in entries]
+
+
+VARIANTS = {
+    **{name: CLEAN.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252")},
+    **{f"delimiter {sign!r}": CLEAN.replace(",", sign) for sign in (";", "\t", "|", " , ")},
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "excel's unicode text": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "title": f'sep=;\n"Shoes, hats; image list\n\n{CLEAN.replace(",", ";")}',
+    "empty rows": CLEAN.replace("\n", "\n\n,,,\n"),
+    "capitals": CLEAN.replace("red", "Red", 1).replace(HEADER, HEADER.upper()).replace("test", "TEST"),
+    "stray spaces": CLEAN.replace(" ", " \u00a0").replace(",red", ",\u200bred "),
+    "quoted": "".join(" , ".join(f'"{cell}"' for cell in row) + "\n" for row in ROWS),
+    "line break in a cell": CLEAN.replace("navy blue", '"navy\nblue"'),
+    "backslashes": CLEAN.replace("a/", ".\\a\\"),
+    "valid": CLEAN.replace("val", "valid"),
+    "validation": CLEAN.replace("val", "Validation"),
+    "synonyms": "File Name,Colour,Category,Set\n" + BODY,
+    "other columns and order": "".join(f"x,{s},{o},colour,{a},{i},\n" for i, a, o, s in ROWS),
+    "joined tables": CLEAN.replace("b/3", HEADER + "b/3"),
+    "junk files": CLEAN + "a/.DS_Store,,,\n__MACOSX/a/1.jpg,red,42,train\nb\\Thumbs.db,red,42,train\n",
+    "accent apart": CLEAN.replace("é", "e\u0301"),
+    "full-width letters": CLEAN.replace("42", "\uff14\uff12"),
+    "xlsx": workbook(labels=ROWS),
+    "xlsx with notes, a title and a number": workbook(
+        notes=[["Read me"]], labels=[["Title"], [], *ROWS[:-1], [], ["b/4.jpg", "Red", 42.0, "train"]]
+    ),
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_variants_give_the_same_entries(tmp_path, variant):
+    assert read(tmp_path, VARIANTS[variant]) == EXPECTED
+
+
+def test_labels_may_be_in_any_script(tmp_path):
+    assert read(tmp_path, HEADER + "1.jpg,Тёмно Синий,靴,\n") == [("1.jpg", "тёмно_синий", "靴", None)]
+
+
+def test_keys_settle_what_cannot_be_guessed(tmp_path):
+    columns = {"image": "foto", "attribute": "Class", "object": "Ding", "split": "Teil"}
+    assert read(tmp_path, "Foto,class,Ding,Teil\n" + BODY, columns=columns) == EXPECTED
+    assert read(tmp_path, workbook(old=ROWS[:2], new=ROWS), sheet="new") == EXPECTED
+    text = (HEADER + "1.jpg,синий,42,\n").encode("cp1251")
+    assert read(tmp_path, text, encoding="cp1251", image_dir=tmp_path / "x") == [("x/1.jpg", "синий", "42", None)]
+
+
+def test_a_file_is_found_whichever_way_its_accent_is_stored(tmp_path):
+    (tmp_path / "cafe\u0301.jpg").touch()
+    ((file, *_),) = read(tmp_path, HEADER + "café.jpg,red,hat,\n")
+    assert (tmp_path / file).exists()
+
+
+REFUSED = {
+    "is empty": "\n",
+    "a header but no rows": HEADER,
+    "no column for the object: row 1 holds 'image', 'attribute', 'Ding'": "image,attribute,Ding\n" + BODY,
+    "Add a header row": BODY,
+    r"'colour' \(column 2\) and 'material' \(column 3\) could each be": "image,colour,material,object\n" + BODY,
+    "row 8: the attribute is empty": f"Title\n\n{CLEAN}5.jpg,,hat,train\n",
+    "row 6: it has more cells": CLEAN + "5.jpg,red,hat,train,large\n",
+    "row 6: the split is 'holdout'": CLEAN + "5.jpg,red,hat,holdout\n",
+    "no split in row 6": CLEAN + "5.jpg,red,hat\n",
+    "row 6: the object is the formula error": CLEAN + "5.jpg,red,#N/A,train\n",
+    "row 6: the object is over the limit": CLEAN + f"5.jpg,red,{'x' * 201},train\n",
+    "row 2: a quote": 'image,attribute,object,note\n1.jpg,red,hat,"oops\n2.jpg,red,bag,\n',
+    "row 2: the attribute is stored as a date": workbook(a=[ROWS[0], ["1.jpg", datetime.date(2020, 3, 4), "hat"]]),
+    "table.sheet=NAME": workbook(old=ROWS, new=ROWS),
+    "as an .xlsx workbook": workbook(labels=ROWS)[:900],
+    "old or password-protected Excel": b"\xd0\xcf\x11\xe0\xa1\xb1",
+    "is not text": b"\x89PNG\r\n\x00\x81",
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_unclear_tables_are_refused(tmp_path, message):
+    with pytest.raises(CzslError, match=message):
+        read(tmp_path, REFUSED[message])
+
+
+def test_a_named_split_column_must_exist(tmp_path):
+    with pytest.raises(CzslError, match="no column for the split"):
+        read(tmp_path, CLEAN, columns={"split": "fold"})
+
+
+@pytest.mark.parametrize("form", ["utf-8", "xlsx"])
+@pytest.mark.parametrize("limit", ["MAX_ROWS", "MAX_NAMES"])
+def test_limits(tmp_path, monkeypatch, form, limit):
+    monkeypatch.setattr(limits, limit, 3)
+    with pytest.raises(CzslError, match="limit"):
+        read(tmp_path, VARIANTS[form])
