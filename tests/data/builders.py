@@ -9,7 +9,6 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 
 import numpy as np
-import pytest
 import torch
 from PIL import Image
 
@@ -17,8 +16,6 @@ from czsl.data.dataset import Dataset
 
 METADATA = "metadata_compositional-split-natural.t7"
 SPLITS = ("train", "val", "test")
-SHARED_DATA = Path(__file__).resolve().parents[2].parent / "shared" / "data"
-needs_shared = pytest.mark.skipif(not SHARED_DATA.is_dir(), reason="../shared is absent")
 
 # Two attributes x three objects, with an unseen and a seen pair in each of val and test.
 LABELS = [

@@ -11,14 +11,13 @@ from czsl.errors import CzslError
 from tests.data.builders import (
     LABELS,
     METADATA,
-    SHARED_DATA,
     contents,
     expected_contents,
     logged,
-    needs_shared,
     records_of,
     write_dataset,
 )
+from tests.helpers import SHARED, needs_shared
 
 
 def read(root, **settings):
@@ -113,6 +112,6 @@ def test_limits(tmp_path, monkeypatch, limit, value):
 
 @needs_shared
 def test_fashion_is_read_with_its_known_counts():
-    dataset = read(SHARED_DATA / "fashion")
+    dataset = read(SHARED / "data/fashion")
     assert (dataset.vocabulary.shape, dataset.vocabulary.seen.sum()) == ((12, 12), 64)
     assert [len(dataset.splits[split]) for split in ("train", "val", "test")] == [2527, 1274, 1241]

@@ -3,7 +3,7 @@ import pytest
 from czsl.data.pair_files import read_pairs
 from czsl.data.text import as_label
 from czsl.errors import CzslError
-from tests.data.builders import SHARED_DATA, needs_shared
+from tests.helpers import SHARED, needs_shared
 
 PAIRS = [("red", "café"), ("navy_blue", "casual_shoes"), ("18+", "film"), ("na", "42")]
 CLEAN = "red café\nnavy_blue casual_shoes\n18+ film\nna 42\n"
@@ -50,6 +50,6 @@ def test_unclear_files_are_refused(tmp_path, content, message):
 @needs_shared
 @pytest.mark.parametrize(("benchmark", "separator"), [("cgqa", " "), ("vaw-czsl", "+")])
 def test_every_real_pair_is_read(tmp_path, benchmark, separator):
-    text = (SHARED_DATA / "splits" / benchmark / "all_pairs.tsv").read_text()
+    text = (SHARED / "data/splits" / benchmark / "all_pairs.tsv").read_text()
     pairs = [tuple(line.split("\t")) for line in text.splitlines()]
     assert read(tmp_path / "pairs.txt", text.replace("\t", separator).encode(), pairs) == pairs

@@ -7,7 +7,8 @@ import pytest
 from czsl.errors import CzslError
 from czsl.labels import word_vectors
 from czsl.labels.word_vectors import read_word_vectors
-from tests.data.builders import SHARED_DATA, logged, needs_shared
+from tests.data.builders import logged
+from tests.helpers import SHARED, needs_shared
 
 VECTORS = {"Red": [1, 0, 0], "red": [2, 0, 0], "café": [0, 4, -0.5], "hat": [0, 0, 6], "red_hat": [7, 7, 7]}
 TEXT = "".join(f"{word} {' '.join(map(str, vector))}\n" for word, vector in VECTORS.items())
@@ -89,7 +90,7 @@ def test_a_missing_file_names_the_command(tmp_path):
 
 @needs_shared
 def test_real_glove_matches_numpy(tmp_path):
-    path = SHARED_DATA / "splits/mit-states/glove.300d.txt"
+    path = SHARED / "data/splits/mit-states/glove.300d.txt"
     words = [line.split()[0] for line in path.read_text().splitlines()]
     expected = np.loadtxt(path, usecols=range(1, 301), dtype=np.float32)
     np.testing.assert_array_equal(read_word_vectors(path, words, {}, tmp_path), expected)

@@ -42,9 +42,8 @@ def server():
 
 
 @pytest.fixture
-def command(tmp_path, capsys, monkeypatch):
+def command(tmp_path, capsys):
     """Runs `python -m czsl.prepare` in this process, and returns what it printed."""
-    monkeypatch.setattr("sys.argv", [])
 
     def run(*arguments):
         capsys.readouterr()

@@ -1,18 +1,19 @@
+import json
+
 import pytest
 
 from czsl.errors import CzslError
 from czsl.preparation import benchmarks
 from tests.data.builders import (
-    SHARED_DATA,
     contents,
     expected_contents,
-    needs_shared,
     picture,
     read_files,
     records_of,
     split_files,
     write_files,
 )
+from tests.helpers import SHARED, needs_shared, train
 from tests.preparation.miniatures import NAMES, archives, miniature
 from tests.preparation.support import below, prepare, prepared, zipped
 
@@ -34,7 +35,7 @@ def is_whole(folder, benchmark):
 
 
 @pytest.mark.parametrize("benchmark", NAMES)
-def test_a_benchmark_is_fetched_and_arranged(tmp_path, server, benchmark):
+def test_a_benchmark_goes_from_its_archives_to_results(tmp_path, server, benchmark):
     given = [f"archives={saved(tmp_path / 'drive', benchmark)}"] if benchmark in BY_HAND else []
     report = prepare(tmp_path, *served(server, benchmark), *given, dataset=benchmark)
     files, small = read_files(tmp_path / "out"), miniature(benchmark)
@@ -43,6 +44,11 @@ def test_a_benchmark_is_fetched_and_arranged(tmp_path, server, benchmark):
     assert is_whole(tmp_path, benchmark)
     published = {"mit_states": "115", "ut_zappos": "16", "cgqa": "413", "clothing16k": "9", "vaw_czsl": "440"}
     assert report.splitlines()[1].split() == ["attributes", "3", published[benchmark]]
+
+    model = "rapr" if benchmark == "mit_states" else "ade"
+    results = train(tmp_path / "run", f"+experiment={model}_{benchmark}", f"dataset.root={tmp_path / 'out'}")
+    assert all(0 <= results["test"][world]["auc"] <= 100 for world in ("closed", "open"))
+    assert json.loads((tmp_path / "run/results.json").read_text())["test"] == results["test"]
 
 
 @pytest.mark.parametrize(
@@ -63,7 +69,7 @@ def test_the_miniatures_use_real_labels():
     folders = {"mit_states": "mit-states", "ut_zappos": "ut-zappos", "cgqa": "cgqa", "vaw_czsl": "vaw-czsl"}
     for benchmark, folder in folders.items():
         words = [
-            word for file in (SHARED_DATA / "splits" / folder).glob("*_pairs.*") for word in file.read_text().split()
+            word for file in (SHARED / "data/splits" / folder).glob("*_pairs.*") for word in file.read_text().split()
         ]
         assert set(NAMES[benchmark][0]) <= set(words[0::2])
         assert set(NAMES[benchmark][1]) <= set(words[1::2])
@@ -75,7 +81,7 @@ def test_the_miniatures_use_real_labels():
     [("mit_states", "mit-states", [115, 245, 1262, 300, 400]), ("ut_zappos", "ut-zappos", [16, 12, 83, 15, 18])],
 )
 def test_the_real_pair_lists_give_the_published_counts(tmp_path, server, benchmark, folder, counts):
-    lists = read_files(SHARED_DATA / "splits" / folder)
+    lists = read_files(SHARED / "data/splits" / folder)
     lists = {name: content for name, content in lists.items() if name.endswith("_pairs.txt")}
     labels = [(*line.split(), name.split("_")[0]) for name in lists for line in lists[name].decode().splitlines()]
     # The images play no part in these counts, so one a split stands for all.

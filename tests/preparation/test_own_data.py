@@ -14,15 +14,14 @@ from czsl.errors import CzslError
 from tests.data.builders import (
     LABELS,
     METADATA,
-    SHARED_DATA,
     contents,
     expected_contents,
     logged,
-    needs_shared,
     picture,
     read_files,
     write_files,
 )
+from tests.helpers import SHARED, needs_shared, train
 from tests.preparation.support import prepare, prepared
 
 
@@ -168,8 +167,16 @@ def test_mistaken_commands_are_explained(tmp_path, monkeypatch, overrides, messa
 
 @needs_shared
 def test_the_fashion_table_gives_the_layout_beside_it(tmp_path):
-    fashion = SHARED_DATA / "fashion"
+    fashion = SHARED / "data/fashion"
     prepare(tmp_path, f"source={fashion / 'labels.csv'}", "link=true")
     ours, theirs = (read_layout(DatasetSettings(name="custom", root=root)) for root in (tmp_path / "out", fashion))
     assert ours.vocabulary.to_dict() == theirs.vocabulary.to_dict()
     assert contents(ours) == contents(theirs)
+
+
+def test_an_image_lost_later_can_be_skipped_and_is_counted_in_the_results(tmp_path):
+    prepare(tmp_path, write_table(tmp_path / "in", LABELS * 2))
+    (tmp_path / "out/images/red_bag/photo_2.jpg").unlink()
+    overrides = ["model=primitives", f"dataset.root={tmp_path / 'out'}", "dataset.skip_bad_images=true"]
+    results = train(tmp_path / "run", *overrides)
+    assert [results[split]["closed"]["skipped_images"] for split in ("val", "test")] == [0, 1]

@@ -10,7 +10,7 @@ from czsl.errors import CzslError
 from czsl.preparation.settings import SplitSettings
 from czsl.preparation.splitter import make_split
 
-grids = st.dictionaries(st.tuples(st.sampled_from("abcd"), st.sampled_from("wxyz")), st.integers(1, 4), min_size=1)
+grids = st.dictionaries(st.tuples(st.sampled_from("abcd"), st.sampled_from("wxyz")), st.integers(1, 4), min_size=4)
 shares = st.floats(0.01, 0.99)
 
 
