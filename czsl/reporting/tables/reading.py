@@ -1,0 +1,74 @@
+"""What a table needs of one run folder."""
+
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from czsl.config.composition import flatten
+from czsl.config.schema import MachineSettings
+from czsl.data.vocabulary import WORLDS
+from czsl.errors import CzslError, brief
+from czsl.runs.folder import RunFolder
+
+METRICS = ("auc", "hm", "seen", "unseen", "attr_acc", "obj_acc", "attr_acc_unseen_bias", "obj_acc_unseen_bias")
+METRICS_IN_FILES = (*METRICS, "accuracy", "exact_auc", "exact_hm")
+
+# These do not tell one method from another. What matters of the dataset is in `Protocol`.
+_IGNORED_KEYS = (
+    *MachineSettings.model_fields,
+    *("seed", "topk", "data_dir", "wandb", "backbone.gradient_checkpointing", "labels.chunk_size"),
+    *("trainer.compile", "trainer.gradient_norms"),
+)
+
+
+class Protocol(NamedTuple):
+    """Runs compare only where all of this is the same."""
+
+    dataset: str
+    split_fingerprint: str
+    topk: int
+
+
+@dataclass(frozen=True, eq=False)
+class FinishedRun:
+    folder: RunFolder
+    protocol: Protocol
+    seed: int
+    settings: dict[str, Any]  # dotted keys
+    comparability: dict[str, Any]
+    values: dict[tuple[str, str, str], float | None]  # by split, world and metric
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> "FinishedRun":
+        """The CzslError says why a run cannot be in a table."""
+        try:
+            config, provenance = folder.config(), folder.provenance()
+            if not folder.is_finished:
+                raise CzslError(f"unfinished, {len(folder.history())} of {config['trainer']['epochs']} epochs done")
+            protocol = Protocol(str(config["dataset"]["name"]), str(provenance["split_fingerprint"]), config["topk"])
+            comparability = dict(provenance["comparability"])
+            return cls(folder, protocol, int(config["seed"]), _settings(config), comparability, _values(folder))
+        except OSError as error:
+            raise CzslError(f"unreadable: {brief(error)}") from error
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise CzslError(f"unreadable: its files are incomplete ({brief(error)})") from error
+
+
+def _settings(config: dict[str, Any]) -> dict[str, Any]:
+    settings = flatten(config | {"dataset": {"aliases": config["dataset"].get("aliases", {})}})
+    for key in settings.keys() & {"word_vectors.glove", "word_vectors.word2vec"}:
+        settings[key] = PurePath(settings[key]).name  # their folder follows data_dir
+    return {key: value for key, value in settings.items() if key not in _IGNORED_KEYS and not key.startswith("wandb.")}
+
+
+def _values(folder: RunFolder) -> dict[tuple[str, str, str], float | None]:
+    results, values = folder.results(), {}
+    for split in "val", "test":
+        for world in WORLDS:
+            metrics = results[split][world]
+            found = {name: metrics[name] for name in METRICS_IN_FILES}
+            for name in "auc", "hm":
+                found[f"{name}_low"], found[f"{name}_high"] = metrics.get(f"{name}_interval", (None, None))
+            for name, value in found.items():
+                values[split, str(world), name] = None if value is None else float(value)
+    return values
