@@ -6,7 +6,6 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from czsl.data.staging import locked
 from czsl.errors import CzslError
@@ -27,15 +26,17 @@ def prepare_vectors(kind: VectorKind, settings: PrepareSettings) -> Path:
     target = settings.data_dir / "word_vectors" / FILE_NAMES[kind]
     if len(settings.archives) > 1:
         raise CzslError(f"vectors={kind} takes one file. Give archives=FILE.")
+    if target.exists() and not settings.overwrite:
+        if settings.archives:
+            raise CzslError(f"{target} exists already. Add overwrite=true to replace it.")
+        try:
+            _verify(target)
+        except CzslError as error:
+            raise CzslError(f"{error}\nRun: python -m czsl.prepare vectors={kind} overwrite=true") from error
+        return target
+    if settings.check:
+        raise CzslError(f"There are no word vectors at {target}. Remove check=true to fetch them.")
     with locked(target):
-        if settings.check or (target.exists() and not settings.overwrite):
-            if settings.archives:
-                raise CzslError(f"{target} exists already. Add overwrite=true to replace it.")
-            try:
-                _verify(target)
-            except CzslError as error:
-                raise CzslError(f"{error}\nRun: python -m czsl.prepare vectors={kind} overwrite=true") from error
-            return target
         source = str(settings.archives[0]) if settings.archives else settings.vector_sources[kind]
         with obtained(source, settings.download) as file, _unzipped(file, target) as vectors:
             _verify(vectors)
@@ -49,16 +50,20 @@ def _unzipped(file: Path, target: Path) -> Iterator[Path]:
         yield file
         return
     names = {target.name, target.name.removesuffix(".gz")}
-    with TemporaryDirectory(dir=target.parent, prefix=".unpacked-") as scratch:
-        unpack(file, Path(scratch), wanted=lambda member: member.name in names)
-        found = next((path for path in Path(scratch).rglob("*") if path.is_file()), None)
+    scratch = target.with_name(f".{target.name}.unpacked")
+    shutil.rmtree(scratch, ignore_errors=True)  # left by a killed run
+    try:
+        unpack(file, scratch, wanted=lambda member: member.name in names)
+        found = next((path for path in scratch.rglob("*") if path.is_file()), None)
         if found is None:
             raise CzslError(f"{file} does not hold {target.name}. Give the right file as archives=FILE.")
         yield found
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _verify(vectors: Path) -> None:
-    if vectors.is_file() and is_web_page(vectors):
+    if is_web_page(vectors):
         raise DamagedFile(f"{vectors} is a web page, not word vectors: its download failed. Fetch it again.")
     log.info(f"Checking {vectors}.")
     try:

@@ -41,6 +41,16 @@ def test_a_users_file_is_stored_as_its_new_name_says(tmp_path):
         prepare(tmp_path, "vectors=glove", f"archives={tmp_path / 'glove.gz'}")
 
 
+def test_checking_reports_a_missing_or_cut_file_and_fetches_nothing(tmp_path, server):
+    arguments = ["vectors=glove", "check=true", f"vector_sources.glove={server.offer('vectors', DOWNLOADS['glove'])}"]
+    with pytest.raises(CzslError, match="There are no word vectors"):
+        prepare(tmp_path, *arguments)
+    write_files(tmp_path, {"data/word_vectors/glove.6B.300d.txt": GLOVE[:-100]})
+    with pytest.raises(CzslError, match="vectors=glove overwrite=true"):
+        prepare(tmp_path, *arguments)
+    assert server.requests == []
+
+
 WRONG = {
     "not a word and 300 numbers": GLOVE[:-100],
     "have 2 numbers each": b"red 1 2\n",
