@@ -38,34 +38,38 @@ def check_dataset(
         [f"{file} ({cause})" for file, cause in inspection.bad.items()],
         "Restore them, or add dataset.skip_bad_images=true to go on without them.",
     )
-    findings = [
-        *([] if settings.skip_bad_images else [bad_images]),
-        Finding("Splits without images", [s for s in SPLITS if not len(usable.splits[s])], "Each split needs some."),
-        _stray_images(dataset),
-        *_gaps(dataset),
-        *_leaks(dataset, inspection),
-    ]
-    problems = [finding for finding in findings if finding.items and finding.flaw not in settings.tolerate]
-    for finding in findings:
-        if finding.items and finding.flaw in settings.tolerate:
-            log.warning(str(finding))
-    if problems:
-        raise CzslError(_report(problems, settings))
+    findings = [*([] if settings.skip_bad_images else [bad_images]), *split_findings(dataset, usable, inspection)]
+    if problems := not_tolerated(findings, settings.tolerate):
+        raise CzslError(report(f"The dataset in {settings.root}", problems, settings.tolerate))
 
     if inspection.bad:
         log.warning(f"Skipped: {bad_images}")
         for before, after in zip(_gaps(dataset), _gaps(usable), strict=True):
             if len(after.items) > len(before.items):
                 log.warning(f"After skipping: {after}")
-    _warn_of_one_sided_splits(usable)
+    warn_of_one_sided_splits(usable)
     return usable
 
 
-def _report(problems: Sequence[Finding], settings: DatasetSettings) -> str:
-    lines = [f"The dataset in {settings.root} did not pass its checks."]
+def split_findings(dataset: Dataset, usable: Dataset, inspection: Inspection) -> list[Finding]:
+    """What is wrong with the division into splits. `usable` is the dataset less the images that are skipped."""
+    empty = Finding("Splits without images", [s for s in SPLITS if not len(usable.splits[s])], "Each split needs some.")
+    return [empty, _stray_images(dataset), *_gaps(dataset), *_leaks(dataset, inspection)]
+
+
+def not_tolerated(findings: Sequence[Finding], tolerate: Sequence[Flaw]) -> list[Finding]:
+    """The findings that stop a command. The tolerated ones are logged as warnings."""
+    for finding in findings:
+        if finding.items and finding.flaw in tolerate:
+            log.warning(str(finding))
+    return [finding for finding in findings if finding.items and finding.flaw not in tolerate]
+
+
+def report(subject: str, problems: Sequence[Finding], tolerate: Sequence[Flaw]) -> str:
+    lines = [f"{subject} did not pass its checks."]
     lines += [f"- {problem} {problem.fix}" for problem in problems]
     if flaws := [problem.flaw for problem in problems if problem.flaw]:
-        tolerated = ",".join([*settings.tolerate, *flaws])
+        tolerated = ",".join([*tolerate, *flaws])
         lines.append(f"To accept {' and '.join(flaws)} with a warning, add 'dataset.tolerate=[{tolerated}]'.")
     return "\n".join(lines)
 
@@ -123,7 +127,7 @@ def _leaks(dataset: Dataset, inspection: Inspection) -> Iterator[Finding]:
     yield Finding("Identical images in two splits", identical, "Keep one of each.", "identical_images")
 
 
-def _warn_of_one_sided_splits(dataset: Dataset) -> None:
+def warn_of_one_sided_splits(dataset: Dataset) -> None:
     for split in ("val", "test"):
         pairs = dataset.splits[split].pairs
         is_seen = dataset.vocabulary.seen[pairs[:, 0], pairs[:, 1]]

@@ -25,6 +25,8 @@ def run_job(settings: PrepareSettings) -> str:
     lines = [statistics_table(dataset, settings.dataset), f"The dataset in {dataset.root} is ready."]
     if skipped := sum(dataset.skipped_images.values()):
         lines.append(f"Training on it needs dataset.skip_bad_images=true too, for its bad images ({skipped:,}).")
+    if settings.dataset.tolerate and not settings.dataset.is_benchmark:  # a benchmark's config has its own list
+        lines.append(f"Give 'dataset.tolerate=[{','.join(settings.dataset.tolerate)}]' to training too.")
     return "\n".join(lines)
 
 

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from czsl.data.checks import Finding, check_dataset
+from czsl.data.checks import Finding, not_tolerated, report, split_findings, warn_of_one_sided_splits
 from czsl.data.dataset import Dataset, Samples
 from czsl.data.inspection import Inspection, inspect_images, memory_file
 from czsl.data.layout import has_layout
+from czsl.data.settings import DatasetSettings
 from czsl.data.staging import locked
 from czsl.data.vocabulary import SPLITS, Vocabulary
 from czsl.errors import CzslError
@@ -26,6 +27,8 @@ from czsl.preparation.writer import write_dataset
 
 log = logging.getLogger(__name__)
 
+_REMAKE = "To have a new split made, add split.remake=true."
+
 
 def prepare_own_data(source: Path, settings: PrepareSettings) -> Dataset:
     """Writes `dataset.root`. The dataset returned points at the source's images."""
@@ -34,9 +37,8 @@ def prepare_own_data(source: Path, settings: PrepareSettings) -> Dataset:
     require_room(root, settings.overwrite)
     listed = without_repeats(_read_source(source, settings))
     warn_of_lookalikes(listed)
-    memory = memory_file(settings.cache_dir, source)
-    inspection = inspect_images((entry.file for entry in listed), memory)
-    entries = _usable(source, listed, inspection, settings.dataset.skip_bad_images)
+    inspection = inspect_images((entry.file for entry in listed), memory_file(settings.cache_dir, source))
+    entries = _usable(source, listed, inspection, settings.dataset)
 
     provenance: dict[str, object] = {"source": os.fsencode(source.name).decode(errors="replace")}
     provenance["skipped_images"] = len(listed) - len(entries)
@@ -47,10 +49,9 @@ def prepare_own_data(source: Path, settings: PrepareSettings) -> Dataset:
         entries = [replace(entry, split=split) for entry, split in zip(entries, splits, strict=True)]
         provenance["split"] = {"seed": settings.seed, **settings.split.model_dump(exclude={"remake"})}
     dataset = _as_dataset(source, entries)
-    try:
-        check_dataset(dataset, settings.dataset.model_copy(update={"root": source}), memory)
-    except CzslError as error:
-        raise CzslError(f"{error}\nOr add split.remake=true to have a new split made.") from error
+    if problems := _split_problems(dataset, inspection, settings.dataset):
+        raise CzslError(f"{report(str(source), problems, settings.dataset.tolerate)}\n{_REMAKE}")
+    warn_of_one_sided_splits(dataset)
 
     with locked(root):
         require_room(root, settings.overwrite)  # again: another process may have filled it meanwhile
@@ -71,7 +72,7 @@ def _read_source(source: Path, settings: PrepareSettings) -> list[Entry]:
     return read_folder_tree(source, ignore_split=settings.split.remake)
 
 
-def _usable(source: Path, entries: Sequence[Entry], inspection: Inspection, skip_bad: bool) -> list[Entry]:
+def _usable(source: Path, entries: Sequence[Entry], inspection: Inspection, settings: DatasetSettings) -> list[Entry]:
     bad, digests = inspection.bad, inspection.digests
     conflicts = find_conflicts(entries, digests)
     unreadable = [f"{entry} ({bad[entry.file]})" for entry in entries if entry.file in bad]
@@ -82,13 +83,19 @@ def _usable(source: Path, entries: Sequence[Entry], inspection: Inspection, skip
     ]
     findings = [finding for finding in findings if finding.items]
     usable = [entry for entry in entries if entry.file not in bad and digests[entry.file] not in conflicts]
-    if findings and not (skip_bad and usable):
-        lines = [f"{source} did not pass its checks.", *(f"- {finding} {finding.fix}" for finding in findings)]
-        advice = "To go on without these images, add dataset.skip_bad_images=true." if usable else "No image is left."
-        raise CzslError("\n".join([*lines, advice]))
+    if findings and not (settings.skip_bad_images and usable):
+        # The flaws of a given split are told now too, so that one round of mending is enough.
+        others = _split_problems(_as_dataset(source, entries), inspection, settings) if entries[0].split else []
+        advice = "To go on without the bad images, add dataset.skip_bad_images=true." if usable else "No image is left."
+        lines = [report(str(source), [*findings, *others], settings.tolerate), advice, *([_REMAKE] if others else [])]
+        raise CzslError("\n".join(lines))
     for finding in findings:
         log.warning(f"Skipped: {finding}")
     return usable
+
+
+def _split_problems(dataset: Dataset, inspection: Inspection, settings: DatasetSettings) -> list[Finding]:
+    return not_tolerated(split_findings(dataset, dataset, inspection), settings.tolerate)
 
 
 def _as_dataset(source: Path, entries: Sequence[Entry]) -> Dataset:

@@ -112,6 +112,19 @@ def test_a_flawed_split_is_refused_and_can_be_remade(tmp_path):
     assert len(contents(prepared(tmp_path))) == 24
 
 
+def test_bad_images_and_a_flawed_split_are_reported_together(tmp_path):
+    extra = [("gone.jpg", "red", "hat", "train"), ("0/photo.jpg", "red", "hat", "test")]
+    source = write_table(tmp_path / "in", [*LABELS, ("green", "hat", "val")], extra)
+    with pytest.raises(CzslError) as error:
+        prepare(tmp_path, source)
+    for part in ["images (1): row 11", "absent from training (1): green", "two splits (1): row 12", "split.remake"]:
+        assert part in str(error.value)
+
+    tolerate = "dataset.tolerate=[untrained_primitives,repeated_images]"
+    assert f"'{tolerate}'" in str(error.value)
+    assert f"'{tolerate}' to training too" in prepare(tmp_path, source, tolerate, "dataset.skip_bad_images=true")
+
+
 def test_nothing_is_replaced_unasked_or_along_with_other_files(tmp_path):
     source, out = write_table(tmp_path / "in"), tmp_path / "out"
     prepare(tmp_path, source)
