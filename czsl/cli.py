@@ -4,7 +4,8 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -28,16 +29,23 @@ def run_command(name: str, task: Callable[[dict[str, Any]], Any], arguments: Seq
 
     @wraps(task)
     def job(config: DictConfig) -> Any:
-        _start_logging()  # again here, as a launcher runs the job in a new process
+        start_logging()  # again here, as a launcher runs the job in a new process
         return task(resolve(config))
 
-    _start_logging()
+    start_logging()
     arguments = sys.argv[1:] if arguments is None else arguments
     sweeping = not {"-m", "--multirun"}.isdisjoint(arguments)
-    sys.argv = [f"czsl.{name}", *(_quote_if_needed(argument, sweeping) for argument in arguments)]
+    sys.argv = [f"czsl.{name}", *(quote_if_needed(argument, sweeping) for argument in arguments)]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise errors instead of printing them
-    try:
+    with plain_errors():
         hydra.main(config_path=str(CONFIG_DIR), config_name=name, version_base="1.3")(job)()
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Ends the program on a user's mistake or an interruption, with a message and no traceback."""
+    try:
+        yield
     except (CzslError, HydraException, OmegaConfBaseException, OSError) as error:
         if os.environ.get("CZSL_TRACEBACK"):
             raise
@@ -54,10 +62,14 @@ def sweep_job_dir() -> Path | None:
     return None
 
 
+def sweep_name() -> str:
+    return Path(HydraConfig.get().sweep.dir).absolute().name
+
+
 def as_changes(overrides: Sequence[str]) -> dict[str, Any]:
     """Overrides as dotted keys and values, for a command that applies them to a stored config."""
     changes = {}
-    for override in OverridesParser.create().parse_overrides([_quote_if_needed(text, False) for text in overrides]):
+    for override in OverridesParser.create().parse_overrides([quote_if_needed(text, False) for text in overrides]):
         key = override.key_or_group
         if (CONFIG_DIR / key).is_dir() or override.is_sweep_override() or override.is_delete():
             raise CzslError(f"Cannot apply {override.input_line} to a run that has its own config. Remove it.")
@@ -65,7 +77,7 @@ def as_changes(overrides: Sequence[str]) -> dict[str, Any]:
     return changes
 
 
-def _quote_if_needed(argument: str, sweeping: bool) -> str:
+def quote_if_needed(argument: str, sweeping: bool) -> str:
     """Lets paths and names hold commas, brackets and any script, all of which Hydra's grammar wants quoted."""
     key, equals, value = argument.partition("=")
     if argument.startswith("-") or not equals:
@@ -101,7 +113,7 @@ class _Console(logging.Handler):
         print(prefix + record.getMessage(), file=sys.stderr)
 
 
-def _start_logging() -> None:
+def start_logging() -> None:
     is_first_rank = os.environ.get("RANK", "0") == "0"
     for name in ("czsl", "hydra"):
         logger = logging.getLogger(name)

@@ -1,19 +1,16 @@
 """python -m czsl.train +experiment=NAME, or resume=RUN_DIR"""
 
-import logging
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from czsl.cli import as_changes, run_command, sweep_job_dir
+from czsl.cli import as_changes, run_command, sweep_job_dir, sweep_name
 from czsl.config.composition import with_changes
 from czsl.config.schema import RunSettings
 from czsl.config.validation import Settings, UserPath, parse
 from czsl.errors import CzslError
 from czsl.runs.folder import RunFolder
-
-log = logging.getLogger(__name__)
 
 
 class _ResumeSettings(Settings):
@@ -24,7 +21,9 @@ def train_from_config(config: Mapping[str, Any]) -> float:
     """Returns the validation metric that picked the epoch, for Hydra's optimising sweepers."""
     settings = RunSettings.of(config)
     if job_dir := sweep_job_dir():
-        return _sweep_job(settings, RunFolder(job_dir))
+        from czsl.training.sweeping import run_job
+
+        return _objective(settings, run_job(settings, RunFolder(job_dir), sweep_name()))
     return _train(settings, resume=False)
 
 
@@ -35,28 +34,6 @@ def resume_run(path: Path, changes: Mapping[str, Any]) -> float:
     if "output_dir" in changes:
         raise CzslError("A resumed run stays in its folder. Remove output_dir, or copy the folder and resume the copy.")
     return _train(RunSettings.of(with_changes(folder.config(), {**changes, "output_dir": folder.path})), resume=True)
-
-
-def _sweep_job(settings: RunSettings, folder: RunFolder) -> float:
-    """A sweep that is started again, by hand or by SLURM, skips its finished jobs and resumes the others."""
-    from czsl.training.resuming import FREE_KEYS, invalidating_changes
-
-    group = settings.wandb.group or folder.path.parent.name
-    settings = RunSettings.of(with_changes(settings.to_dict(), {"output_dir": folder.path, "wandb.group": group}))
-    if not folder.is_taken:
-        return _train(settings, resume=False)
-    # A finished job is not loaded, so nothing would check its dataset and backbone by their content.
-    checked = ("dataset.root", "backbone.name") if folder.is_finished else ()
-    stored = folder.config()
-    if changes := invalidating_changes(stored, settings, tuple(key for key in FREE_KEYS if key not in checked)):
-        raise CzslError(
-            f"{folder.path} holds a job of another sweep: this one changes {', '.join(changes[:3])}. "
-            "Choose another output_dir."
-        )
-    if folder.is_finished and stored["trainer"]["epochs"] == settings.trainer.epochs:
-        log.info("Skipping %s, which has finished.", folder.path)
-        return _objective(settings, folder.results())
-    return _train(settings, resume=True)
 
 
 def _train(settings: RunSettings, resume: bool) -> float:

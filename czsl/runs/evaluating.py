@@ -9,7 +9,7 @@ from czsl.config.composition import new_output_dir
 from czsl.data.opening import open_dataset
 from czsl.evaluation.evaluator import Evaluator
 from czsl.evaluation.results import format_results
-from czsl.files import refuse_inside
+from czsl.files import file_sha256, refuse_inside
 from czsl.runs.checkpoint import checkpoint_file
 from czsl.runs.final_scores import FinalScores
 from czsl.runs.folder import RunFolder
@@ -21,6 +21,7 @@ from czsl.runtime import Runtime
 def evaluate_checkpoint(path: Path, changes: Mapping[str, Any]) -> dict[str, Any]:
     """Reads no training image. Returns the content of results.json."""
     checkpoint, settings = open_checkpoint(path, changes)
+    origin = {"checkpoint": str(checkpoint_file(path)), "checkpoint_sha256": file_sha256(checkpoint_file(path))}
     runtime = Runtime.choose(settings.device, settings.precision, settings.workers)
     with distributed.process_group(runtime.device):
         with distributed.main_first():
@@ -32,7 +33,7 @@ def evaluate_checkpoint(path: Path, changes: Mapping[str, Any]) -> dict[str, Any
         scores = FinalScores(evaluator, dataset, checkpoint.epoch)
         if distributed.is_main():
             folder = RunFolder(settings.output_dir or new_output_dir("evaluate"))
-            provenance = {"checkpoint": str(checkpoint_file(path)), **describe_run(settings, dataset, runtime)}
+            provenance = origin | describe_run(settings, dataset, runtime)
             folder.write_config(settings.to_dict() | {"output_dir": str(folder.path)}, provenance)
             folder.write_results(scores.results, scores.test_predictions)
             print(f"{format_results(scores.results)}\nSaved in {folder.path}")

@@ -13,6 +13,7 @@ import czsl
 from czsl import distributed
 from czsl.config.schema import RunSettings
 from czsl.data.dataset import Dataset
+from czsl.data.statistics import count
 from czsl.runtime import Runtime
 
 LIBRARIES = ("torch", "torchvision", "open_clip_torch", "timm", "transformers", "peft", "POT", "numpy", "pillow")
@@ -29,6 +30,7 @@ def describe_run(settings: RunSettings, dataset: Dataset, runtime: Runtime) -> d
             "topk": settings.topk,
             "feasibility": dict(settings.feasibility),
             "skipped_images": dict(dataset.skipped_images),
+            "unlike_published": _unlike_published(settings, dataset),
             "selected_by": f"{settings.trainer.select_world} {settings.trainer.select_metric}",
         },
     }
@@ -45,6 +47,12 @@ def describe_machine(runtime: Runtime) -> dict[str, Any]:
         "precision": str(runtime.dtype).removeprefix("torch."),
         "processes": distributed.count(),
     }
+
+
+def _unlike_published(settings: RunSettings, dataset: Dataset) -> dict[str, int]:
+    """The counts in which this copy of a benchmark differs from the published one."""
+    found, published = count(dataset), settings.dataset.published or ()
+    return {name: found[name] for name, expected in published if expected not in (None, found[name])}
 
 
 def _git_commit() -> str | None:

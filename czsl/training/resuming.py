@@ -24,11 +24,11 @@ def invalidating_changes(
 ) -> list[str]:
     before, after = flatten(RunSettings.of(stored).to_dict()), flatten(settings.to_dict())
     changed = (key for key in {**before, **after} if before.get(key) != after.get(key))
-    return [
-        f"{key} from {before.get(key)} to {after.get(key)}"
-        for key in changed
-        if not any(key == name or key.startswith(f"{name}.") for name in free)
-    ]
+    return [f"{key} from {before.get(key)} to {after.get(key)}" for key in changed if not _is_among(key, free)]
+
+
+def _is_among(key: str, keys_or_sections: tuple[str, ...]) -> bool:
+    return any(key == name or key.startswith(f"{name}.") for name in keys_or_sections)
 
 
 def refuse_changes(stored: Mapping[str, Any], settings: RunSettings, folder: RunFolder) -> None:

@@ -23,6 +23,7 @@ class Comparison:
     left_out: Sequence[LeftOut]
     paper_table: PaperTable | None = None
     row_order: Sequence[str] = ()
+    remarks: Sequence[str] = ()  # shown under the tables
 
     @property
     def groups(self) -> list[Group]:
@@ -44,10 +45,11 @@ class Comparison:
     def write(self, folder: Path) -> list[Path]:
         """Writes comparison.md, .csv and .tex, and returns their paths."""
         grids, legend = self._grids(), self._legend()
+        latex_notes = [f"% {text}" for text in (r"Needs \usepackage{booktabs}.", *legend)]
         contents = {
             "md": "\n\n".join([*(grid.as_markdown() for grid in grids), *legend]) + "\n",
             "csv": spreadsheet.as_csv(self._records()),
-            "tex": "\n\n".join([r"% Needs \usepackage{booktabs}.", *(grid.as_latex() for grid in grids)]) + "\n",
+            "tex": "\n\n".join(["\n".join(latex_notes), *(grid.as_latex() for grid in grids)]) + "\n",
         }
         for suffix, text in contents.items():
             write_text(folder / f"comparison.{suffix}", text)
@@ -55,7 +57,7 @@ class Comparison:
 
     def _legend(self) -> list[str]:
         order = "in the paper's order" if self.row_order else "ranked by validation"
-        return [f"{LEGEND} Our rows are {order}."] if self.sections else []
+        return [f"{LEGEND} Our rows are {order}.", *self.remarks] if self.sections else []
 
     def _tables(self) -> Iterator[tuple[list[Group], list[PublishedRow], str]]:
         sources = (self.paper_table,) if self.paper_table else MAIN_TABLES

@@ -47,14 +47,15 @@ class FinishedRun:
                 raise CzslError(f"unfinished, {len(folder.history())} of {config['trainer']['epochs']} epochs done")
             protocol = Protocol(str(config["dataset"]["name"]), str(provenance["split_fingerprint"]), config["topk"])
             comparability = dict(provenance["comparability"])
-            return cls(folder, protocol, int(config["seed"]), _settings(config), comparability, _values(folder))
+            return cls(folder, protocol, int(config["seed"]), method_settings(config), comparability, _values(folder))
         except OSError as error:
             raise CzslError(f"unreadable: {brief(error)}") from error
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise CzslError(f"unreadable: its files are incomplete ({brief(error)})") from error
 
 
-def _settings(config: dict[str, Any]) -> dict[str, Any]:
+def method_settings(config: dict[str, Any]) -> dict[str, Any]:
+    """The dotted keys that tell one method from another."""
     settings = flatten(config | {"dataset": {"aliases": config["dataset"].get("aliases", {})}})
     for key in settings.keys() & {"word_vectors.glove", "word_vectors.word2vec"}:
         settings[key] = PurePath(settings[key]).name  # their folder follows data_dir

@@ -1,0 +1,91 @@
+"""Runs a table of the papers and prints it beside the published one. docs/reproducing.md describes each table.
+
+python scripts/reproduce.py rapr-4
+python scripts/reproduce.py ade-4 dataset.root=DIR trainer.epochs=5 --datasets fashion --seeds 0,1,2
+
+The same command again skips the finished runs and resumes the others.
+"""
+
+import argparse
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from reproduction.tables import TABLES, Table
+
+from czsl.cli import plain_errors, start_logging
+from czsl.errors import CzslError
+from czsl.reporting.tables import compare
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = _parser().parse_intermixed_args(arguments)
+    start_logging()
+    with plain_errors():
+        _reproduce(TABLES[options.table], options)
+
+
+def _parser() -> argparse.ArgumentParser:
+    listing = (f"  {name:8}{table.subject} ({', '.join(table.datasets)})" for name, table in TABLES.items())
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog="\n".join(["tables:", *listing]), formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("table", choices=TABLES, metavar="TABLE")
+    parser.add_argument(
+        "overrides",
+        nargs="*",
+        default=[],
+        metavar="KEY=VALUE",
+        help="for czsl.train; MODEL:KEY=VALUE or BACKBONE:KEY=VALUE reaches only those rows",
+    )
+    parser.add_argument("--datasets", type=lambda text: text.split(","), metavar="A,B", help="default: the paper's")
+    parser.add_argument("--seeds", type=_seeds, default=[0, 1, 2], metavar="0,1,2", help="default: 0,1,2")
+    parser.add_argument(
+        "--output-dir", type=Path, default=Path("outputs/reproduce"), metavar="DIR", help="default: outputs/reproduce"
+    )
+    parser.add_argument("--dry-run", action="store_true", help="only list the runs, with their state and commands")
+    return parser
+
+
+def _seeds(text: str) -> list[int]:
+    try:
+        return [int(seed) for seed in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a list of whole numbers, such as 0,1,2") from None
+
+
+def _reproduce(table: Table, options: argparse.Namespace) -> None:
+    from reproduction.planning import Override, plan  # here, so that --help starts without torch
+    from reproduction.running import describe, run_all
+
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        raise CzslError("This script does not run under torchrun. Start it once per GPU, each with other --seeds.")
+    output_dir = options.output_dir.expanduser().absolute()
+    overrides = [Override.parse(text) for text in options.overrides]
+    jobs = plan(table, options.datasets or table.datasets, options.seeds, overrides, output_dir / "runs")
+    if options.dry_run:
+        print("\n".join(map(describe, jobs)))
+        return
+
+    name = "_".join([table.name, *(options.datasets or ())])
+    try:
+        failures = run_all(jobs, name)
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt("Every finished epoch is saved. Run the same command again to continue.") from None
+    # A failed job's folder may hold another dataset's results.
+    usable = [job for job in jobs if not (job in failures and job.result.is_finished)]
+    names = {job.result.path: job.row.name for job in usable}
+    comparison = compare([job.result for job in usable], names, table.source)
+    if comparison.sections:
+        remarks = [f"Overrides: {' '.join(options.overrides)}"] if options.overrides else []
+        comparison = replace(comparison, remarks=remarks)
+        comparison.write(output_dir / "tables" / name)
+        print(f"\n{table.source}\n\n{comparison.as_text()}\nSaved in {output_dir / 'tables' / name}")
+    if failures:
+        reasons = "\n".join(dict.fromkeys(failures.values()))
+        raise CzslError(f"{len(failures)} of {len(jobs)} runs failed. Mend this and run the command again:\n{reasons}")
+
+
+if __name__ == "__main__":
+    main()

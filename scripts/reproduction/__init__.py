@@ -1,0 +1,1 @@
+"""The papers' tables as runs, for scripts/reproduce.py."""

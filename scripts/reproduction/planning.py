@@ -1,0 +1,140 @@
+"""From a table and the user's choices to jobs, each with its settings and folder."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from czsl.building import Blueprint
+from czsl.cli import quote_if_needed
+from czsl.config.composition import CONFIG_DIR, compose
+from czsl.config.schema import RunSettings
+from czsl.errors import CzslError, did_you_mean
+from czsl.reporting.tables.reading import method_settings
+from czsl.runs.folder import RunFolder
+
+from .tables import BACKBONES, Row, Table
+
+log = logging.getLogger("czsl.reproduce")
+
+_OPTION_FOR = {"seed": "--seeds", "dataset": "--datasets", "experiment": "--datasets", "output_dir": "--output-dir"}
+
+
+class Override(NamedTuple):
+    """KEY=VALUE for all rows, or SCOPE:KEY=VALUE for those of one model or backbone."""
+
+    scope: str | None
+    key: str
+    value: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Override":
+        target, equals, value = text.partition("=")
+        scope, _, key = target.rpartition(":")
+        if not equals or not key:
+            raise CzslError(f"'{text}' is not an override. Write KEY=VALUE, such as trainer.epochs=5.")
+        if option := _OPTION_FOR.get(key.lstrip("+")):
+            raise CzslError(f"{text} cannot be an override here. Use {option}.")
+        if key == "model":
+            raise CzslError(f"{text} cannot be an override here: the table names its models. Remove it.")
+        return cls(scope or None, key, value)
+
+    def reaches(self, row: Row) -> bool:
+        if self.key in row.switches:
+            return False
+        if self.scope is not None:
+            return self.scope in (row.model, row.backbone)
+        return row.backbone is None or self.key not in BACKBONES[row.backbone]
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    row: Row
+    overrides: Sequence[str]  # for czsl.train
+    settings: RunSettings
+    training: RunFolder
+
+    @property
+    def result(self) -> RunFolder:
+        """The training run, or its re-evaluation."""
+        suffix = "".join(f"-{value}" for value in self.row.at_inference.values())
+        return RunFolder(self.training.path.with_name(self.training.path.name + suffix))
+
+
+def plan(
+    table: Table, datasets: Sequence[str], seeds: Sequence[int], overrides: Sequence[Override], runs_dir: Path
+) -> list[Job]:
+    """Checks every job's config. Seed by seed, so that a sweep that is stopped early has whole tables."""
+    _refuse_idle(overrides, table)
+    if len(datasets) > 1 and any(override.key == "dataset.root" for override in overrides):
+        raise CzslError(
+            f"dataset.root cannot serve {', '.join(datasets)} at once. Choose one with --datasets, or set data_dir."
+        )
+    rows = []
+    for dataset in dict.fromkeys(datasets):
+        experiments = {model: _experiment(model, dataset) for model in dict.fromkeys(row.model for row in table.rows)}
+        rows += [(row, *_configure(row, experiments[row.model], overrides)) for row in table.rows]
+    return [
+        Job(
+            row,
+            [*given, f"seed={seed}"],
+            RunSettings.of(settings.to_dict() | {"seed": seed}),
+            RunFolder(runs_dir / _name(settings) / f"seed{seed}"),
+        )
+        for seed in dict.fromkeys(seeds)
+        for row, given, settings in rows
+    ]
+
+
+def _refuse_idle(overrides: Sequence[Override], table: Table) -> None:
+    scopes = sorted({scope for row in table.rows for scope in (row.model, row.backbone) if scope})
+    for override in overrides:
+        if override.scope not in (None, *scopes):
+            raise CzslError(f"{table.name} has no row of '{override.scope}'. Choose from: {', '.join(scopes)}.")
+        if not any(override.reaches(row) for row in table.rows):
+            backbone = next((row.backbone for row in table.rows if row.backbone), None)
+            is_backbone = backbone and override.key in BACKBONES[backbone]
+            fix = f"Name the rows, as in {backbone}:{override.key}={override.value}." if is_backbone else "Remove it."
+            raise CzslError(f"The rows of {table.name} set {override.key} themselves. {fix}")
+
+
+def _experiment(model: str, dataset: str) -> list[str]:
+    known = sorted(path.stem for path in (CONFIG_DIR / "dataset").glob("*.yaml"))
+    if dataset not in known:
+        hint = did_you_mean(dataset, known) or f" Choose from: {', '.join(known)}."
+        raise CzslError(f"There is no dataset called '{dataset}'.{hint}")
+    if (CONFIG_DIR / "experiment" / f"{model}_{dataset}.yaml").is_file():
+        return [f"+experiment={model}_{dataset}"]
+    log.warning("There is no experiment %s_%s, so its rows take the values of %s_custom.", model, dataset, model)
+    return [f"+experiment={model}_custom", f"dataset={dataset}"]
+
+
+def _configure(row: Row, experiment: Sequence[str], overrides: Sequence[Override]) -> tuple[list[str], RunSettings]:
+    ordered = sorted(overrides, key=lambda override: override.scope is not None)
+    chosen = {override.key: override.value for override in ordered if override.reaches(row)}
+    values = {"trainer.select_world": "open"} if row.open_world else {}
+    if row.backbone and "backbone" not in chosen:
+        values |= BACKBONES[row.backbone]
+    values |= {**chosen, **row.switches}
+
+    def composed() -> tuple[list[str], RunSettings]:
+        given = [*experiment, *(quote_if_needed(f"{key}={value}", sweeping=False) for key, value in values.items())]
+        return given, RunSettings.of(compose("train", given))
+
+    given, settings = composed()
+    # ADE's authors train on all pairs for the open world. That lets held-out names in, so only benchmarks follow them.
+    if row.open_world and settings.dataset.is_benchmark and "model.negatives" not in values:
+        values["model.negatives"] = "open"
+        given, settings = composed()
+    Blueprint(settings)
+    return given, settings
+
+
+def _name(settings: RunSettings) -> str:
+    """From all that decides the result: tables share the runs they have in common, and no stale run is reused."""
+    deciding = method_settings(settings.to_dict()) | {"topk": settings.topk, "precision": settings.precision}
+    digest = hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()[:8]
+    return f"{settings.model_name}_{settings.dataset.name}-{digest}"
