@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -30,7 +31,10 @@ def run_command(name: str, task: Callable[[dict[str, Any]], Any], arguments: Seq
     @wraps(task)
     def job(config: DictConfig) -> Any:
         start_logging()  # again here, as a launcher runs the job in a new process
-        return task(resolve(config))
+        if sweep_job_dir() is None:
+            return task(resolve(config))
+        with _sweep_messages():
+            return task(resolve(config))
 
     start_logging()
     arguments = sys.argv[1:] if arguments is None else arguments
@@ -38,6 +42,8 @@ def run_command(name: str, task: Callable[[dict[str, Any]], Any], arguments: Seq
     sys.argv = [f"czsl.{name}", *(quote_if_needed(argument, sweeping) for argument in arguments)]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise errors instead of printing them
     with plain_errors():
+        if sweeping and int(os.environ.get("WORLD_SIZE", "1")) > 1 and not _names_sweep_dir(arguments):
+            raise CzslError("The processes of a sweep under torchrun must agree on its folder. Add output_dir=DIR.")
         hydra.main(config_path=str(CONFIG_DIR), config_name=name, version_base="1.3")(job)()
 
 
@@ -51,7 +57,8 @@ def plain_errors() -> Iterator[None]:
             raise
         sys.exit(f"Error: {_explain(error)}")
     except KeyboardInterrupt as interrupt:
-        print(f"Interrupted. {interrupt}".strip(), file=sys.stderr)
+        if _is_first_rank():
+            print(f"Interrupted. {interrupt}".strip(), file=sys.stderr)
         sys.exit(130)
 
 
@@ -64,6 +71,22 @@ def sweep_job_dir() -> Path | None:
 
 def sweep_name() -> str:
     return Path(HydraConfig.get().sweep.dir).absolute().name
+
+
+@contextmanager
+def _sweep_messages() -> Iterator[None]:
+    try:
+        yield
+    except CzslError as error:  # Hydra runs the other jobs, and only then raises the first failure
+        log.warning("Job %s failed: %s", HydraConfig.get().job.num, error)
+        raise
+    except KeyboardInterrupt:
+        folder = shlex.quote(f"output_dir={Path(HydraConfig.get().sweep.dir).absolute()}")
+        raise KeyboardInterrupt(f"To continue the sweep, run the same command with {folder}") from None
+
+
+def _names_sweep_dir(arguments: Sequence[str]) -> bool:
+    return any(argument.startswith(("output_dir=", "hydra.sweep.dir=")) for argument in arguments)
 
 
 def as_changes(overrides: Sequence[str]) -> dict[str, Any]:
@@ -113,10 +136,13 @@ class _Console(logging.Handler):
         print(prefix + record.getMessage(), file=sys.stderr)
 
 
+def _is_first_rank() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
 def start_logging() -> None:
-    is_first_rank = os.environ.get("RANK", "0") == "0"
     for name in ("czsl", "hydra"):
         logger = logging.getLogger(name)
         logger.handlers = [_Console()]
         logger.propagate = False
-        logger.setLevel(logging.INFO if is_first_rank else logging.ERROR)
+        logger.setLevel(logging.INFO if _is_first_rank() else logging.ERROR)

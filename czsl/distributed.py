@@ -1,5 +1,6 @@
 """Sharing work between the processes that torchrun starts. With one process, all of this does nothing."""
 
+import atexit
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,13 +20,20 @@ PATIENCE = timedelta(hours=2)  # a rank may wait this long while another downloa
 
 @contextmanager
 def process_group(device: torch.device) -> Iterator[None]:
-    if int(os.environ.get("WORLD_SIZE", "1")) == 1 or count() > 1:
+    """The group outlives the block: in a sweep, a second one would find the first one's addresses in the store."""
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1 and count() == 1:
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
+        atexit.register(_leave_group)
+    try:
         yield
-        return
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
-    yield
-    # Not after an error: that would wait for the other ranks, which torchrun stops once this one has exited.
-    dist.destroy_process_group()
+    except BaseException:
+        atexit.unregister(_leave_group)  # it would wait for the other ranks, which torchrun stops once this one exits
+        raise
+
+
+def _leave_group() -> None:
+    if count() > 1:
+        dist.destroy_process_group()
 
 
 def count() -> int:
@@ -53,10 +61,10 @@ def from_main(compute: Callable[[], T]) -> T:
     if is_main():
         try:
             box[0] = compute()
-        except CzslError as error:  # so that the others stop with it too, and not with a broken connection
+        except (CzslError, OSError) as error:  # so that the others stop with it too, and not with a broken connection
             box[0] = error
     dist.broadcast_object_list(box)
-    if isinstance(box[0], CzslError):
+    if isinstance(box[0], CzslError | OSError):
         raise box[0]
     return box[0]
 

@@ -12,6 +12,10 @@ from uuid import uuid4
 from czsl.errors import CzslError
 
 
+class WriteError(CzslError):
+    """The disk is full or the folder is read-only."""
+
+
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Yields a file that replaces `path` once it is whole and on disk."""
@@ -24,7 +28,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        raise CzslError(
+        raise WriteError(
             f"Cannot write {path}: {error.strerror or error}. Earlier files are intact. "
             "Free some space or choose a folder you can write to."
         ) from error

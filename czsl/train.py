@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from czsl.cli import as_changes, run_command, sweep_job_dir, sweep_name
-from czsl.config.composition import with_changes
+from czsl.config.composition import flatten, with_changes
 from czsl.config.schema import RunSettings
 from czsl.config.validation import Settings, UserPath, parse
-from czsl.errors import CzslError
+from czsl.errors import CzslError, did_you_mean
 from czsl.runs.folder import RunFolder
 
 
@@ -33,7 +33,12 @@ def resume_run(path: Path, changes: Mapping[str, Any]) -> float:
         raise CzslError(f"There is no training run at {path}. Set resume= to the folder that holds its config.yaml.")
     if "output_dir" in changes:
         raise CzslError("A resumed run stays in its folder. Remove output_dir, or copy the folder and resume the copy.")
-    return _train(RunSettings.of(with_changes(folder.config(), {**changes, "output_dir": folder.path})), resume=True)
+    stored = folder.config()
+    for key in changes:
+        if key.partition(".")[0] not in stored:
+            hint = did_you_mean(key, flatten(stored)) or " Use the names in that file."
+            raise CzslError(f"{key} is not a key of {folder.path / 'config.yaml'}.{hint}")
+    return _train(RunSettings.of(with_changes(stored, {**changes, "output_dir": folder.path})), resume=True)
 
 
 def _train(settings: RunSettings, resume: bool) -> float:

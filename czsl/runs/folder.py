@@ -123,5 +123,7 @@ class RunFolder:
 
 
 def find_runs(folder: Path) -> list[RunFolder]:
-    """The run at `folder`, or all runs below it."""
-    return [RunFolder(path.parent) for path in sorted(folder.rglob("provenance.json"))]
+    """The run at `folder`, or all runs below it, with the jobs of a sweep that failed before they could start."""
+    started = {path.parent for path in folder.rglob("provenance.json")}
+    jobs = (job for sweep in folder.rglob("multirun.yaml") for job in sweep.parent.iterdir() if job.name.isdigit())
+    return [RunFolder(path) for path in sorted(started.union(jobs))]

@@ -16,6 +16,7 @@ from czsl.data.opening import open_dataset
 from czsl.errors import CzslError
 from czsl.evaluation.results import format_results
 from czsl.files import refuse_inside
+from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
 from czsl.runs.loading import Trained, restore
 from czsl.runs.provenance import describe_machine, describe_run
@@ -44,6 +45,7 @@ def train(settings: RunSettings, resume: bool = False) -> dict[str, Any]:
         if resume:
             assert settings.output_dir is not None
             folder = RunFolder(settings.output_dir)
+            stack.enter_context(resumable(folder.path))
             distributed.from_main(lambda: stack.enter_context(folder.locked()))
             last = distributed.from_main(lambda: last_checkpoint(folder, settings, dataset))
         with distributed.main_first():
@@ -55,8 +57,9 @@ def train(settings: RunSettings, resume: bool = False) -> dict[str, Any]:
             distributed.from_main(lambda: stack.enter_context(folder.locked()))
             distributed.from_main(lambda: _check_folder(settings, resume))  # again, with the lock held
 
-        stack.enter_context(resumable(folder.path))
-        run_id = distributed.from_main(lambda: _record_start(folder, trained, dataset, resume))
+        run_id = distributed.from_main(lambda: _record_start(folder, trained, dataset, resume, last))
+        if not resume:
+            stack.enter_context(resumable(folder.path))
         log.info("%s %s on %s in %s", "Resuming" if resume else "Training", default_name, runtime.device, folder.path)
         tracker = Tracker()
         stack.push(lambda error_type, *_: tracker.finish(failed=error_type is not None))
@@ -89,14 +92,16 @@ def _new_model(blueprint: Blueprint, dataset: Dataset, runtime: Runtime) -> Trai
     return Trained(blueprint.settings, model.to(runtime.device), feasibility, runtime)
 
 
-def _record_start(folder: RunFolder, trained: Trained, dataset: Dataset, resume: bool) -> str:
+def _record_start(folder: RunFolder, trained: Trained, dataset: Dataset, resume: bool, last: Checkpoint | None) -> str:
     """Writes config.yaml and provenance.json, and returns the run's id."""
-    if resume:
+    if last is None:  # also a resume with no epoch to keep, whose dataset nothing has checked
+        run_id = folder.provenance()["run_id"] if resume else uuid4().hex[:12]
+        provenance = {"run_id": run_id, **describe_run(trained.settings, dataset, trained.runtime)}
+        folder.write_history([])  # first, so that a folder that counts as taken can always be resumed
+    else:
         provenance = folder.provenance()
         provenance.setdefault("resumed", []).append(describe_machine(trained.runtime))
-    else:
-        provenance = {"run_id": uuid4().hex[:12], **describe_run(trained.settings, dataset, trained.runtime)}
+        if folder.config()["trainer"]["epochs"] != trained.settings.trainer.epochs:
+            folder.mark_unfinished()  # or the shorter run's results would pass for those of the new config
     folder.write_config(trained.settings.to_dict(), provenance)
-    if not resume:
-        folder.write_history([])
     return provenance["run_id"]

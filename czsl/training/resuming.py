@@ -1,5 +1,6 @@
 """What may and may not change when a run is continued."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,11 +11,14 @@ from czsl.errors import CzslError
 from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
 
-# These say where things lie or how they are computed. A new dataset.root or backbone.name is checked by its content.
+log = logging.getLogger(__name__)
+
+BACKBONE_KEYS = ("backbone.name", "backbone.pretrained")
+# These say where things lie or how they are computed. A new dataset.root or backbone is checked by its content.
 FREE_KEYS = (
     *("device", "workers", "output_dir", "data_dir", "cache_dir", "cache_tokens", "wandb", "word_vectors"),
     *("dataset.root", "dataset.skip_bad_images", "dataset.tolerate", "dataset.sources"),
-    *("backbone.name", "backbone.gradient_checkpointing", "labels.chunk_size"),
+    *(*BACKBONE_KEYS, "backbone.gradient_checkpointing", "labels.chunk_size"),
     *("trainer.epochs", "trainer.compile", "trainer.gradient_norms"),
 )
 
@@ -47,7 +51,7 @@ def last_checkpoint(folder: RunFolder, settings: RunSettings, dataset: Dataset) 
         return None
     checkpoint = Checkpoint.read(folder.last_checkpoint)
     if checkpoint.trainer is None:
-        raise CzslError(f"{folder.last_checkpoint} holds no optimiser state: it is a copy of a best checkpoint.")
+        raise CzslError(f"{folder.last_checkpoint} holds no optimiser state: it is a best checkpoint. Start a new run.")
     refuse_changes(checkpoint.config, settings, folder)
     if settings.trainer.epochs < checkpoint.epoch:
         raise CzslError(
@@ -58,5 +62,12 @@ def last_checkpoint(folder: RunFolder, settings: RunSettings, dataset: Dataset) 
         raise CzslError(
             f"{dataset.root} has other images, labels or splits than {folder.path} was trained on. "
             "Set dataset.root to the original dataset, or start a new run."
+        )
+    planned = checkpoint.config["trainer"]["epochs"]
+    if settings.trainer.schedule == "cosine" and settings.trainer.epochs != planned:
+        log.warning(
+            "The cosine schedule was laid out for %d epochs. The learning rate now jumps to that for %d, "
+            "so the result differs from a run that was started with them.",
+            *(planned, settings.trainer.epochs),
         )
     return checkpoint

@@ -91,19 +91,15 @@ class Run:
                 trainer={"state": self.trainer.state_dict(), "history": self.history},
             )
             checkpoint.write(self.folder.last_checkpoint)
-            self.folder.mark_unfinished()
             self._write_derived_files(checkpoint)
 
         distributed.from_main(write)
 
     def _write_derived_files(self, last: Checkpoint) -> None:
         """last.pt is written first and these follow from it, so a resume mends a kill between the writes."""
-        if self._best_epoch() == last.epoch and not self._is_calibrated_best(last.epoch):
+        if self._best_epoch() == last.epoch and not self.folder.is_finished:  # else best.pt is calibrated
             replace(last, trainer=None).write(self.folder.best_checkpoint)
         self.folder.write_history(self.history)
-
-    def _is_calibrated_best(self, epoch: int) -> bool:
-        return self.folder.is_finished and self.folder.results()["val"]["closed"]["epoch"] == epoch
 
     def _test_best(self) -> dict[str, Any]:
         path = self.folder.best_checkpoint

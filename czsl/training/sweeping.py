@@ -9,7 +9,7 @@ from czsl.data.opening import open_dataset
 from czsl.errors import CzslError, first_few
 from czsl.runs.folder import RunFolder
 from czsl.training.job import train
-from czsl.training.resuming import FREE_KEYS, invalidating_changes
+from czsl.training.resuming import BACKBONE_KEYS, FREE_KEYS, invalidating_changes
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ def run_job(settings: RunSettings, folder: RunFolder, sweep_name: str) -> dict[s
 
 def _differences(stored: dict[str, Any], settings: RunSettings, folder: RunFolder) -> list[str]:
     # A job that is skipped loads no backbone, so its name must stand in for its weights.
-    free = tuple(key for key in FREE_KEYS if key != "backbone.name" or not folder.is_finished)
+    free = tuple(key for key in FREE_KEYS if key not in BACKBONE_KEYS or not folder.is_finished)
     differences = invalidating_changes(stored, settings, free)
     if not differences and stored["dataset"]["root"] != str(settings.dataset.root):
         fingerprint = open_dataset(settings.dataset, settings.cache_dir).fingerprint()

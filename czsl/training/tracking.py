@@ -13,7 +13,7 @@ from czsl.errors import brief
 
 log = logging.getLogger(__name__)
 
-START_PATIENCE = 30  # seconds
+START_PATIENCE, FINISH_PATIENCE = 30, 300  # seconds
 
 
 class Tracker:
@@ -31,6 +31,9 @@ class Tracker:
             if mode == "online" and not _is_logged_in():
                 log.warning("Not logged in to wandb, so it records offline. Upload with `wandb sync %s/wandb`.", folder)
                 mode = "offline"
+            options = {"init_timeout": START_PATIENCE, "console": "off", "silent": mode == "offline"}
+            if "finish_timeout" in wandb.Settings.model_fields:  # older releases wait for the network without end
+                options["finish_timeout"] = FINISH_PATIENCE
             self._run = wandb.init(
                 project=settings.wandb.project,
                 entity=settings.wandb.entity,
@@ -41,7 +44,7 @@ class Tracker:
                 dir=folder,
                 config=settings.to_dict(),
                 mode=mode,
-                settings=wandb.Settings(init_timeout=START_PATIENCE, console="off", silent=mode == "offline"),
+                settings=wandb.Settings(**options),
             )
             self._run.define_metric("*", step_metric="epoch")
 

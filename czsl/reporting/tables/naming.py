@@ -38,6 +38,8 @@ def as_override(value: Any) -> str:
     """As it would be typed in a command."""
     if isinstance(value, list):
         return f"[{','.join(map(as_override, value))}]"
+    if isinstance(value, float):  # weight=1 and weight=1.0 are one setting
+        return str(value).removesuffix(".0")
     return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 

@@ -41,6 +41,8 @@ class FinishedRun:
     @classmethod
     def read(cls, folder: RunFolder) -> "FinishedRun":
         """The CzslError says why a run cannot be in a table."""
+        if not folder.is_taken:
+            raise CzslError("not started: it is waiting, or it failed before its first epoch")
         try:
             config, provenance = folder.config(), folder.provenance()
             if not folder.is_finished:
