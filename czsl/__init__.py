@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 # Imported on first use, so that `--help` and the evaluator start without torch.
 _HOMES = {
     "CzslError": "czsl.errors",
+    "Predictor": "czsl.inference.predictor",
     "evaluate_scores": "czsl.evaluation.score_matrix",
 }
 

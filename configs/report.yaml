@@ -1,0 +1,20 @@
+# python -m czsl.report runs=RUN_OR_SWEEP_DIR
+# python -m czsl.report 'runs=[DIR,DIR]'
+# Without output_dir, the report on one folder is written into that folder.
+defaults:
+  - common
+  - machine
+  - _self_
+
+runs: ???
+html: true          # false: only the tables, which need no model library
+detailed: 4         # how many settings, best first, get figures of their own
+world: closed       # closed or open: whose predictions those figures show
+sample_images: 300  # at most this many images for each t-SNE plot, and to find neighbours among; 0 loads no model
+seed: 0             # draws the examples and the samples
+
+# Null keeps the run's value.
+dataset:
+  root: null
+backbone:
+  name: null

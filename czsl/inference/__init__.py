@@ -1,0 +1,1 @@
+"""Using a trained model: labelling images, and retrieving images and labels."""

@@ -1,0 +1,69 @@
+"""From image files to a model's inputs and embeddings, a batch at a time."""
+
+import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from czsl.data.images import BadImage, load_image
+from czsl.data.token_cache import SHARD_IMAGES
+from czsl.errors import CzslError
+from czsl.labels.base import Paths
+from czsl.runs.loading import Trained
+
+Picture = str | Path | Image.Image
+
+BATCH_IMAGES = SHARD_IMAGES  # as in the evaluator, whose rounding a different batch size could change
+
+
+class PixelBatch(NamedTuple):
+    images: list[Picture]
+    errors: list[BadImage | None]  # one per image
+    pixels: Tensor | None  # uint8 [B, 3, H, W] of the images without an error, if there are any
+
+
+def is_picture(value: object) -> bool:
+    return isinstance(value, str | os.PathLike | Image.Image)
+
+
+def read_pixels(trained: Trained, image: Picture) -> Tensor:
+    if not is_picture(image):
+        raise CzslError(f"Cannot label a {type(image).__name__}. Give a path or a PIL image.")
+    return trained.model.backbone.preprocessing.pixels(load_image(image))
+
+
+def read_batches(trained: Trained, images: Iterable[Picture]) -> Iterator[PixelBatch]:
+    def read(image: Picture) -> Tensor | BadImage:
+        try:
+            return read_pixels(trained, image)
+        except BadImage as error:
+            return error
+
+    # A PIL image is decoded as it arrives: its owner may close it, and threads may not share its file.
+    sources = ((image, read(image) if isinstance(image, Image.Image) else None) for image in images)
+    with ThreadPoolExecutor(max(trained.runtime.workers, 1)) as pool:
+        while batch := list(islice(sources, BATCH_IMAGES)):
+            outcomes = list(pool.map(lambda source: read(source[0]) if source[1] is None else source[1], batch))
+            pixels = [outcome for outcome in outcomes if isinstance(outcome, Tensor)]
+            errors = [outcome if isinstance(outcome, BadImage) else None for outcome in outcomes]
+            yield PixelBatch([image for image, _ in batch], errors, torch.stack(pixels) if pixels else None)
+
+
+@torch.no_grad()
+def tokens_of(trained: Trained, inputs: Tensor) -> Tensor:
+    """Pixels or cached tokens of B images -> [B, T, D] on the model's device."""
+    with trained.runtime.autocast():
+        return trained.model.tokens(inputs.to(trained.runtime.device))
+
+
+@torch.no_grad()
+def embed(trained: Trained, tokens: Tensor) -> Paths:
+    """Unit vectors [B, E] on the model's device."""
+    with trained.runtime.autocast():
+        return trained.model.embed(tokens).normalised()

@@ -1,0 +1,104 @@
+"""Embedded images to search among, and the training images that a model retrieves by itself."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from czsl.data.dataset import Samples
+from czsl.data.images import BadImage
+from czsl.data.vocabulary import Vocabulary
+from czsl.inference.embedding import embed, read_batches, tokens_of
+from czsl.inference.matches import Match, Matches, Pair, Truth, as_truth, is_right
+from czsl.labels.base import PRIMITIVES, Paths
+from czsl.runs.loading import Trained
+
+
+class Entry(NamedTuple):
+    name: str
+    file: str
+    pair: Pair | None
+
+
+def pair_names(vocabulary: Vocabulary, pair: Sequence[int]) -> Pair:
+    return vocabulary.attributes[pair[0]], vocabulary.objects[pair[1]]
+
+
+def entries_of(samples: Samples, vocabulary: Vocabulary) -> list[Entry]:
+    pairs = [pair_names(vocabulary, pair) for pair in samples.pairs.tolist()]
+    return list(map(Entry, samples.names, samples.files, pairs))
+
+
+@dataclass(frozen=True, eq=False)
+class Gallery:
+    entries: Sequence[Entry]
+    embeddings: Mapping[str, Tensor]  # per path, unit vectors [N, E] on the CPU
+    unreadable: Sequence[BadImage] = ()  # of the images that it lacks
+
+    @classmethod
+    def of_split(cls, trained: Trained, samples: Samples, split: str) -> "Gallery":
+        """Through the token cache, so that only the first search runs the backbone."""
+        feeder = trained.feeder()
+        batches = feeder.in_order(feeder.source(samples.files, split), np.arange(len(samples)), f"Embedding {split}")
+        parts = [_on_cpu(embed(trained, tokens_of(trained, inputs))) for _, inputs in batches]
+        return cls(entries_of(samples, trained.model.vocabulary), _joined(parts))
+
+    @classmethod
+    def of_files(cls, trained: Trained, entries: Sequence[Entry]) -> "Gallery":
+        files = tqdm([entry.file for entry in entries], "Embedding", leave=False, unit="image", disable=None)
+        parts, errors = [], []
+        for batch in read_batches(trained, files):
+            errors += batch.errors
+            if batch.pixels is not None:
+                parts.append(_on_cpu(embed(trained, tokens_of(trained, batch.pixels))))
+        readable = [entry for entry, error in zip(entries, errors, strict=True) if error is None]
+        return cls(readable, _joined(parts), [error for error in errors if error])
+
+    def nearest(self, query: Mapping[str, Tensor], truth: Truth, topk: int, but: str | None = None) -> list[Match]:
+        """By the cosine with a unit vector [E], averaged over the paths of `query`. `but` is a file to leave out."""
+        cosines = torch.stack([self.embeddings[path] @ vector.cpu() for path, vector in query.items()]).mean(dim=0)
+        matches: list[Match] = []
+        for row in cosines.argsort(descending=True, stable=True).tolist():
+            name, file, pair = self.entries[row]
+            if but is None or not os.path.samefile(file, but):
+                matches.append(Match(name, file, pair, float(cosines[row]), is_right(pair, truth)))
+            if len(matches) == topk:
+                break
+        return matches
+
+    def alike(self, image: Paths, pair: Pair | None, topk: int, but: str | None = None) -> dict[str, list[Match]]:
+        """Per primitive, the entries nearest to one embedded image; per pair, for a model without primitive paths."""
+        paths = [path for path in PRIMITIVES if path in self.embeddings] or ["pair"]
+        return {path: self.nearest({path: image.get(path)[0]}, as_truth(pair, path), topk, but) for path in paths}
+
+
+@torch.no_grad()
+def database_neighbours(
+    trained: Trained, tokens: Tensor, pair: Pair | None, topk: int, files: Mapping[str, str]
+) -> list[Matches]:
+    """Behind the prediction for one image; none for a model that retrieves nothing. `files` is by image name."""
+    with trained.runtime.autocast():
+        neighbours = trained.model.neighbours(tokens)
+    found = []
+    for path, (names, pairs, weights) in neighbours.items():
+        labels = [pair_names(trained.model.vocabulary, indices) for indices in pairs[0].tolist()]
+        matches = [
+            Match(name, files.get(name), label, weight, is_right(label, as_truth(pair, path)))
+            for name, label, weight in zip(names[0], labels, weights[0].tolist(), strict=True)
+        ]
+        title = f"Retrieved for the {path} ({min(topk, len(matches))} of {len(matches)} neighbours)"
+        found.append(Matches(title, "weight", matches[:topk]))
+    return found
+
+
+def _on_cpu(embeddings: Paths) -> dict[str, Tensor]:
+    return {path: tensor.cpu() for path, tensor in embeddings._asdict().items() if tensor is not None}
+
+
+def _joined(parts: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    return {path: torch.cat([part[path] for part in parts]) for path in parts[0]} if parts else {}

@@ -1,0 +1,90 @@
+"""Labels images with a checkpoint and its pretrained backbone. No dataset is read."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal, cast, overload
+
+from czsl.config.schema import Precision, Workers
+from czsl.data.images import BadImage
+from czsl.data.vocabulary import WORLDS, World
+from czsl.errors import CzslError
+from czsl.inference.embedding import Picture, embed, is_picture, read_batches, tokens_of
+from czsl.inference.names import Names
+from czsl.inference.ranking import PairRanker, Prediction, calibration_for
+from czsl.runs.loading import open_checkpoint, restore
+from czsl.runtime import Runtime
+
+
+class Predictor:
+    """A trained model with its calibration and its candidate pairs.
+
+    Args:
+        checkpoint: a run folder or a checkpoint file.
+        world: `closed` ranks the pairs that the dataset lists, and `open` every attribute with every object.
+        split: narrows the closed world to the seen pairs and this split's, as the evaluator does.
+        pairs: a file with a pair a line, or (attribute, object) names. They replace the world's candidates.
+        bias: added to the score of unseen pairs; by default the one chosen on validation for `world`.
+        backbone: where the pretrained backbone is now, if it has moved.
+    """
+
+    def __init__(
+        self,
+        checkpoint: str | Path,
+        *,
+        world: World = "closed",
+        split: Literal["val", "test"] | None = None,
+        pairs: str | Path | Iterable[tuple[str, str]] | None = None,
+        bias: float | None = None,
+        backbone: str | None = None,
+        device: str = "auto",
+        precision: Precision = "auto",
+        workers: Workers = "auto",
+    ) -> None:
+        if world not in WORLDS or split not in (None, "val", "test"):
+            raise CzslError(f"world must be closed or open, and split val or test; got {world} and {split}.")
+        if split is not None and (world == "open" or pairs is not None):
+            raise CzslError(f"split={split} narrows the closed world, so it cannot go with world=open or pairs.")
+        if bias is not None and not math.isfinite(bias):
+            raise CzslError(f"bias must be a finite number, not {bias}.")
+        changes = {"device": device, "precision": precision, "workers": workers}
+        changes |= {"backbone.name": backbone} if backbone else {}
+        stored, settings = open_checkpoint(Path(checkpoint).expanduser(), changes)
+        self.vocabulary = stored.vocabulary
+        if pairs is None:
+            candidates = self.vocabulary.candidates(world, *([split] if split else ["val", "test"]))
+        else:
+            candidates = Names(self.vocabulary).pairs(pairs)
+
+        self.trained = restore(stored, settings, Runtime.choose(settings.device, settings.precision, settings.workers))
+        calibration = calibration_for(self.trained, stored, world, bias)
+        if pairs is not None:  # the user has said what is feasible
+            calibration = replace(calibration, threshold=None)
+        self.ranker = PairRanker(self.trained, candidates, calibration)
+
+    @overload
+    def predict(self, images: Picture, topk: int = 5) -> list[Prediction]: ...  # type: ignore[overload-overlap]
+    @overload
+    def predict(self, images: Iterable[Picture], topk: int = 5) -> list[list[Prediction]]: ...
+
+    def predict(self, images: Picture | Iterable[Picture], topk: int = 5) -> list[Prediction] | list[list[Prediction]]:
+        """The best pairs of one image, or a list of them for each of several. An unreadable image is an error."""
+        ranked = []
+        for _, outcome in self.stream(images, topk):
+            if isinstance(outcome, BadImage):
+                raise outcome
+            ranked.append(outcome)
+        return ranked[0] if is_picture(images) else ranked
+
+    def stream(
+        self, images: Picture | Iterable[Picture], topk: int = 5
+    ) -> Iterator[tuple[Picture, list[Prediction] | BadImage]]:
+        """Each image with its best pairs, or with the error that it gave. Holds one batch at a time."""
+        several = cast(Iterable[Picture], [images] if is_picture(images) else images)
+        for batch in read_batches(self.trained, several):
+            ranked: Iterator[list[Prediction]] = iter(())
+            if batch.pixels is not None:
+                ranked = iter(self.ranker.rank(embed(self.trained, tokens_of(self.trained, batch.pixels)), topk))
+            for image, error in zip(batch.images, batch.errors, strict=True):
+                yield image, error or next(ranked)

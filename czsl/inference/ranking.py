@@ -1,0 +1,74 @@
+"""From images to their best pairs, by the evaluator's own scorer."""
+
+import logging
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from czsl.data.vocabulary import World
+from czsl.errors import CzslError
+from czsl.evaluation.evaluator import Calibration
+from czsl.evaluation.scoring import Candidates, Scorer
+from czsl.evaluation.summary import merge
+from czsl.labels.base import Paths
+from czsl.runs.checkpoint import Checkpoint
+from czsl.runs.loading import Trained
+
+log = logging.getLogger(__name__)
+
+
+class Prediction(NamedTuple):
+    attribute: str
+    object: str
+    score: float  # the model's fused score, plus the bias if the pair is unseen; not a probability
+    seen: bool  # whether the pair is a training pair
+
+
+def calibration_for(trained: Trained, stored: Checkpoint, world: World, bias: float | None) -> Calibration:
+    """What validation chose for `world`, with the user's `bias` if there is one."""
+    if world in stored.calibration:
+        return stored.calibration[world] if bias is None else replace(stored.calibration[world], bias=bias)
+    if bias is None:
+        others = "".join(f"world={other}, " for other in stored.calibration)
+        raise CzslError(
+            f"This checkpoint has no calibration for the {world} world: only the best checkpoint of a finished run "
+            f"has both worlds'. Use {others}a bias= of your own, or let the run finish."
+        )
+    log.warning("Nothing was validated for the %s world, so fusion and feasibility are the config's.", world)
+    threshold = trained.settings.feasibility.threshold if world == "open" else None
+    return Calibration(trained.model.fusions()[0], threshold, bias)
+
+
+class PairRanker:
+    def __init__(self, trained: Trained, pairs: np.ndarray, calibration: Calibration) -> None:
+        """`pairs` [P, 2] are the candidates, before the calibration's feasibility filter."""
+        self.vocabulary, self.calibration = trained.model.vocabulary, calibration
+        feasibility = trained.feasibility.scores if trained.feasibility else None
+        thresholds = [] if calibration.threshold is None else [calibration.threshold]
+        self.candidates = Candidates.of(pairs, self.vocabulary.seen, feasibility, thresholds)
+        with trained.runtime.autocast():
+            self.tables = trained.model.label_tables(self.candidates.pairs)
+
+    def describe(self) -> str:
+        seen, kept = self.candidates.ends
+        removed = len(self.candidates.pairs) - kept
+        filtered = f" ({removed:,} more are filtered out as infeasible)" if removed else ""
+        return f"{seen:,} seen and {kept - seen:,} unseen pairs{filtered}, bias {self.calibration.bias:.4g}"
+
+    def rank(self, embeddings: Paths, topk: int) -> list[list[Prediction]]:
+        """Per image, best first. Fewer than `topk` where the candidates run out."""
+        if topk < 1:
+            raise CzslError(f"topk must be at least 1, not {topk}.")
+        topk = min(topk, self.candidates.ends[-1])
+        best = Scorer(self.tables, self.candidates, [self.calibration.fusion], topk).best(embeddings)
+        if np.isnan(best.scores).any():
+            raise CzslError("The model's scores are NaN. Try precision=fp32, or a checkpoint of an earlier epoch.")
+        scores, ids = (part[:, :topk].tolist() for part in merge(*best.rankings(), self.calibration.bias))
+        return [list(map(self._prediction, *row)) for row in zip(ids, scores, strict=True)]
+
+    def _prediction(self, pair_id: int, score: float) -> Prediction:
+        vocabulary = self.vocabulary
+        attribute, obj = divmod(pair_id, len(vocabulary.objects))
+        seen = bool(vocabulary.seen[attribute, obj])
+        return Prediction(vocabulary.attributes[attribute], vocabulary.objects[obj], score, seen)

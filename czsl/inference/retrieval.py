@@ -1,0 +1,130 @@
+"""The searches of `czsl.retrieve`: from a text to images, and from an image to pairs and to other images."""
+
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from czsl.data.dataset import Dataset
+from czsl.data.layout import read_layout
+from czsl.data.opening import open_dataset
+from czsl.data.vocabulary import SPLITS, World
+from czsl.errors import CzslError
+from czsl.inference.embedding import embed, read_pixels, tokens_of
+from czsl.inference.gallery import Entry, Gallery, database_neighbours, entries_of
+from czsl.inference.image_files import ImageFiles
+from czsl.inference.matches import Match, Matches, Pair, as_truth, is_right
+from czsl.inference.names import Concept, Names
+from czsl.inference.output import printable
+from czsl.inference.ranking import PairRanker, calibration_for
+from czsl.labels.base import PRIMITIVES
+from czsl.runs.loading import open_checkpoint, require_vocabulary, restore
+from czsl.runtime import Runtime
+
+log = logging.getLogger(__name__)
+
+Among = str | ImageFiles  # a split of the dataset, or any images
+
+
+class Retriever:
+    def __init__(self, checkpoint: Path, changes: Mapping[str, Any]) -> None:
+        self.stored, settings = open_checkpoint(checkpoint, changes)
+        self.trained = restore(
+            self.stored, settings, Runtime.choose(settings.device, settings.precision, settings.workers)
+        )
+        self.vocabulary, self.names = self.stored.vocabulary, Names(self.stored.vocabulary)
+
+    def by_text(self, text: str, among: Among, topk: int) -> list[Matches]:
+        """ADE Fig. 5a, for each way to read `text`."""
+        queries = [(self.names.spelled(concept), self._label_vectors(concept)) for concept in self.names.concepts(text)]
+        gallery, found = self._gallery(among), []
+        for truth, query in queries:
+            kind = next(iter(truth)) if len(truth) == 1 else "pair"
+            title = f"Nearest {_described(among)} to the {kind} '{' '.join(truth.values())}'"
+            measure = "cosine" if len(query) == 1 else "mean cosine"
+            found.append(Matches(title, measure, gallery.nearest(query, truth, topk)))
+        return found
+
+    def by_image(
+        self, image: Path, label: str | None, among: Among, topk: int, world: World, bias: float | None
+    ) -> tuple[Pair | None, list[Matches]]:
+        """The image's true pair, if it is known, and ADE Fig. 5b and 5c and RAPR Fig. 4 for it."""
+        truth = self.names.pair(label) if label is not None else None
+        tokens = tokens_of(self.trained, read_pixels(self.trained, image)[None])
+        embeddings = embed(self.trained, tokens)
+        calibration = calibration_for(self.trained, self.stored, world, bias)
+        ranker = PairRanker(self.trained, self.vocabulary.candidates(world, "val", "test"), calibration)
+
+        known = self._dataset_entries()
+        truth = truth or _label_of(image, known)
+        if truth is None:
+            log.info('The image has no known label, so nothing is marked. Add label="ATTRIBUTE OBJECT" for that.')
+        pairs = [
+            Match(None, None, (attribute, obj), score, is_right((attribute, obj), as_truth(truth)))
+            for attribute, obj, score, _ in ranker.rank(embeddings, topk)[0]
+        ]
+        found = [Matches(f"Best pairs, {world} world", "score", pairs)]
+        if gallery := self._gallery_if_on_disk(among, known):
+            if self.trained.model.paths == ("pair",):
+                log.warning("This model has no attribute or object embedding, so images are compared as whole pairs.")
+            for path, matches in gallery.alike(embeddings, truth, topk, but=str(image)).items():
+                found.append(Matches(f"Nearest {_described(among)} by {path}", "cosine", matches))
+        files = {entry.name: entry.file for entry in known}
+        return truth, found + database_neighbours(self.trained, tokens, truth, topk, files)
+
+    def _label_vectors(self, concept: Concept) -> dict[str, Tensor]:
+        model = self.trained.model
+        is_pair = len(concept) == len(PRIMITIVES)
+        if not is_pair and not concept.keys() <= set(model.paths):
+            raise CzslError(
+                f"model={self.trained.settings.model_name} embeds only whole pairs, not an {next(iter(concept))} "
+                "alone. Give an attribute and an object, or use a model such as RAPR or ADE."
+            )
+        with self.trained.runtime.autocast():
+            tables = model.label_tables(np.array([[concept.get(kind, 0) for kind in PRIMITIVES]]))
+        if is_pair and tables.pair is not None:
+            return {"pair": tables.pair[0]}
+        return {kind: tables.get(kind)[index] for kind, index in concept.items()}
+
+    def _dataset_entries(self) -> list[Entry]:
+        try:
+            dataset = self._checked(read_layout(self.trained.settings.dataset))
+        except CzslError as error:
+            log.warning("Going on without the dataset's images and labels. %s", error)
+            return []
+        return [entry for split in SPLITS for entry in entries_of(dataset.splits[split], self.vocabulary)]
+
+    def _gallery_if_on_disk(self, among: Among, known: list[Entry]) -> Gallery | None:
+        if isinstance(among, str) and not any(os.path.exists(entry.file) for entry in known):
+            log.warning("Left out: the nearest %s, as they are not on disk. Set dataset.root.", _described(among))
+            return None
+        return self._gallery(among)
+
+    def _gallery(self, among: Among) -> Gallery:
+        if isinstance(among, str):
+            settings = self.trained.settings
+            dataset = self._checked(open_dataset(settings.dataset, settings.cache_dir, checked_splits=[among]))
+            return Gallery.of_split(self.trained, dataset.splits[among], among)
+        gallery = Gallery.of_files(self.trained, [Entry(among.name_of(file), str(file), None) for file in among])
+        for error in gallery.unreadable:
+            log.warning("%s", printable(str(error)))
+        if not gallery.entries:
+            raise CzslError(f"No image in {among.path} can be read. The warnings above give the causes.")
+        return gallery
+
+    def _checked(self, dataset: Dataset) -> Dataset:
+        require_vocabulary(dataset, self.vocabulary)
+        return dataset
+
+
+def _described(among: Among) -> str:
+    return f"{among} images" if isinstance(among, str) else f"images in {among.path.name}"
+
+
+def _label_of(image: Path, known: list[Entry]) -> Pair | None:
+    namesakes = (entry for entry in known if os.path.basename(entry.file) == image.name)
+    return next((entry.pair for entry in namesakes if os.path.exists(entry.file) and image.samefile(entry.file)), None)

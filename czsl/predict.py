@@ -1,0 +1,44 @@
+"""python -m czsl.predict checkpoint=RUN_DIR images=FILE_OR_FOLDER"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from czsl.cli import run_command, sweep_job_dir
+from czsl.config.composition import new_output_dir
+from czsl.config.validation import Count, UserPath, parse
+from czsl.data.vocabulary import World
+from czsl.inference.image_files import ImageFiles
+from czsl.inference.output import refuse_inside_datasets
+from czsl.inference.settings import UsingSettings
+
+
+class PredictSettings(UsingSettings):
+    checkpoint: UserPath
+    images: UserPath
+    topk: Count
+    world: World
+    split: Literal["val", "test"] | None
+    pairs: UserPath | None
+    bias: float | None
+
+
+def predict_from_config(config: Mapping[str, Any]) -> None:
+    settings = parse(PredictSettings, config)
+    output_dir = sweep_job_dir() or settings.output_dir
+    refuse_inside_datasets(output_dir=output_dir or new_output_dir("predict", create=False))
+    files = ImageFiles.at(settings.images)
+
+    from czsl.inference.labelling import label_images  # here, so that --help starts without torch
+    from czsl.inference.predictor import Predictor
+
+    options = settings.model_dump(include={"world", "split", "pairs", "bias", "device", "precision", "workers"})
+    predictor = Predictor(settings.checkpoint, backbone=settings.backbone.name, **options)
+    label_images(predictor, files, settings.topk, (output_dir or new_output_dir("predict")) / "predictions.csv")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    run_command("predict", predict_from_config, arguments)
+
+
+if __name__ == "__main__":
+    main()

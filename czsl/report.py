@@ -1,0 +1,47 @@
+"""python -m czsl.report runs=RUN_OR_SWEEP_DIR"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from czsl.cli import run_command, sweep_job_dir
+from czsl.config.composition import new_output_dir
+from czsl.config.validation import parse
+from czsl.errors import CzslError
+from czsl.inference.output import printable, refuse_inside_datasets, show
+from czsl.reporting.settings import ReportSettings
+from czsl.reporting.tables import compare
+from czsl.runs.folder import RunFolder, find_runs
+
+
+def report_from_config(config: Mapping[str, Any]) -> None:
+    settings = parse(ReportSettings, config)
+    runs = list(dict.fromkeys(run for folder in settings.runs for run in _runs_in(folder)))
+    output_dir = sweep_job_dir() or settings.output_dir or (settings.runs[0] if len(settings.runs) == 1 else None)
+    refuse_inside_datasets(output_dir=output_dir or new_output_dir("report", create=False))
+    output_dir = output_dir or new_output_dir("report")
+
+    comparison = compare(runs)
+    show(comparison.as_text())
+    first, *others = comparison.write(output_dir)
+    show(f"\nTables: {printable(str(first))}, and as {' and '.join(path.suffix for path in others)}")
+    if settings.html:
+        from czsl.reporting.page import write_report  # here, so that the tables need no plotting library
+
+        show(f"Report: {printable(str(write_report(comparison, settings, output_dir)))}")
+
+
+def _runs_in(folder: Path) -> list[RunFolder]:
+    if not folder.is_dir():
+        raise CzslError(f"There is no folder at {folder}. Set runs= to the folder of a run or a sweep.")
+    if runs := find_runs(folder):
+        return runs
+    raise CzslError(f"{folder} holds no run. Set runs= to a folder that czsl.train wrote, or to one above it.")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    run_command("report", report_from_config, arguments)
+
+
+if __name__ == "__main__":
+    main()

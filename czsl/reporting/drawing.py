@@ -1,0 +1,79 @@
+"""What every figure shares: its style, and saving it. Figures are made without pyplot, so none needs a display."""
+
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import matplotlib
+from matplotlib import font_manager
+from matplotlib.figure import Figure
+from PIL import Image
+
+from czsl.files import atomic_write
+from czsl.inference.output import printable
+
+log = logging.getLogger(__name__)
+
+DPI = 150
+PAGE_INCHES = 11.0  # the width that the report shows at full size
+SEEN, UNSEEN = "#3b75af", "#e8710a"
+RIGHT, WRONG, MUTED = "#14803c", "#cf222e", "#57606a"
+COLOURS = ("#1f77b4", "#e8710a", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2", "#555555", "#a8a91c", "#17becf")
+
+# DejaVu Sans comes with matplotlib. The others, where installed, add the scripts that it lacks.
+_FONTS = (
+    *("DejaVu Sans", "Noto Sans CJK JP", "Noto Sans CJK SC", "Noto Sans Devanagari", "Noto Sans Thai"),
+    *("WenQuanYi Zen Hei", "Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic"),
+)
+
+
+@contextmanager
+def drawing() -> Iterator[None]:
+    """Make and save figures inside this."""
+    installed = set(font_manager.get_font_names())
+    style = {
+        "font.family": [font for font in _FONTS if font in installed],
+        "font.size": 10,
+        "text.parse_math": False,  # a $ in a label is not a formula
+        "text.usetex": False,
+        "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.titlesize": 11,
+        "axes.axisbelow": True,
+        "grid.color": "#e4e7eb",
+        "legend.frameon": False,
+    }
+    with matplotlib.rc_context(style), warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", message="Glyph .* missing")
+        yield
+    messages = dict.fromkeys(str(warning.message) for warning in caught)
+    others = [message for message in messages if not message.startswith("Glyph")]
+    if len(others) < len(messages):
+        log.warning("No known font has all characters of the labels, so figures show boxes. Install Noto Sans CJK.")
+    for message in others:
+        log.warning("%s", message)
+
+
+def save_figure(figure: Figure, stem: Path) -> Image.Image:
+    """Writes STEM.png and STEM.pdf, and returns the former."""
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=DPI, pil_kwargs={"compress_level": 3})
+    with atomic_write(stem.with_name(f"{stem.name}.png")) as file:
+        file.write(png.getbuffer())
+    figure.set_layout_engine("none")  # the layout is done, and costs as much as the drawing
+    with atomic_write(stem.with_name(f"{stem.name}.pdf")) as file:
+        figure.savefig(file, format="pdf", dpi=DPI, metadata={"CreationDate": None})
+    return Image.open(png)
+
+
+def fitted(name: str, characters: int) -> str:
+    """Cut in the middle, as names that share a start or an end are common."""
+    name = printable(name)
+    if len(name) <= characters:
+        return name
+    tail = (characters - 1) // 2
+    return f"{name[: characters - 1 - tail]}…{name[-tail:]}"

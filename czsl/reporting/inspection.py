@@ -1,0 +1,168 @@
+"""The figures that run the model on images: examples with their neighbours, attention, and embeddings."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from PIL import Image
+from torch import Tensor
+
+from czsl.data.images import BadImage
+from czsl.data.layout import read_layout
+from czsl.errors import CzslError
+from czsl.inference.embedding import embed, read_pixels, tokens_of
+from czsl.inference.gallery import Entry, Gallery, database_neighbours, entries_of
+from czsl.inference.matches import Matches
+from czsl.labels.base import PRIMITIVES
+from czsl.reporting.drawing import DPI, fitted
+from czsl.reporting.outcomes import Outcomes
+from czsl.reporting.projection import FEWEST_POINTS, Cloud, sample_rows, tsne_plots
+from czsl.reporting.settings import ReportSettings
+from czsl.reporting.sheets import SIDE, Row, Strip, Tile, contact_sheet, picture_of, strip_of
+from czsl.runs.folder import RunFolder
+from czsl.runs.loading import open_checkpoint, require_vocabulary, restore
+from czsl.runtime import Runtime
+
+EXAMPLES = 4  # right ones, and as many wrong ones
+NEIGHBOURS = 4
+
+
+class Example(NamedTuple):
+    row: int
+    entry: Entry
+    pixels: Tensor  # uint8 [3, H, W]
+    tokens: Tensor  # [1, T, D]
+
+
+class Inspection:
+    def __init__(self, run: RunFolder, outcomes: Outcomes, settings: ReportSettings) -> None:
+        """The CzslError says what is missing: the checkpoint, the backbone, the dataset or its images."""
+        self.outcomes, self.sample_images, self.seed = outcomes, settings.sample_images, settings.seed
+        stored, run_settings = open_checkpoint(_checkpoint_of(run), _places(run) | settings.changes())
+        if stored.epoch != run.results()["test"][settings.world]["epoch"]:
+            raise CzslError(f"The checkpoint has changed since {run.path} was scored. Evaluate it again.")
+        dataset = read_layout(run_settings.dataset)
+        require_vocabulary(dataset, stored.vocabulary)
+        self.training = entries_of(dataset.splits["train"], stored.vocabulary)
+        by_name = {entry.name: entry for entry in entries_of(dataset.splits["test"], stored.vocabulary)}
+        self.tested = {row: by_name[name] for row, name in enumerate(outcomes.images) if name in by_name}
+        if not any(Path(entry.file).exists() for entry in self.tested.values()):
+            raise CzslError(f"The test images are not in {dataset.root}. Restore them, or set dataset.root.")
+        self.trained = restore(
+            stored, run_settings, Runtime.choose(settings.device, settings.precision, settings.workers)
+        )
+        self.unreadable: set[str] = set()  # the messages of the images that had to be passed over
+        self.examples = {right: self._draw_examples(right) for right in (True, False)}
+
+    def example_sheet(self, right: bool) -> Figure | None:
+        """RAPR Fig. 4, and for a model that retrieves nothing, ADE Fig. 5c. None where there is no such example."""
+        rows, outcomes = [], self.outcomes
+        for example in self.examples[right]:
+            row, entry = example.row, example.entry
+            kind = "seen" if outcomes.is_seen[row] else "unseen"
+            heading = f"{fitted(outcomes.label(outcomes.true[row]), 42)} ({kind} pair)"
+            if not right:
+                heading += f", taken for {fitted(outcomes.label(outcomes.predicted[row]), 42)}"
+            query = Strip("Test image", [Tile(picture_of(entry.file), [Path(entry.name).name])])
+            rows.append(Row([query, *map(strip_of, self._neighbours(example))], heading, right))
+        return contact_sheet(rows) if rows else None
+
+    @torch.no_grad()
+    def attention_sheet(self) -> Figure | None:
+        """None for a model without attention."""
+        examples = [*self.examples[True], *self.examples[False]]
+        if not examples:
+            return None
+        with self.trained.runtime.autocast():
+            maps = self.trained.model.attention(torch.cat([example.tokens for example in examples]))
+        if not maps:
+            return None
+        frames = [Image.fromarray(example.pixels.permute(1, 2, 0).numpy()) for example in examples]
+        is_right = self.outcomes.is_right()
+        inputs = [
+            Tile(frame, example.entry.pair or (), bool(is_right[example.row]))
+            for frame, example in zip(frames, examples, strict=True)
+        ]
+        rows = [Row([Strip("What the model sees, with the true pair", inputs)])]
+        for path, weights in maps.items():
+            tiles = [Tile(overlay(*both)) for both in zip(frames, weights.float().cpu().numpy(), strict=True)]
+            rows.append(Row([Strip(f"Attention for the {path}", tiles)]))
+        return contact_sheet(rows)
+
+    def embedding_plots(self) -> Figure | None:
+        """None where there are too few images."""
+        order = np.random.default_rng(self.seed).permutation(list(self.tested))  # shared, so that the samples overlap
+        samples = [sample_rows(classes, order, self.sample_images).tolist() for classes in self.outcomes.true.T]
+        gallery = self._gallery([self.tested[row] for row in sorted({*samples[0], *samples[1]})])
+        places = {entry.name: place for place, entry in enumerate(gallery.entries)}
+        clouds = {}
+        for primitive, sample in zip(PRIMITIVES, samples, strict=True):
+            rows = [row for row in sample if self.tested[row].name in places]
+            if len(rows) < FEWEST_POINTS:
+                return None
+            path = primitive if primitive in gallery.embeddings else "pair"
+            embeddings = gallery.embeddings[path][[places[self.tested[row].name] for row in rows]].numpy()
+            labels = [self.outcomes.label(self.outcomes.true[row], primitive) for row in rows]
+            title = f"{path.capitalize()} embeddings of {len(rows):,} test images, by {primitive}"
+            clouds[title] = Cloud(embeddings, labels)
+        return tsne_plots(clouds, self.seed)
+
+    def _draw_examples(self, right: bool) -> list[Example]:
+        examples: list[Example] = []
+        for row in self.outcomes.examples(right, np.random.default_rng(self.seed)):
+            if row in self.tested and len(examples) < EXAMPLES:
+                try:
+                    pixels = read_pixels(self.trained, self.tested[row].file)
+                except BadImage as error:
+                    self.unreadable.add(str(error))
+                else:
+                    examples.append(Example(row, self.tested[row], pixels, tokens_of(self.trained, pixels[None])))
+        return examples
+
+    def _neighbours(self, example: Example) -> list[Matches]:
+        pair, files = example.entry.pair, {entry.name: entry.file for entry in self.training}
+        if retrieved := database_neighbours(self.trained, example.tokens, pair, NEIGHBOURS, files):
+            return retrieved
+        gallery = self._training_sample
+        if not gallery.entries:
+            return []
+        alike = gallery.alike(embed(self.trained, example.tokens), pair, NEIGHBOURS)
+        among = f"{len(gallery.entries):,} training images"
+        return [Matches(f"Nearest by {path} of {among}", "cosine", matches) for path, matches in alike.items()]
+
+    @cached_property
+    def _training_sample(self) -> Gallery:
+        rows = np.random.default_rng(self.seed).permutation(len(self.training))[: self.sample_images]
+        return self._gallery([self.training[row] for row in rows])
+
+    def _gallery(self, entries: Sequence[Entry]) -> Gallery:
+        gallery = Gallery.of_files(self.trained, entries)
+        self.unreadable.update(map(str, gallery.unreadable))
+        return gallery
+
+
+def overlay(frame: Image.Image, weights: np.ndarray) -> Image.Image:
+    """`weights` [side, side] over a grey copy of the frame, from none to the largest of them."""
+    size = (int(SIDE * DPI),) * 2
+    relative = Image.fromarray(weights / max(weights.max(), 1e-12)).resize(size, Image.Resampling.BILINEAR)
+    heat = Image.fromarray(colormaps["inferno"](np.asarray(relative), bytes=True)).convert("RGB")
+    return Image.blend(frame.resize(size).convert("L").convert("RGB"), heat, 0.6)
+
+
+def _checkpoint_of(run: RunFolder) -> Path:
+    """A folder of `czsl.evaluate` names the checkpoint that it scored."""
+    path = Path(run.provenance().get("checkpoint", run.best_checkpoint))
+    if not path.is_file():
+        raise CzslError(f"The checkpoint {path} is missing.")
+    return path
+
+
+def _places(run: RunFolder) -> dict[str, Any]:
+    """The folder's config may be newer than its checkpoint's."""
+    config = run.config()
+    return {"dataset.root": config["dataset"]["root"], "backbone.name": config["backbone"]["name"]}

@@ -1,0 +1,108 @@
+"""Where a run goes wrong: by pair, by confusion, and by how rare the primitive is."""
+
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch, Rectangle
+
+from czsl.reporting.drawing import MUTED, PAGE_INCHES, SEEN, UNSEEN, fitted
+from czsl.reporting.outcomes import COLUMNS, Outcomes
+
+MOST_ATTRIBUTES, MOST_OBJECTS = 24, 26  # on the map: what fits a page in legible type
+FEW_IMAGES = 10  # below this, a percentage would hide how little it rests on
+CONFUSIONS = 10
+
+
+class MapExtent(NamedTuple):
+    attributes: np.ndarray
+    objects: np.ndarray
+    images: int  # of the test split, on the map
+
+
+def map_extent(outcomes: Outcomes) -> MapExtent:
+    """The attributes with the most test images, and the objects with the most among those."""
+    _, tested = outcomes.per_pair()
+    attributes = np.sort(np.argsort(-tested.sum(axis=1), kind="stable")[:MOST_ATTRIBUTES])
+    objects = np.sort(np.argsort(-tested[attributes].sum(axis=0), kind="stable")[:MOST_OBJECTS])
+    return MapExtent(attributes, objects, int(tested[np.ix_(attributes, objects)].sum()))
+
+
+def accuracy_map(outcomes: Outcomes, extent: MapExtent) -> Figure:
+    cells = np.ix_(extent.attributes, extent.objects)
+    right, tested = (counts[cells] for counts in outcomes.per_pair())
+    accuracy = 100 * right / np.ma.masked_equal(tested, 0)
+    rows, columns = tested.shape
+    side = min(0.55, (PAGE_INCHES - 2.2) / columns)
+    figure = Figure((max(columns * side + 2.2, 5.5), rows * side + 1.6), layout="constrained")
+    axes = figure.subplots()
+    mesh = axes.pcolormesh(accuracy, cmap="YlGnBu", vmin=0, vmax=100, edgecolors="white", lw=1)
+    for row, column in np.argwhere(tested).tolist():
+        count, percent = tested[row, column], accuracy[row, column]
+        text = f"{percent:.0f}" if count >= FEW_IMAGES else f"{right[row, column]}/{count}"
+        colour, size = "white" if percent > 55 else "black", 10 if side > 0.45 else 8
+        axes.text(column + 0.5, row + 0.53, text, ha="center", va="center", color=colour, size=size, in_layout=False)
+        if not outcomes.train_images[extent.attributes[row], extent.objects[column]]:
+            axes.add_artist(Rectangle((column + 0.06, row + 0.06), 0.88, 0.88, fill=False, edgecolor=UNSEEN, lw=2.2))
+
+    attributes, objects = outcomes.names
+    axes.set_yticks(np.arange(rows) + 0.5, [fitted(attributes[index], 22) for index in extent.attributes])
+    axes.set_xticks(np.arange(columns) + 0.5, [fitted(objects[index], 22) for index in extent.objects])
+    axes.tick_params(length=0, labeltop=True, labelbottom=False)
+    for label in axes.get_xticklabels():
+        label.set(rotation=45, ha="left", rotation_mode="anchor")
+    axes.set(ylim=(rows, 0), facecolor="#e6e8eb")
+    axes.spines[:].set_visible(False)
+    figure.colorbar(mesh, label="Accuracy (%)", shrink=0.6, pad=0.03).outline.set_visible(False)
+    key = [
+        Patch(fill=False, edgecolor=UNSEEN, lw=2.2, label="unseen pair"),
+        Patch(facecolor=axes.get_facecolor(), label="no test image"),
+    ]
+    figure.legend(handles=key, loc="outside lower center", ncols=2)
+    return figure
+
+
+def confusion_bars(outcomes: Outcomes) -> Figure | None:
+    """None where every prediction is right."""
+    confusions = {path: outcomes.confusions(path, CONFUSIONS) for path in COLUMNS}
+    if not confusions["pair"]:
+        return None
+    lines = max(map(len, confusions.values()))
+    figure = Figure((PAGE_INCHES, 0.3 * lines + 0.5), layout="constrained")
+    for (path, commonest), axes in zip(confusions.items(), figure.subplots(1, 3, width_ratios=(8, 5, 5)), strict=True):
+        characters, most = 25 if path == "pair" else 13, max((found.images for found in commonest), default=1)
+        axes.barh(range(len(commonest)), [found.images for found in commonest], color="#cfe0f1")
+        for line, (true, predicted, images, of) in enumerate(commonest):
+            mistake = f"{fitted(true, characters)} → {fitted(predicted, characters)}"
+            axes.text(0.015 * most, line, mistake, va="center", size=9, in_layout=False)
+            axes.text(0.99 * most, line, f"{images}/{of}", va="center", ha="right", size=9, color=MUTED)
+        if not commonest:
+            axes.text(0, 0, "none", va="center", size=9, color=MUTED)
+        axes.set_title(f"{path.capitalize()}s: true → predicted", loc="left")
+        axes.set(xlim=(0, most), ylim=(lines - 0.5, -0.5))
+        axes.set_axis_off()
+    return figure
+
+
+def rarity_bars(outcomes: Outcomes) -> Figure:
+    figure = Figure((PAGE_INCHES, 3.7), layout="constrained")
+    kinds = ("seen pairs", outcomes.is_seen, SEEN, -0.2), ("unseen pairs", ~outcomes.is_seen, UNSEEN, 0.2)
+    for primitive, axes in zip(("attribute", "object"), figure.subplots(1, 2), strict=True):
+        bands, is_right = outcomes.rarity_bands(primitive), outcomes.is_right(primitive)
+        for place, band in enumerate(bands):
+            for _, is_kind, colour, offset in kinds:
+                if len(rows := band.rows[is_kind[band.rows]]):
+                    bar = axes.bar(place + offset, 100 * is_right[rows].mean(), 0.38, color=colour)
+                    text = "{:.0f}" if len(rows) >= FEW_IMAGES else f"{is_right[rows].sum()}/{len(rows)}"
+                    axes.bar_label(bar, fmt=text, size=9, padding=1)
+        ticks = [
+            f"{f'{fewest:,} to ' * (fewest < most)}{most:,}\n{count} {primitive}{'s' * (count > 1)}"
+            for fewest, most, count, _ in bands
+        ]
+        axes.set_xticks(range(len(bands)), ticks, size=8.5)
+        axes.set(xlabel=f"Training images of the {primitive}", ylabel=f"{primitive.capitalize()} right (%)")
+        axes.set(xlim=(-0.7, len(bands) - 0.3), ylim=(0, 108))
+        axes.grid(axis="y")
+    key = [Patch(color=colour, label=f"images of {name}") for name, _, colour, _ in kinds]
+    figure.legend(handles=key, loc="outside lower center", ncols=2)
+    return figure

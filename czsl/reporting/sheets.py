@@ -1,0 +1,132 @@
+"""Contact sheets: rows of captioned pictures, with right and wrong marked. Lengths are in inches."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from PIL import Image, ImageOps
+
+from czsl.data.images import BadImage, load_image
+from czsl.inference.matches import Match, Matches, Pair
+from czsl.reporting.drawing import DPI, MUTED, RIGHT, WRONG, fitted
+
+SIDE, TILE_GAP, STRIP_GAP, ROW_GAP, MARGIN = 1.0, 0.12, 0.25, 0.16, 0.12
+CAPTION_LINE, TITLE_LINE, HEADING_LINE = 0.15, 0.22, 0.26
+CAPTION_CHARACTERS, TITLE_CHARACTER, HEADING_CHARACTER = 16, 0.07, 0.1
+TILES_PER_ROW, MOST_TILES = 10, 50
+
+_MARKS = {True: "✓ ", False: "✗ ", None: ""}
+_COLOURS = {True: RIGHT, False: WRONG, None: "#1f2328"}
+
+
+@dataclass(frozen=True)
+class Tile:
+    content: Image.Image | Sequence[str]  # a picture, or lines of text in its place
+    caption: Sequence[str] = ()
+    right: bool | None = None
+
+
+@dataclass(frozen=True)
+class Strip:
+    title: str
+    tiles: Sequence[Tile]
+
+    @property
+    def width(self) -> float:
+        return max(len(self.tiles) * (SIDE + TILE_GAP) - TILE_GAP, len(self.title) * TITLE_CHARACTER)
+
+
+@dataclass(frozen=True)
+class Row:
+    strips: Sequence[Strip]  # side by side
+    heading: str = ""
+    right: bool | None = None  # marks the heading
+
+    @property
+    def width(self) -> float:
+        strips = sum(strip.width + STRIP_GAP for strip in self.strips) - STRIP_GAP
+        return max(strips, len(self.heading) * HEADING_CHARACTER)
+
+    @property
+    def headroom(self) -> float:
+        return HEADING_LINE * bool(self.heading) + TITLE_LINE * any(strip.title for strip in self.strips)
+
+    @property
+    def height(self) -> float:
+        lines = max((len(tile.caption) for strip in self.strips for tile in strip.tiles), default=0)
+        return self.headroom + SIDE + lines * CAPTION_LINE
+
+
+def picture_of(file: str | Path | None) -> Image.Image | Sequence[str]:
+    if file is None:
+        return ["image not", "on disk"]
+    try:
+        return ImageOps.pad(load_image(file), (int(SIDE * DPI),) * 2, color="white")
+    except BadImage:
+        return ["image missing", "or unreadable"]
+
+
+def strip_of(matches: Matches) -> Strip:
+    return Strip(f"{fitted(matches.title, 90)}, with {matches.measure}", list(map(_tile_of, matches.best_first)))
+
+
+def _tile_of(match: Match) -> Tile:
+    score = f"{_MARKS[match.right]}{match.score:.3f}"
+    if match.image is None:
+        return Tile(match.pair or (), [score], match.right)
+    return Tile(picture_of(match.file), [*(match.pair or [Path(match.image).name]), score], match.right)
+
+
+def retrieval_sheet(found: Sequence[Matches], image: Path | None, truth: Pair | None) -> Figure:
+    rows = [Row([Strip("Query", [Tile(picture_of(image), truth or [image.name])])])] if image else []
+    for matches in found:
+        if len(matches.best_first) > MOST_TILES:
+            title = f"{matches.title}, the first {MOST_TILES}"
+            matches = replace(matches, title=title, best_first=matches.best_first[:MOST_TILES])
+        strip = strip_of(matches)
+        for start in range(0, len(strip.tiles), TILES_PER_ROW):
+            rows.append(Row([Strip("" if start else strip.title, strip.tiles[start : start + TILES_PER_ROW])]))
+    return contact_sheet(rows)
+
+
+def contact_sheet(rows: Sequence[Row]) -> Figure:
+    """All on one axes, since an axes per picture takes ten times as long."""
+    width = max(row.width for row in rows) + 2 * MARGIN
+    height = sum(row.height + ROW_GAP for row in rows) - ROW_GAP + 2 * MARGIN
+    figure = Figure((width, height))
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0), autoscale_on=False)
+    axes.set_axis_off()
+    top = MARGIN
+    for row in rows:
+        if row.heading:
+            heading = _MARKS[row.right] + row.heading
+            axes.text(MARGIN, top, heading, va="top", size=11, weight="bold", color=_COLOURS[row.right])
+        left = MARGIN
+        for strip in row.strips:
+            axes.text(left, top + row.headroom - 0.08, strip.title, size=9, color=MUTED)
+            for place, tile in enumerate(strip.tiles):
+                _draw_tile(axes, tile, left + place * (SIDE + TILE_GAP), top + row.headroom)
+            left += strip.width + STRIP_GAP
+        top += row.height + ROW_GAP
+    return figure
+
+
+def _draw_tile(axes: Axes, tile: Tile, left: float, top: float) -> None:
+    middle, colour = left + SIDE / 2, _COLOURS[tile.right]
+    if isinstance(tile.content, Image.Image):
+        extent = left, left + SIDE, top + SIDE, top
+        axes.imshow(np.asarray(tile.content), extent=extent, aspect="auto", interpolation="none")
+    else:
+        axes.text(middle, top + SIDE / 2, _lines(tile.content), ha="center", va="center", size=8.5, color=colour)
+    edge, thickness = ("#c9ced4", 0.6) if tile.right is None else (colour, 2)
+    style = "--" if tile.right is False else "-"  # tells wrong from right without colour
+    axes.add_artist(Rectangle((left, top), SIDE, SIDE, fill=False, edgecolor=edge, lw=thickness, ls=style))
+    axes.text(middle, top + SIDE + 0.05, _lines(tile.caption), ha="center", va="top", size=8.5, color=colour)
+
+
+def _lines(lines: Sequence[str]) -> str:
+    return "\n".join(fitted(line, CAPTION_CHARACTERS) for line in lines)

@@ -1,0 +1,78 @@
+"""python -m czsl.retrieve checkpoint=RUN_DIR text="red handbags", or image=FILE"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from czsl.cli import run_command, sweep_job_dir
+from czsl.config.composition import new_output_dir
+from czsl.config.validation import Count, UserPath, parse
+from czsl.data.images import verify_image
+from czsl.data.vocabulary import World
+from czsl.errors import CzslError
+from czsl.inference.image_files import ImageFiles
+from czsl.inference.matches import as_lines
+from czsl.inference.output import printable, refuse_inside_datasets, show
+from czsl.inference.settings import MovedDataset, UsingSettings
+
+
+class RetrieveSettings(UsingSettings):
+    checkpoint: UserPath
+    text: str | None
+    image: UserPath | None
+    topk: Count
+    split: Literal["train", "val", "test"] | None
+    images: UserPath | None
+    label: str | None
+    world: World
+    bias: float | None
+    dataset: MovedDataset
+
+
+def retrieve_from_config(config: Mapping[str, Any]) -> None:
+    settings = parse(RetrieveSettings, config)
+    _check_query(settings)
+    output_dir = sweep_job_dir() or settings.output_dir
+    refuse_inside_datasets(output_dir=output_dir or new_output_dir("retrieve", create=False))
+    default_split = "train" if settings.image else "test"
+    among = ImageFiles.at(settings.images) if settings.images else settings.split or default_split
+
+    from czsl.inference.retrieval import Retriever  # here, so that --help starts without torch
+    from czsl.reporting.drawing import drawing, save_figure
+    from czsl.reporting.sheets import retrieval_sheet
+
+    retriever, truth = Retriever(settings.checkpoint, settings.changes()), None
+    if settings.image is None:
+        found = retriever.by_text(str(settings.text), among, settings.topk)
+    else:
+        truth, found = retriever.by_image(
+            settings.image, settings.label, among, settings.topk, settings.world, settings.bias
+        )
+    if truth:
+        show(f"True pair: {printable(' '.join(truth))}\n")
+    show("\n\n".join(map(as_lines, found)))
+    stem = (output_dir or new_output_dir("retrieve")) / "matches"
+    with drawing():
+        save_figure(retrieval_sheet(found, settings.image, truth), stem)
+    show(f"\nSaved the contact sheet in {printable(str(stem))}.png and .pdf")
+
+
+def _check_query(settings: RetrieveSettings) -> None:
+    if (settings.text is None) == (settings.image is None):
+        raise CzslError('Give either text="ATTRIBUTE OBJECT" or image=FILE.')
+    if settings.split and settings.images:
+        raise CzslError("split= and images= both say which images to search. Remove one.")
+    if settings.image is None:
+        if settings.label is not None or settings.bias is not None or settings.world != "closed":
+            raise CzslError("label=, world= and bias= apply to image=, not to text=. Remove them.")
+    elif settings.image.is_dir():
+        raise CzslError(f"image={settings.image} is a folder. Give one file; a folder to search goes in images=.")
+    else:
+        verify_image(str(settings.image))
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    run_command("retrieve", retrieve_from_config, arguments)
+
+
+if __name__ == "__main__":
+    main()
