@@ -47,7 +47,7 @@ def miniature_clip(seed=0):
         centre = 3.0 if name == "logit_scale" else 1.0 if "ln_" in name and name.endswith("weight") else 0.0
         weights[name] = torch.tensor(centre + spread * noise, dtype=torch.float32)
     folder = scratch() / f"clip-{seed}"
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     save_file(weights, folder / "open_clip_model.safetensors")
     (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
     return f"local-dir:{folder}"

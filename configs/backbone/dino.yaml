@@ -3,4 +3,5 @@ _target_: czsl.backbones.timm_models.TimmBackbone
 name: vit_base_patch16_224.dino
 resize: 256
 crop: 224
+depths: 1  # above 1: tokens from this many evenly spaced depths, side by side
 random_weights: false

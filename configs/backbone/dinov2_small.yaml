@@ -3,4 +3,5 @@ _target_: czsl.backbones.transformers_models.TransformersBackbone
 name: facebook/dinov2-small
 resize: 256
 crop: 224
+depths: 1  # above 1: tokens from this many evenly spaced depths, side by side
 random_weights: false

@@ -60,7 +60,9 @@ class Backbone(nn.Module):
         """uint8 images -> float16 tokens. Rounded with or without a cache, so that the cache changes no result."""
         kept = slice(None if patches or self.is_tuned else 1)
         parts = pixels.split(CPU_SLICE if pixels.is_cpu else GPU_SLICE)
-        return torch.cat([self.encode(self.normalise(part))[:, kept].half() for part in parts])
+        tokens = [self.encode(self.normalise(part))[:, kept].half() for part in parts]
+        with torch.autocast(pixels.device.type, enabled=False):  # under bf16, cat refuses float16
+            return torch.cat(tokens)
 
     def frozen_digest(self) -> str:
         # The printed modules cover what weights do not, such as the activation.

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from czsl.backbones.base import Backbone, NoLora, loading_weights
+from czsl.backbones.depths import evenly_spaced, side_by_side
 from czsl.config.validation import Count
 from czsl.data.transforms import Preprocessing
 from czsl.errors import CzslError, first_few
@@ -29,6 +30,7 @@ class TransformersBackbone(Backbone):
         name: str,
         resize: Count = 256,
         crop: Count = 224,
+        depths: Count = 1,
         random_weights: bool = False,
         lora_blocks: NoLora = 0,
     ) -> None:
@@ -43,11 +45,18 @@ class TransformersBackbone(Backbone):
             processor = transformers.AutoImageProcessor.from_pretrained(name)
             network = transformers.AutoModel.from_config(config) if random_weights else load_pretrained(name)
         preprocessing = Preprocessing(resize, crop, "bicubic", tuple(processor.image_mean), tuple(processor.image_std))
-        super().__init__(config.hidden_size, preprocessing)
+        super().__init__(depths * config.hidden_size, preprocessing)
         self.network = network.requires_grad_(False)
         self.patches = (crop // config.patch_size) ** 2
+        self.stages = evenly_spaced(depths, config.num_hidden_layers, name) if depths > 1 else []
         self.eval()
 
     def encode(self, images: Tensor) -> Tensor:
-        tokens = self.network(pixel_values=images).last_hidden_state
+        output = self.network(pixel_values=images, output_hidden_states=bool(self.stages))
+        tokens = output.last_hidden_state
+        if self.stages:
+            tokens = side_by_side([output.hidden_states[1 + stage] for stage in self.stages])  # [0] is the input
         return torch.cat([tokens[:, :1], tokens[:, -self.patches :]], dim=1)  # register tokens lie between
+
+    def extra_repr(self) -> str:
+        return f"stages={self.stages}" if self.stages else ""  # part of the token cache's key

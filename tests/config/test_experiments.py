@@ -1,0 +1,53 @@
+import pytest
+import torch
+
+from czsl.building import Blueprint
+from czsl.config.composition import CONFIG_DIR, compose, flatten, with_changes
+from czsl.config.schema import RunSettings
+from tests.helpers import miniature_clip
+from tests.models.support import dataset
+
+EXPERIMENTS = sorted(path.stem for path in (CONFIG_DIR / "experiment").glob("*.yaml"))
+TWO_RECIPES = [name for name in EXPERIMENTS if name.startswith(("rapr_", "ade_"))]
+
+
+def composed(name, *overrides):
+    return compose("train", [f"+experiment={name}", "dataset.root=anywhere", *overrides])
+
+
+@pytest.mark.parametrize(
+    ("name", "recipe"), [(name, "paper") for name in EXPERIMENTS] + [(name, "released") for name in TWO_RECIPES]
+)
+def test_every_experiment_composes_and_builds(name, recipe):
+    config = composed(name, f"recipe={recipe}")
+    Blueprint(RunSettings.of(config))  # checks the experiment's own backbone, which is too large to build here
+    if "lora_blocks" in config["backbone"]:
+        small = {"backbone.name": miniature_clip(), "backbone.lora_blocks": min(config["backbone"]["lora_blocks"], 2)}
+    else:
+        small = {"backbone.name": "test_resnet.r160_in1k", "backbone.random_weights": True}
+    model = Blueprint(RunSettings.of(with_changes(config, small))).build_blank(dataset().vocabulary, 8).eval()
+    embeddings = model.embed(model.tokens(torch.zeros(1, 3, 32, 32, dtype=torch.uint8)))
+    assert {embeddings.get(path).shape for path in model.paths} == {(1, model.labels.width)}
+
+
+@pytest.mark.parametrize(
+    ("key", "values"),
+    [
+        ("model.primitive_weight", (0.2, 0.8, 0.2)),
+        ("model.debias_weight", (1.0, 5.0, 5.0)),
+        ("model.retrieval_loss_weight", (0.1, 1.0, 0.1)),
+        ("model.images_per_primitive", (16, 128, 16)),
+        ("model.retrieval_loss_neighbours", (512, 256, 512)),
+        ("backbone.lora_blocks", (0, 0, 12)),
+        ("trainer.lr", (1e-4, 3e-4, 3e-4)),
+    ],
+)
+def test_rapr_has_the_papers_values(key, values):
+    assert tuple(flatten(composed(f"rapr_{name}"))[key] for name in ("mit_states", "ut_zappos", "cgqa")) == values
+
+
+def test_a_recipe_is_only_a_set_of_values():
+    paper, released = (flatten(composed("ade_vaw_czsl", f"recipe={recipe}")) for recipe in ("paper", "released"))
+    differing = {key: released[key] for key in paper if paper[key] != released[key]}
+    expected = {"model.fusion": "cosine", "model.object_hidden_width": 1024, "labels.vectors": "glove"}
+    assert differing == expected | {"recipe": "released"}

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+import torch
+
+from czsl.data.feeding import Pixels
+from czsl.labels.base import PRIMITIVES
+from czsl.models.base import Batch
+from tests.models.support import (
+    assert_same_value_and_gradients,
+    build,
+    dataset,
+    dense_scores,
+    shaken,
+    some_rows,
+    trainer_for,
+)
+from tests.plain import rapr as plain
+
+SMALL = "model=rapr", "model.images_per_primitive=5", "model.neighbours=4", "model.retrieval_loss_neighbours=12"
+
+
+def prepared(*overrides):
+    model, settings = build(*SMALL, *overrides)
+    return model, settings.model, trainer_for(shaken(model), settings)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "backbone.lora_blocks=1",
+        "recipe=released model.adapter=block",
+        "model.exclude=self model.primitive_weight=0.8 model.retrieved_share=0.8 model.negatives=open",
+        "model.retrieval=false",
+    ],
+)
+def test_loss_and_gradients_equal_the_equations(overrides):
+    model, options, trainer = prepared(*overrides.split())
+    rows = model.retrieval.attribute.rows[::5]  # images that could retrieve themselves
+    frozen = model.backbone.frozen_tokens(trainer.images.source.read(rows.numpy()), patches=True).double()
+    batch = Batch(model.double().backbone.tuned_tokens(frozen)[None], trainer.pairs[rows], rows)
+    assert_same_value_and_gradients(model, model.losses(batch).total, plain.training_loss(model, options, batch))
+
+
+def test_scores_equal_equation_9():
+    model, options, trainer = prepared()
+    tokens, pairs = model.tokens(trainer.images.source.read(some_rows(3))), model.vocabulary.candidates("open")
+    expected = torch.stack([plain.scores(model, options, image, torch.from_numpy(pairs)) for image in tokens])
+    torch.testing.assert_close(dense_scores(model, tokens, pairs, model.fusions()[0]), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_databases_keep_their_images_and_follow_the_weights():
+    model, _, trainer = prepared("backbone.lora_blocks=1")
+    samples, names = dataset().splits["train"], list(model.retrieval.object.names)
+    trainer.train_epoch()
+    pixels = Pixels(samples.files, model.backbone.preprocessing).read(np.arange(len(samples)))
+    everything = model.adapt(model.tokens(pixels))  # without the augmentation that this epoch trained with
+    assert model.retrieval.object.names == names
+    for column, path in enumerate(PRIMITIVES):
+        database = getattr(model.retrieval, path)
+        assert database.pairs[:, column].bincount().tolist() == [5] * 6
+        assert database.names == [samples.names[row] for row in database.rows]
+        torch.testing.assert_close(database.embeddings, everything.get(path)[database.rows], atol=2e-3, rtol=0)
+
+
+def test_retrieval_precision_is_the_share_of_neighbours_with_the_right_primitive():
+    model, _, trainer = prepared()
+    rows = torch.from_numpy(some_rows())
+    tokens, pairs = model.tokens(trainer.images.source.read(rows.numpy())), trainer.pairs[rows]
+    logged = model.losses(Batch(tokens[None], pairs, rows)).diagnostics
+    for column, (path, found) in enumerate(model.neighbours(tokens).items()):
+        right = (found.pairs[:, :, column] == pairs[:, None, column]).sum()
+        assert logged[f"{path}_retrieval_precision"].item() == pytest.approx(100 * right.item() / 24)
