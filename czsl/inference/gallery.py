@@ -91,7 +91,7 @@ def database_neighbours(
             Match(name, files.get(name), label, weight, is_right(label, as_truth(pair, path)))
             for name, label, weight in zip(names[0], labels, weights[0].tolist(), strict=True)
         ]
-        title = f"Retrieved for the {path} ({min(topk, len(matches))} of {len(matches)} neighbours)"
+        title = f"Retrieved for the {path}: {min(topk, len(matches))} of {len(matches)} neighbours"
         found.append(Matches(title, "weight", matches[:topk]))
     return found
 

@@ -41,7 +41,7 @@ def as_lines(matches: Matches) -> str:
     """For a terminal."""
     pairs = [printable(" ".join(match.pair or ())) for match in matches.best_first]
     width = max(map(len, pairs), default=0)
-    lines = [f"{printable(matches.title)}, with {matches.measure}"]
+    lines = [f"{printable(matches.title)} ({matches.measure})"]
     for rank, (pair, match) in enumerate(zip(pairs, matches.best_first, strict=True), start=1):
         verdict = {True: "right", False: "wrong", None: ""}[match.right]
         cells = f"{rank:>4}", f"{match.score:>8.4f}", verdict, pair.ljust(width), printable(match.image or "")

@@ -83,10 +83,10 @@ class Inspection:
         if not maps:
             return None
         frames = [Image.fromarray(example.pixels.permute(1, 2, 0).numpy()) for example in examples]
-        is_right = self.outcomes.is_right()
+        is_right = self.outcomes.is_right()[[example.row for example in examples]].tolist()
         inputs = [
-            Tile(frame, example.entry.pair or (), bool(is_right[example.row]))
-            for frame, example in zip(frames, examples, strict=True)
+            Tile(frame, example.entry.pair or (), right, "right" if right else "wrong")
+            for frame, example, right in zip(frames, examples, is_right, strict=True)
         ]
         rows = [Row([Strip("What the model sees, with the true pair", inputs)])]
         for path, weights in maps.items():
@@ -133,7 +133,7 @@ class Inspection:
             return []
         alike = gallery.alike(embed(self.trained, example.tokens), pair, NEIGHBOURS)
         among = f"{len(gallery.entries):,} training images"
-        return [Matches(f"Nearest by {path} of {among}", "cosine", matches) for path, matches in alike.items()]
+        return [Matches(f"Nearest by {path}, of {among}", "cosine", matches) for path, matches in alike.items()]
 
     @cached_property
     def _training_sample(self) -> Gallery:

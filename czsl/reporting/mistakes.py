@@ -39,8 +39,8 @@ def accuracy_map(outcomes: Outcomes, extent: MapExtent) -> Figure:
     mesh = axes.pcolormesh(accuracy, cmap="YlGnBu", vmin=0, vmax=100, edgecolors="white", lw=1)
     for row, column in np.argwhere(tested).tolist():
         count, percent = tested[row, column], accuracy[row, column]
-        text = f"{percent:.0f}" if count >= FEW_IMAGES else f"{right[row, column]}/{count}"
-        colour, size = "white" if percent > 55 else "black", 10 if side > 0.45 else 8
+        text = f"{percent:.0f}%" if count >= FEW_IMAGES else f"{right[row, column]}/{count}"
+        colour, size = "white" if percent > 55 else "black", 10 if side > 0.5 else 7.5
         axes.text(column + 0.5, row + 0.53, text, ha="center", va="center", color=colour, size=size, in_layout=False)
         if not outcomes.train_images[extent.attributes[row], extent.objects[column]]:
             axes.add_artist(Rectangle((column + 0.06, row + 0.06), 0.88, 0.88, fill=False, edgecolor=UNSEEN, lw=2.2))
@@ -69,7 +69,8 @@ def confusion_bars(outcomes: Outcomes) -> Figure | None:
         return None
     lines = max(map(len, confusions.values()))
     figure = Figure((PAGE_INCHES, 0.3 * lines + 0.5), layout="constrained")
-    for (path, commonest), axes in zip(confusions.items(), figure.subplots(1, 3, width_ratios=(8, 5, 5)), strict=True):
+    panels = figure.subplots(1, 3, width_ratios=(8, 5, 5), gridspec_kw={"wspace": 0.07})
+    for (path, commonest), axes in zip(confusions.items(), panels, strict=True):
         characters, most = 25 if path == "pair" else 13, max((found.images for found in commonest), default=1)
         axes.barh(range(len(commonest)), [found.images for found in commonest], color="#cfe0f1")
         for line, (true, predicted, images, of) in enumerate(commonest):
@@ -93,13 +94,17 @@ def rarity_bars(outcomes: Outcomes) -> Figure:
             for _, is_kind, colour, offset in kinds:
                 if len(rows := band.rows[is_kind[band.rows]]):
                     bar = axes.bar(place + offset, 100 * is_right[rows].mean(), 0.38, color=colour)
-                    text = "{:.0f}" if len(rows) >= FEW_IMAGES else f"{is_right[rows].sum()}/{len(rows)}"
-                    axes.bar_label(bar, fmt=text, size=9, padding=1)
+                    text = (
+                        f"{100 * is_right[rows].mean():.0f}%"
+                        if len(rows) >= FEW_IMAGES
+                        else f"{is_right[rows].sum()}/{len(rows)}"
+                    )
+                    axes.bar_label(bar, [text], size=9, padding=1)
         ticks = [
-            f"{f'{fewest:,} to ' * (fewest < most)}{most:,}\n{count} {primitive}{'s' * (count > 1)}"
+            f"{f'{fewest:,} to ' * (fewest < most)}{most:,}\n({count} {primitive}{'s' * (count > 1)})"
             for fewest, most, count, _ in bands
         ]
-        axes.set_xticks(range(len(bands)), ticks, size=8.5)
+        axes.set_xticks(range(len(bands)), ticks, size=8)
         axes.set(xlabel=f"Training images of the {primitive}", ylabel=f"{primitive.capitalize()} right (%)")
         axes.set(xlim=(-0.7, len(bands) - 0.3), ylim=(0, 108))
         axes.grid(axis="y")

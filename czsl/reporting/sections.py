@@ -106,7 +106,7 @@ def add_details(section: Section, run: RunFolder, settings: ReportSettings) -> N
 
 def _add_mistakes(section: Section, outcomes: Outcomes) -> None:
     extent, (attributes, objects) = mistakes.map_extent(outcomes), outcomes.train_images.shape
-    caption = f"In percent; a pair with fewer than {mistakes.FEW_IMAGES} test images shows right/all."
+    caption = f"A pair with fewer than {mistakes.FEW_IMAGES} test images shows their number: right/all."
     if (len(extent.attributes), len(extent.objects)) != (attributes, objects):
         caption += (
             f" Shown are the most tested {len(extent.attributes)} of {attributes:,} attributes and "
@@ -151,7 +151,7 @@ def _add_pictures(section: Section, run: RunFolder, outcomes: Outcomes, settings
     section.add(
         "embeddings",
         "Embeddings",
-        "t-SNE of test images of the commonest attributes and objects. Only who is near whom has meaning.",
+        "t-SNE, for the commonest attributes and objects. Close points are alike; long distances mean nothing.",
         inspection.embedding_plots(),
         otherwise="there are too few images.",
     )

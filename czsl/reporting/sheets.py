@@ -14,8 +14,8 @@ from czsl.data.images import BadImage, load_image
 from czsl.inference.matches import Match, Matches, Pair
 from czsl.reporting.drawing import DPI, MUTED, RIGHT, WRONG, fitted
 
-SIDE, TILE_GAP, STRIP_GAP, ROW_GAP, MARGIN = 1.0, 0.12, 0.25, 0.16, 0.12
-CAPTION_LINE, TITLE_LINE, HEADING_LINE = 0.15, 0.22, 0.26
+SIDE, TILE_GAP, STRIP_GAP, ROW_GAP, MARGIN = 1.0, 0.12, 0.25, 0.26, 0.12
+CAPTION_LINE, TITLE_LINE, HEADING_LINE = 0.145, 0.22, 0.22
 CAPTION_CHARACTERS, TITLE_CHARACTER, HEADING_CHARACTER = 16, 0.07, 0.1
 TILES_PER_ROW, MOST_TILES = 10, 50
 
@@ -28,6 +28,7 @@ class Tile:
     content: Image.Image | Sequence[str]  # a picture, or lines of text in its place
     caption: Sequence[str] = ()
     right: bool | None = None
+    verdict: str = ""  # a last line, marked as right or wrong
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Row:
 
     @property
     def height(self) -> float:
-        lines = max((len(tile.caption) for strip in self.strips for tile in strip.tiles), default=0)
+        lines = max(len(tile.caption) + bool(tile.verdict) for strip in self.strips for tile in strip.tiles)
         return self.headroom + SIDE + lines * CAPTION_LINE
 
 
@@ -71,14 +72,14 @@ def picture_of(file: str | Path | None) -> Image.Image | Sequence[str]:
 
 
 def strip_of(matches: Matches) -> Strip:
-    return Strip(f"{fitted(matches.title, 90)}, with {matches.measure}", list(map(_tile_of, matches.best_first)))
+    return Strip(f"{fitted(matches.title, 90)} ({matches.measure})", list(map(_tile_of, matches.best_first)))
 
 
 def _tile_of(match: Match) -> Tile:
-    score = f"{_MARKS[match.right]}{match.score:.3f}"
+    score = f"{match.score:.3f}"
     if match.image is None:
-        return Tile(match.pair or (), [score], match.right)
-    return Tile(picture_of(match.file), [*(match.pair or [Path(match.image).name]), score], match.right)
+        return Tile(match.pair or (), (), match.right, score)
+    return Tile(picture_of(match.file), match.pair or [Path(match.image).name], match.right, score)
 
 
 def retrieval_sheet(found: Sequence[Matches], image: Path | None, truth: Pair | None) -> Figure:
@@ -104,7 +105,7 @@ def contact_sheet(rows: Sequence[Row]) -> Figure:
     for row in rows:
         if row.heading:
             heading = _MARKS[row.right] + row.heading
-            axes.text(MARGIN, top, heading, va="top", size=11, weight="bold", color=_COLOURS[row.right])
+            axes.text(MARGIN, top, heading, va="top", size=11.5, color=_COLOURS[row.right])
         left = MARGIN
         for strip in row.strips:
             axes.text(left, top + row.headroom - 0.08, strip.title, size=9, color=MUTED)
@@ -121,11 +122,16 @@ def _draw_tile(axes: Axes, tile: Tile, left: float, top: float) -> None:
         extent = left, left + SIDE, top + SIDE, top
         axes.imshow(np.asarray(tile.content), extent=extent, aspect="auto", interpolation="none")
     else:
-        axes.text(middle, top + SIDE / 2, _lines(tile.content), ha="center", va="center", size=8.5, color=colour)
+        axes.text(middle, top + SIDE / 2, _lines(tile.content), ha="center", va="center", size=8.5)
     edge, thickness = ("#c9ced4", 0.6) if tile.right is None else (colour, 2)
     style = "--" if tile.right is False else "-"  # tells wrong from right without colour
     axes.add_artist(Rectangle((left, top), SIDE, SIDE, fill=False, edgecolor=edge, lw=thickness, ls=style))
-    axes.text(middle, top + SIDE + 0.05, _lines(tile.caption), ha="center", va="top", size=8.5, color=colour)
+    # Labels stay black: "red" written in green is hard to read.
+    below = top + SIDE + 0.05
+    axes.text(middle, below, _lines(tile.caption), ha="center", va="top", size=8.5)
+    if tile.verdict:
+        verdict = _MARKS[tile.right] + tile.verdict
+        axes.text(middle, below + len(tile.caption) * CAPTION_LINE, verdict, ha="center", va="top", size=8.5, c=colour)
 
 
 def _lines(lines: Sequence[str]) -> str:

@@ -1,0 +1,42 @@
+import pytest
+
+from czsl import CzslError
+from czsl.data.vocabulary import SPLITS, Vocabulary
+from czsl.inference.names import Names
+
+PAIRS = [("Faux.Fur", "Shoes.Heels"), ("navy_blue", "orange"), ("orange", "casual_shoes")]
+NAMES = Names(Vocabulary.from_names(dict.fromkeys(SPLITS, PAIRS)))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Navy Blue  casual shoes", [{"attribute": "navy_blue", "object": "casual_shoes"}]),
+        ("faux fur shoes heels", [{"attribute": "Faux.Fur", "object": "Shoes.Heels"}]),
+        ("Faux.Fur", [{"attribute": "Faux.Fur"}]),
+        ("orange", [{"attribute": "orange"}, {"object": "orange"}]),
+    ],
+)
+def test_a_text_is_read_in_every_way_that_fits(text, expected):
+    assert list(map(NAMES.spelled, NAMES.concepts(text))) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("navy bleu orange", "no attribute 'navy_bleu'. The nearest are: navy_blue"),
+        ("casual shoe", "no object 'casual_shoe'. The nearest are: casual_shoes"),
+        ("casual shoes navy blue", "object first. Write: navy_blue casual_shoes"),
+        (" ", "is empty"),
+        ("orange", "does not name one pair"),
+    ],
+)
+def test_an_unknown_pair_gets_a_way_out(text, message):
+    with pytest.raises(CzslError, match=message):
+        NAMES.pair(text)
+
+
+def test_a_file_of_pairs_names_its_unknown_words(tmp_path):
+    (tmp_path / "pairs.txt").write_text("orange orange\nornage orange\n")
+    with pytest.raises(CzslError, match=r"pairs\.txt has pairs.*\n.*'ornage'. The nearest are: orange"):
+        NAMES.pairs(tmp_path / "pairs.txt")

@@ -1,0 +1,63 @@
+import csv
+import shutil
+
+import pytest
+
+from czsl.inference.output import as_cell
+from czsl.predict import main
+from tests.helpers import finished_run, miniature_dataset
+from tests.inference.support import image_file, predictor
+
+SOURCE = "red_star/000.jpg"
+
+
+def predict(*arguments):
+    main([f"checkpoint={finished_run('compcos')}", "device=cpu", *arguments])
+
+
+def test_a_folder_is_labelled_past_an_unreadable_file(tmp_path, capsys):
+    (tmp_path / "in" / "deeper").mkdir(parents=True)
+    for name in "=1+1.jpg", "deeper/größe, 2.JPG":
+        shutil.copy(image_file(SOURCE), tmp_path / "in" / name)
+    (tmp_path / "in" / "broken.png").write_text("not a picture")
+    (tmp_path / "in" / "notes.txt").write_text("not a picture either")
+    predict(f"images={tmp_path / 'in'}", "topk=2", f"output_dir={tmp_path}")
+
+    assert (tmp_path / "predictions.csv").read_bytes().startswith(b"\xef\xbb\xbfimage,rank,attribute,object,score")
+    with (tmp_path / "predictions.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    names = "'=1+1.jpg", "deeper/größe, 2.JPG"
+    assert [(row["image"], row["rank"]) for row in rows] == [(name, rank) for name in names for rank in "12"]
+    printed = capsys.readouterr()
+    for row, expected in zip(rows, 2 * predictor("compcos").predict(image_file(SOURCE), 2), strict=True):
+        assert (row["attribute"], row["object"], row["seen"]) == (*expected[:2], str(expected.seen).lower())
+        assert float(row["score"]) == pytest.approx(expected.score, abs=1e-3)
+        assert f"{expected.attribute} {expected.object}" in printed.out
+    assert "broken.png: it is not an image" in printed.err
+    assert "Labelled 2 images and skipped 1" in printed.out
+
+
+def test_mistakes_end_in_a_message_and_leave_no_table(tmp_path):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "bad").mkdir()
+    (tmp_path / "bad" / "a.jpg").write_bytes(image_file(SOURCE).read_bytes()[:200])
+    for images, message in [
+        ("nowhere", "no file or folder at"),
+        ("empty", "holds no image"),
+        ("bad", "No image in .* can be read"),
+        ("bad/a.jpg", r"Cannot read the image .*a\.jpg"),
+    ]:
+        with pytest.raises(SystemExit, match=message):
+            predict(f"images={tmp_path / images}", f"output_dir={tmp_path / 'out'}")
+    assert not list(tmp_path.rglob("*predictions*"))
+    with pytest.raises(SystemExit, match="inside the dataset"):
+        predict(f"images={image_file(SOURCE)}", f"output_dir={miniature_dataset() / 'out'}")
+
+
+@pytest.mark.parametrize("name", ["=A1", "+x", "-x", "@x", " =x", "007", "1e5", "1/2", "3-4", "mar1", "TRUE", "'x"])
+def test_what_a_spreadsheet_would_change_gets_an_apostrophe(name):
+    assert as_cell(name) == f"'{name}"
+
+
+def test_other_names_stay_and_control_characters_are_spelled_out():
+    assert [as_cell(name) for name in ("red", "007.jpg", "a=b", "a\tb")] == ["red", "007.jpg", "a=b", "a\\tb"]
