@@ -9,7 +9,7 @@ images: ???
 topk: 5
 world: closed  # closed: the pairs that the dataset lists; open: every attribute with every object
 split: null    # val or test: of the closed world's unseen pairs, only that split's, as in the evaluator
-pairs: null    # a file with a pair a line, in place of the world's
+pairs: null    # a file with a pair a line, or a table of pairs, in place of the world's
 bias: null     # added to unseen pairs; null: as chosen on validation for the world
 
 backbone:

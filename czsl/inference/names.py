@@ -7,10 +7,11 @@ from statistics import mean
 
 import numpy as np
 
-from czsl.data.pair_files import read_pairs
 from czsl.data.text import as_label
 from czsl.data.vocabulary import Vocabulary, as_words
 from czsl.errors import CzslError
+from czsl.inference.output import printable
+from czsl.inference.pair_lists import read_pair_list
 
 Concept = dict[str, int]  # "attribute", "object" or both -> its index
 Reading = Mapping[str, str]  # the same, with the words taken for each
@@ -52,11 +53,11 @@ class Names:
         return pairs[0]["attribute"], pairs[0]["object"]
 
     def pairs(self, listed: str | Path | Iterable[tuple[str, str]]) -> np.ndarray:
-        """[P, 2], each once, from a file with a pair a line or from (attribute, object) names."""
+        """[P, 2], each once, from a file or from (attribute, object) names."""
         source = "The list of pairs"
         if isinstance(listed, str | Path):
             source = str(listed)
-            listed = read_pairs(Path(listed), self.indices["attribute"].keys(), self.indices["object"].keys())
+            listed = read_pair_list(Path(listed).expanduser(), *(known.keys() for known in self.indices.values()))
         readings = []
         for pair in listed:
             if isinstance(pair, str) or len(pair) != 2:
@@ -84,7 +85,8 @@ class Names:
         for kind, word in reading.items():
             if word not in self.indices[kind]:
                 nearest = dict.fromkeys(self.spellings[kind][self.indices[kind][n]] for n in self._nearest(kind, word))
-                problems.append(f"The model knows no {kind} '{word[:80]}'. The nearest are: {', '.join(nearest)}.")
+                problem = f"The model knows no {kind} '{word[:80]}'. The nearest are: {', '.join(nearest)}."
+                problems.append(printable(problem))
         return problems
 
 

@@ -36,7 +36,9 @@ def refuse_inside_datasets(**folders: Path) -> None:
 
 
 def show(text: str) -> None:
+    """Prints, spelling out what the terminal's encoding lacks."""
+    encoding = sys.stdout.encoding or "utf-8"
     try:
-        print(text, flush=True)
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
     except BrokenPipeError:  # as after `| head`: the files are still wanted
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

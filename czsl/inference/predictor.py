@@ -24,7 +24,7 @@ class Predictor:
         checkpoint: a run folder or a checkpoint file.
         world: `closed` ranks the pairs that the dataset lists, and `open` every attribute with every object.
         split: narrows the closed world to the seen pairs and this split's, as the evaluator does.
-        pairs: a file with a pair a line, or (attribute, object) names. They replace the world's candidates.
+        pairs: a file of pairs, or (attribute, object) names. They replace the world's candidates.
         bias: added to the score of unseen pairs; by default the one chosen on validation for `world`.
         backbone: where the pretrained backbone is now, if it has moved.
     """

@@ -22,7 +22,7 @@ def unseen_seen_curves(groups: Sequence[Group]) -> Figure | None:
     if not all(group.spread("test", world, "auc") for group in groups for world in WORLDS):
         return None
     figure = Figure((PAGE_INCHES, 4.2 + LEGEND_LINE * len(groups)), layout="constrained")
-    for world, panel in zip(WORLDS, figure.subfigures(1, len(WORLDS)), strict=True):
+    for world, panel in zip(WORLDS, figure.subfigures(1, len(WORLDS), squeeze=False)[0], strict=True):
         axes, handles = panel.subplots(), []
         for group, colour in zip(groups, COLOURS, strict=False):
             for run in group.runs:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib import font_manager
@@ -34,7 +35,7 @@ _FONTS = (
 def drawing() -> Iterator[None]:
     """Make and save figures inside this."""
     installed = set(font_manager.get_font_names())
-    style = {
+    style: dict[Any, Any] = {
         "font.family": [font for font in _FONTS if font in installed],
         "font.size": 10,
         "text.parse_math": False,  # a $ in a label is not a formula

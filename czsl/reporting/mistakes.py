@@ -53,7 +53,7 @@ def accuracy_map(outcomes: Outcomes, extent: MapExtent) -> Figure:
         label.set(rotation=45, ha="left", rotation_mode="anchor")
     axes.set(ylim=(rows, 0), facecolor="#e6e8eb")
     axes.spines[:].set_visible(False)
-    figure.colorbar(mesh, label="Accuracy (%)", shrink=0.6, pad=0.03).outline.set_visible(False)
+    figure.colorbar(mesh, label="Accuracy (%)", shrink=0.6, aspect=max(20, 1.5 * rows), pad=0.03).outline.set_visible(False)
     key = [
         Patch(fill=False, edgecolor=UNSEEN, lw=2.2, label="unseen pair"),
         Patch(facecolor=axes.get_facecolor(), label="no test image"),
@@ -101,7 +101,7 @@ def rarity_bars(outcomes: Outcomes) -> Figure:
                     )
                     axes.bar_label(bar, [text], size=9, padding=1)
         ticks = [
-            f"{f'{fewest:,} to ' * (fewest < most)}{most:,}\n({count} {primitive}{'s' * (count > 1)})"
+            f"{f'{fewest:,} to ' * (fewest < most)}{most:,}\n{count} {primitive}{'s' * (count > 1)}"
             for fewest, most, count, _ in bands
         ]
         axes.set_xticks(range(len(bands)), ticks, size=8)

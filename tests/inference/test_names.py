@@ -40,3 +40,22 @@ def test_a_file_of_pairs_names_its_unknown_words(tmp_path):
     (tmp_path / "pairs.txt").write_text("orange orange\nornage orange\n")
     with pytest.raises(CzslError, match=r"pairs\.txt has pairs.*\n.*'ornage'. The nearest are: orange"):
         NAMES.pairs(tmp_path / "pairs.txt")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "navy blue,orange\norange,casual shoes\n",
+        "My pairs\nNote;Object;Attribute\nx;orange;Navy Blue\n;;\ny;casual shoes;orange\n",
+        "image,rank,attribute,object\na.jpg,1,orange,casual_shoes\nb.jpg,1,navy_blue,orange\n",
+    ],
+)
+def test_a_table_of_pairs_is_read_by_its_header_if_it_has_one(text, tmp_path):
+    (tmp_path / "pairs.csv").write_text(text)
+    assert NAMES.pairs(tmp_path / "pairs.csv").tolist() == [[1, 2], [2, 1]]
+
+
+def test_a_table_with_half_a_pair_is_refused(tmp_path):
+    (tmp_path / "pairs.csv").write_text("attribute,object\norange,orange\norange\n")
+    with pytest.raises(CzslError, match=r"pairs\.csv, row 3 lacks its object"):
+        NAMES.pairs(tmp_path / "pairs.csv")

@@ -62,7 +62,7 @@ def test_confusions_are_counted_against_their_true_label():
 
 def test_rarity_goes_by_the_training_images_of_the_primitive():
     attributes, objects = mistakes.rarity_bars(SMALL).axes
-    assert [label.get_text() for label in attributes.get_xticklabels()] == ["3\n(1 attribute)", "9\n(1 attribute)"]
+    assert [label.get_text() for label in attributes.get_xticklabels()] == ["3\n1 attribute", "9\n1 attribute"]
     assert [bar.get_height() for bar in attributes.patches] == [100, 0, 100]  # red: seen, unseen; tan: seen
     assert texts(objects) == ["1/1", "2/2", "2/3"]  # shoe, with 5 training images: seen, unseen; hat, with 7: seen
 
