@@ -1,6 +1,7 @@
 """What every command shares: Hydra start-up, logging, and errors without a traceback."""
 
 import logging
+import multiprocessing
 import os
 import re
 import shlex
@@ -33,6 +34,8 @@ def run_command(name: str, task: Callable[[dict[str, Any]], Any], arguments: Seq
         start_logging()  # again here, as a launcher runs the job in a new process
         if sweep_job_dir() is None:
             return task(resolve(config))
+        if multiprocessing.get_start_method(allow_none=True) == "loky":  # joblib's, which cannot start loader workers
+            multiprocessing.set_start_method(None, force=True)
         with _sweep_messages():
             return task(resolve(config))
 

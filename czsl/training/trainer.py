@@ -1,5 +1,6 @@
 """One training loop for every model. It knows nothing of files, validation or tracking."""
 
+import inspect
 import math
 import time
 from contextlib import nullcontext
@@ -43,7 +44,7 @@ class Trainer:
         self.average = WeightAverage(self.parameters, horizon) if horizon and self.parameters else None
         self.parallel: nn.Module = model
         if distributed.count() > 1 and self.parameters:
-            self.parallel = DistributedDataParallel(model, broadcast_buffers=False)
+            self.parallel = _data_parallel(model)
         self.forward = torch.compile(self.parallel) if settings.compile else self.parallel
 
     def train_epoch(self) -> dict[str, float]:
@@ -145,6 +146,13 @@ class Trainer:
                 f"are intact. Start a new run with a trainer.lr below {self.settings.lr:g}, or with precision=fp32."
             )
         return means
+
+
+def _data_parallel(model: Model) -> DistributedDataParallel:
+    """Buffers, such as RAPR's databases, are the same in every process, so no step needs to send them."""
+    is_renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+    options: dict[str, Any] = {"forward_sync_buffers" if is_renamed else "broadcast_buffers": False}
+    return DistributedDataParallel(model, **options)
 
 
 class _Totals:
