@@ -33,9 +33,12 @@ def unseen_seen_curves(groups: Sequence[Group]) -> Figure | None:
             spread = "" if auc.deviation is None else f" ± {auc.deviation:.2f}"
             handles.append(Line2D([], [], color=colour, label=f"AUC {auc.mean:.2f}{spread}  {fitted(group.label, 48)}"))
         axes.set(title=f"{world.capitalize()} world", xlabel="Unseen accuracy (%)", ylabel="Seen accuracy (%)")
-        axes.set(xlim=(0, None), ylim=(0, None))
         axes.grid()
         panel.legend(handles=handles, loc="outside lower center")
+    # One scale for both worlds, or the harder one would look as good as the other.
+    unseen, seen = (max(1, *(axes.dataLim.max[axis] for axes in figure.axes)) for axis in (0, 1))
+    for axes in figure.axes:
+        axes.set(xlim=(0, 1.04 * unseen), ylim=(0, 1.04 * seen))
     return figure
 
 

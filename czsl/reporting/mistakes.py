@@ -53,7 +53,9 @@ def accuracy_map(outcomes: Outcomes, extent: MapExtent) -> Figure:
         label.set(rotation=45, ha="left", rotation_mode="anchor")
     axes.set(ylim=(rows, 0), facecolor="#e6e8eb")
     axes.spines[:].set_visible(False)
-    figure.colorbar(mesh, label="Accuracy (%)", shrink=0.6, aspect=max(20, 1.5 * rows), pad=0.03).outline.set_visible(False)
+    figure.colorbar(mesh, label="Accuracy (%)", shrink=0.6, aspect=max(20, 1.5 * rows), pad=0.03).outline.set_visible(
+        False
+    )
     key = [
         Patch(fill=False, edgecolor=UNSEEN, lw=2.2, label="unseen pair"),
         Patch(facecolor=axes.get_facecolor(), label="no test image"),

@@ -1,6 +1,7 @@
 """report.html: the tables and every figure in one file that needs no other."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -14,6 +15,10 @@ from czsl.reporting.settings import ReportSettings
 from czsl.reporting.tables import Comparison, Group
 
 FIGURES = "figures"
+_OUR_FIGURE = re.compile(
+    r"(curves\d*|unfinished|run\d+)-"
+    r"(unseen-seen|training|accuracy-map|confusions|rarity|(right|wrong)-examples|attention|embeddings)\.(png|pdf)"
+)
 
 
 def write_report(comparison: Comparison, settings: ReportSettings, output_dir: Path) -> Path:
@@ -37,7 +42,16 @@ def write_report(comparison: Comparison, settings: ReportSettings, output_dir: P
         version=czsl.__version__,
     )
     write_text(output_dir / "report.html", page)
+    _remove_stale_figures(output_dir / FIGURES, sections)
     return output_dir / "report.html"
+
+
+def _remove_stale_figures(folder: Path, sections: Sequence[Section]) -> None:
+    """An earlier report's run1 may have been another run, and its figures would pass for this one's."""
+    current = {plate.stem for section in sections for plate in section.plates}
+    for file in folder.glob("*"):
+        if _OUR_FIGURE.fullmatch(file.name) and file.stem not in current:
+            file.unlink()
 
 
 def _sections(comparison: Comparison, settings: ReportSettings, folder: Path) -> Iterator[Section]:

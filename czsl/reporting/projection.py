@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib.colors import CSS4_COLORS
+from matplotlib.colors import XKCD_COLORS
 from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 
+from czsl.data.vocabulary import as_words
 from czsl.reporting.drawing import COLOURS, PAGE_INCHES, fitted
 
-MARKERS = "osD^vP<>X*ph"
+MARKERS = "osD^vP<>Xdph"
 MOST_CLASSES = len(MARKERS)
 FEWEST_POINTS = 5
 _PALETTE = (*COLOURS, "#ffd23f", "#0b2a5b")
@@ -40,8 +41,8 @@ def tsne_plots(clouds: Mapping[str, Cloud], seed: int) -> Figure:
         for name, marker, colour in zip(names, MARKERS, _PALETTE, strict=False):
             own = points[np.array(labels) == name]
             # Red things drawn in blue would mislead.
-            colour = str(CSS4_COLORS.get(name.lower(), colour))
-            dots.append(axes.scatter(*own.T, s=30, color=colour, marker=marker, edgecolors="#333333", lw=0.4))
+            colour = str(XKCD_COLORS.get(f"xkcd:{as_words(name)}", colour))
+            dots.append(axes.scatter(*own.T, s=34, color=colour, marker=marker, edgecolors="#333333", lw=0.4))
         axes.set(title=title, xticks=[], yticks=[])
         axes.spines[:].set(visible=True, color="#c9ced4")
         # The space keeps matplotlib from hiding a name that starts with an underscore.

@@ -15,7 +15,7 @@ from czsl.inference.matches import Match, Matches, Pair
 from czsl.reporting.drawing import DPI, MUTED, RIGHT, WRONG, fitted
 
 SIDE, TILE_GAP, STRIP_GAP, ROW_GAP, MARGIN = 1.0, 0.12, 0.25, 0.26, 0.12
-CAPTION_LINE, TITLE_LINE, HEADING_LINE = 0.145, 0.22, 0.22
+CAPTION_LINE, TITLE_LINE, HEADING_LINE = 0.155, 0.22, 0.22
 CAPTION_CHARACTERS, TITLE_CHARACTER, HEADING_CHARACTER = 16, 0.07, 0.1
 TILES_PER_ROW, MOST_TILES = 10, 50
 
@@ -50,7 +50,7 @@ class Row:
     @property
     def width(self) -> float:
         strips = sum(strip.width + STRIP_GAP for strip in self.strips) - STRIP_GAP
-        return max(strips, len(self.heading) * HEADING_CHARACTER)
+        return max(strips, (len(self.heading) + 2) * HEADING_CHARACTER)
 
     @property
     def headroom(self) -> float:
@@ -66,9 +66,13 @@ def picture_of(file: str | Path | None) -> Image.Image | Sequence[str]:
     if file is None:
         return ["image not", "on disk"]
     try:
-        return ImageOps.pad(load_image(file), (int(SIDE * DPI),) * 2, color="white")
+        image = load_image(file)
     except BadImage:
         return ["image missing", "or unreadable"]
+    side = int(SIDE * DPI)
+    # Not ImageOps.pad alone, which rounds a very thin image to no width and fails.
+    width, height = (max(length * side // max(image.size), 1) for length in image.size)
+    return ImageOps.pad(image.resize((width, height)), (side, side), color="white")
 
 
 def strip_of(matches: Matches) -> Strip:
@@ -104,8 +108,8 @@ def contact_sheet(rows: Sequence[Row]) -> Figure:
     top = MARGIN
     for row in rows:
         if row.heading:
-            heading = _MARKS[row.right] + row.heading
-            axes.text(MARGIN, top, heading, va="top", size=11.5, color=_COLOURS[row.right])
+            axes.text(MARGIN, top, _MARKS[row.right], va="top", size=12, color=_COLOURS[row.right])
+            axes.text(MARGIN + 0.2, top, row.heading, va="top", size=11.5)
         left = MARGIN
         for strip in row.strips:
             axes.text(left, top + row.headroom - 0.08, strip.title, size=9, color=MUTED)

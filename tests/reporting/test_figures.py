@@ -16,7 +16,7 @@ from czsl.reporting.inspection import Inspection, overlay
 from czsl.reporting.outcomes import Outcomes
 from czsl.reporting.projection import sample_rows
 from czsl.reporting.settings import ReportSettings
-from czsl.reporting.sheets import retrieval_sheet
+from czsl.reporting.sheets import picture_of, retrieval_sheet
 from czsl.reporting.tables import compare
 from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
@@ -105,6 +105,11 @@ def test_a_sheet_marks_right_and_wrong_and_stands_in_for_missing_images(tmp_path
     assert {"image not\non disk", "image missing\nor unreadable", "tan\nhat"} <= colours.keys()
 
 
+def test_a_very_thin_image_still_gets_a_square_picture(tmp_path):
+    Image.new("RGB", (400, 1)).save(tmp_path / "thin.png")
+    assert (np.asarray(picture_of(tmp_path / "thin.png").convert("L")) == 0).sum(axis=0).tolist() == [1] * 150
+
+
 def test_attention_is_brightest_over_the_patch_that_it_is_on():
     weights = np.zeros((4, 4), dtype=np.float32)
     weights[0, 3] = 0.1  # the top right
@@ -126,7 +131,7 @@ def test_every_model_shows_what_its_paths_allow(model):
     for example in inspection.examples[False]:
         true, predicted = " ".join(example.entry.pair), outcomes.label(outcomes.predicted[example.row])
         assert true != predicted
-        assert any(text.startswith(f"✗ {true} (") and text.endswith(predicted) for text in texts(sheet))
+        assert any(text.startswith(f"{true} (") and text.endswith(predicted) for text in texts(sheet))
     assert [axes.get_title().split()[0] for axes in plots] == (
         ["Attribute", "Object"] if has_primitives else ["Pair"] * 2
     )

@@ -104,11 +104,15 @@ def test_a_large_run_without_its_dataset_gets_a_small_page_that_says_what_it_lac
     run = with_large_vocabulary(without_dataset("csp", tmp_path / "finished"))
     unfinished = shutil.copytree(finished_run("ade"), tmp_path / "stopped")
     (unfinished / "results.json").unlink()
+    (tmp_path / "figures").mkdir()
+    for name in "run1-attention.png", "run1-my-edit.png":  # of an earlier report, and of its reader
+        (tmp_path / "figures" / name).touch()
     main([f"runs=[{run},{unfinished}]", f"output_dir={tmp_path}"])
 
     printed, page = capsys.readouterr(), Page(tmp_path / "report.html")
     assert printed.out.splitlines()[-1] == f"Report: {tmp_path / 'report.html'}"
-    assert {path.stem for path in (tmp_path / "figures").iterdir()} == {*PLAIN_FIGURES, "unfinished-training"}
+    figures = {path.stem for path in (tmp_path / "figures").iterdir()}
+    assert figures == {*PLAIN_FIGURES, "unfinished-training", "run1-my-edit"}
     for text in page.text, printed.err:
         assert re.search(r"Left out.*xamples, attention and embeddings.*There is no dataset in .*gone", text)
     assert "unfinished, 2 of 2 epochs" in page.text
