@@ -82,10 +82,14 @@ def test_the_sample_for_tsne_is_even_over_the_commonest_classes():
 
 def test_the_area_under_each_drawn_curve_is_the_auc_in_its_legend():
     groups = compare([RunFolder(finished_run(model)) for model in ("rapr", "ade")]).groups
-    for world, panel in zip(("closed", "open"), curves.unseen_seen_curves(groups).subfigs, strict=True):
-        for group, line, label in zip(groups, panel.axes[0].lines, panel.legends[0].texts, strict=True):
+    figure = curves.unseen_seen_curves(groups)
+    (names,) = figure.legends
+    colours = {name.get_text(): line.get_color() for name, line in zip(names.texts, names.get_lines(), strict=True)}
+    for world, axes in zip(("closed", "open"), figure.axes, strict=True):
+        for group, line, label in zip(groups, axes.lines, axes.get_legend().texts, strict=True):
             x, y = line.get_xydata().T
-            assert label.get_text() == f"AUC {group.runs[0].results()['test'][world]['auc']:.2f}  {group.label}"
+            assert line.get_color() == colours[group.label]
+            assert label.get_text() == f"AUC {group.runs[0].results()['test'][world]['auc']:.2f}"
             assert np.diff(x) @ (y[1:] + y[:-1]) / 200 == pytest.approx(float(label.get_text().split()[1]), abs=0.006)
 
 
