@@ -67,7 +67,7 @@ def _whole_numbers(name: str, values: ArrayLike, shape: tuple[int, ...], below: 
         raise CzslError(f"{name} must have shape {list(shape)} to match scores, not {list(array.shape)}.")
     if array.dtype.kind not in "biuf" or (array.dtype.kind == "f" and not np.array_equal(array, np.round(array))):
         raise CzslError(f"{name} must hold {'booleans' if name in ('seen', 'candidates') else 'whole numbers'}.")
-    wrong = array[(array < 0) | (array >= below)] if array.dtype.kind != "b" else ()
+    wrong = array[(array < 0) | (array >= below)]
     if len(wrong):
         raise CzslError(f"{name} holds {wrong[0]}; its values must lie from 0 to {below - 1}.")
     return array.astype(np.int64)
