@@ -6,12 +6,17 @@ defaults:
   - override /backbone: resnet18
   - override /model: ade
 
+backbone:
+  resize: 128
+  crop: 128
 labels:
   vectors: random
 model:
+  logit_scale: 20.0
   fusion: cosine
   regulariser_weight: 0.01
 trainer:
-  epochs: 10
+  epochs: 8
   batch_size: 64
-  lr: 2e-4
+  lr: 4e-4
+  average_epochs: 2
