@@ -10,7 +10,7 @@ runs: ???
 html: true          # false: only the tables, which need no model library
 detailed: 4         # how many settings, best first, get figures of their own
 world: closed       # closed or open: whose predictions those figures show
-sample_images: 300  # at most this many images for each t-SNE plot, and to find neighbours among; 0 loads no model
+sample_images: 200  # at most this many images for each t-SNE plot, and to find neighbours among; 0 loads no model
 seed: 0             # draws the examples and the samples
 
 # Null keeps the run's value.

@@ -1,5 +1,6 @@
 """python -m czsl.report runs=RUN_OR_SWEEP_DIR"""
 
+import gc
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -44,4 +45,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    # Figures make many small objects, and at the default rate the collector keeps scanning all that torch imported.
+    gc.set_threshold(100_000)
     main()
