@@ -6,9 +6,6 @@ defaults:
   - override /backbone: resnet18
   - override /model: ade
 
-backbone:
-  resize: 128
-  crop: 128
 labels:
   vectors: random
 model:

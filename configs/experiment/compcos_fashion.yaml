@@ -12,3 +12,4 @@ trainer:
   epochs: 30
   batch_size: 64
   lr: 5e-4
+  average_epochs: 2

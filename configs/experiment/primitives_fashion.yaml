@@ -11,3 +11,4 @@ labels:
 trainer:
   epochs: 30
   batch_size: 64
+  average_epochs: 2
