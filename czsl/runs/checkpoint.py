@@ -19,6 +19,7 @@ from czsl.runs.folder import RunFolder
 
 FORMAT = "czsl-checkpoint"
 FORMAT_VERSION = 1
+FOLDER_ATTRIBUTE = 0x10  # torch.load fills a tensor whose entry has this bit with arbitrary memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,10 +81,13 @@ def _load(path: Path) -> Mapping[str, Any] | object:
         try:
             with zipfile.ZipFile(file) as archive:
                 failed = archive.testzip()  # torch.load does not verify the checksums
+                has_folders = any(entry.external_attr & FOLDER_ATTRIBUTE for entry in archive.infolist())
         except Exception as error:  # a damaged header can raise almost anything
             raise _damaged(path, "it is cut off, or not a checkpoint at all") from error
         if failed is not None:
             raise _damaged(path, "a checksum does not match")
+        if has_folders:
+            raise _damaged(path, "an entry is marked as a folder, so it is changed or not a checkpoint at all")
         file.seek(0)
         try:
             return torch.load(file, map_location="cpu", weights_only=True)

@@ -1,19 +1,23 @@
 """Ctrl-C, SIGTERM and a full disk end a run in the same way: cleanly, with the command that resumes it."""
 
 import _thread
+import multiprocessing
 import os
 import shlex
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from czsl import distributed
 from czsl.files import WriteError
 
 REPEAT_AFTER = 0.05  # seconds
+_DEFAULT_HANDLERS: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
 
 
 def resume_command(folder: Path) -> str:
@@ -42,16 +46,23 @@ def resumable(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def _signals_interrupt(received: list[int]) -> Iterator[None]:
-    """Makes the first SIGTERM a KeyboardInterrupt, and sees that none is lost."""
+    """Makes Ctrl-C and the first SIGTERM a KeyboardInterrupt in this process alone, and sees that none is lost."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    report_unraisable, is_stopping = sys.unraisablehook, False
+    owner, report_unraisable, is_stopping = os.getpid(), sys.unraisablehook, False
+    earlier_children = set(multiprocessing.active_children())
 
     def stop(number: int, frame: object) -> None:
         nonlocal is_stopping
+        if os.getpid() != owner:  # a loader worker: after Ctrl-C, its parent ends it
+            if number == signal.SIGTERM:
+                os._exit(0)
+            return
         received.append(number)
-        if not is_stopping:
+        if number == signal.SIGTERM and hasattr(signal, "SIGCHLD"):
+            signal.signal(signal.SIGCHLD, lambda *_: None)  # or torch raises for each dead worker, even at exit
+        if number == signal.SIGINT or not is_stopping:
             is_stopping = True
             raise KeyboardInterrupt
 
@@ -65,13 +76,20 @@ def _signals_interrupt(received: list[int]) -> Iterator[None]:
             report_unraisable(unraisable)
 
     # A launcher with its own handler, as submitit has for requeueing, keeps it.
-    is_ours = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    if is_ours:
-        signal.signal(signal.SIGTERM, stop)
+    ours = {number: default for number, default in _DEFAULT_HANDLERS.items() if signal.getsignal(number) == default}
+    for number in ours:
+        signal.signal(number, stop)
     sys.unraisablehook = repeat_if_interrupt
     try:
         yield
+    except BaseException as error:
+        if received:
+            traceback.clear_frames(error.__traceback__)  # frees the loader, which then shuts its workers down
+            # One that was just starting is unknown to the loader, and Python would wait for it at exit.
+            for worker in set(multiprocessing.active_children()) - earlier_children:
+                worker.kill()
+        raise
     finally:
         sys.unraisablehook = report_unraisable
-        if is_ours:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for number, default in ours.items():
+            signal.signal(number, default)

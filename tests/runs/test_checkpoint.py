@@ -48,11 +48,12 @@ def test_a_cut_off_file_is_refused(tmp_path, kept):
 def test_a_flipped_bit_is_refused_or_changes_nothing(tmp_path, content):
     whole, path, refused = checkpoint_file(small_run()).read_bytes(), tmp_path / "flipped.pt", 0
     generator = random.Random(0)
-    # The archive's directory is at the end, and no checksum covers it.
-    places = generator.sample(range(len(whole)), 50) + generator.sample(range(len(whole) - 1500, len(whole)), 150)
-    for place in places:
+    # Anywhere, and in each byte of a tensor's entry in the archive's directory, which no checksum covers.
+    entry = whole.rindex(b"PK\x01\x02", 0, whole.rindex(b"/data/1"))
+    flips = [(place, generator.randrange(8)) for place in generator.sample(range(len(whole)), 50)]
+    for place, bit in flips + [(entry + offset, 4) for offset in range(46)]:
         damaged = bytearray(whole)
-        damaged[place] ^= 1 << generator.randrange(8)
+        damaged[place] ^= 1 << bit
         path.write_bytes(damaged)
         try:
             checkpoint = Checkpoint.read(path)

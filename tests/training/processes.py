@@ -11,10 +11,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.helpers import scratch
+
 PATIENCE = 600  # seconds; only so that a deadlock fails instead of hanging
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["czsl.cli", "czsl.training.job", "czsl.models.ade", "open_clip", "peft", "ot"])
+_context.set_forkserver_preload(
+    ["czsl.cli", "czsl.training.job", "czsl.models.ade", "open_clip", "peft", "ot", "pytest"]
+)
 
 
 class Ended(NamedTuple):
@@ -26,7 +30,7 @@ class Command:
     """`python -m MODULE ARGUMENTS`, in its own process group. `prepare` is called in that process first."""
 
     def __init__(self, module, arguments, prepare=None, environment=None):
-        handle, self.log = tempfile.mkstemp(suffix=".log", dir=".")
+        handle, self.log = tempfile.mkstemp(suffix=".log", dir=scratch())
         os.close(handle)
         details = module, list(arguments), prepare, {**os.environ, **(environment or {})}, self.log
         self.process = _context.Process(target=_child, args=details)

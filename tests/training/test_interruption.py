@@ -15,7 +15,7 @@ import pytest
 from czsl.train import main
 from czsl.training.interruption import resumable
 from tests.helpers import arguments
-from tests.training.processes import Command, run, signal_at_step
+from tests.training.processes import PATIENCE, Command, run, signal_at_step
 from tests.training.support import (
     assert_same_run,
     copy_of_small_run,
@@ -91,6 +91,22 @@ def test_a_signal_ends_with_the_command_that_resumes(tmp_path, number, whole_gro
     assert command[:3] == ["python", "-m", "czsl.train"]
     main([*command[3:], "workers=0"])
     assert_same_run(folder, small_run())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_while_a_worker_starts_ends_the_run_cleanly(tmp_path, number):
+    ended = run(small("workers=1", f"output_dir={tmp_path}"), partial(_signal_from_each_new_worker, number))
+    assert ended.code == 130, ended.output
+    assert "Traceback" not in ended.output
+
+
+def _signal_from_each_new_worker(number):
+    def signal_and_stall():
+        os.killpg(0, number)
+        time.sleep(2 * PATIENCE)
+
+    os.register_at_fork(after_in_child=signal_and_stall)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -8,7 +8,7 @@ from czsl.runs import folder as folder_module
 from czsl.runs.folder import RunFolder
 from czsl.train import main
 from tests.helpers import miniature_clip, miniature_dataset
-from tests.training.support import assert_same_run, copy_of_small_run, epochs, results, small, small_run
+from tests.training.support import assert_same_run, copy_of_small_run, epochs, load, results, small, small_run
 
 
 def contents(folder):
@@ -40,6 +40,15 @@ def test_a_finished_run_resumed_by_its_checkpoint_trains_no_more(tmp_path, capsy
     main([f"resume={folder}/checkpoints/last.pt"])
     assert "Epoch" not in capsys.readouterr().err
     assert_same_run(folder, small_run())
+
+
+@pytest.mark.slow
+def test_the_loss_scale_of_half_precision_is_continued(tmp_path):
+    main(small("precision=fp16", f"output_dir={tmp_path}/whole"))
+    main(small("precision=fp16", "trainer.epochs=1", f"output_dir={tmp_path}/parts"))
+    main([f"resume={tmp_path}/parts", "trainer.epochs=3"])
+    assert load(tmp_path / "whole", "last")["trainer"]["state"]["scaler"]["scale"] > 1
+    assert_same_run(tmp_path / "parts", tmp_path / "whole")
 
 
 def test_more_epochs_on_a_cosine_schedule_warn(tmp_path, capsys):
