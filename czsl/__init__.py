@@ -10,6 +10,12 @@ _HOMES = {
     "CzslError": "czsl.errors",
     "Predictor": "czsl.inference.predictor",
     "evaluate_scores": "czsl.evaluation.score_matrix",
+    # The model contract: docs/adding-a-model.md
+    "Batch": "czsl.models.base",
+    "Fusion": "czsl.models.fusion",
+    "Losses": "czsl.models.base",
+    "Model": "czsl.models.base",
+    "Paths": "czsl.labels.base",
 }
 
 __all__ = list(_HOMES)

@@ -4,4 +4,5 @@ name: resnet18.a1_in1k
 resize: 256
 crop: 224
 depths: 1  # above 1: tokens from this many evenly spaced depths, side by side
+mirror: false  # average the global token with that of the mirrored image
 random_weights: false

@@ -25,6 +25,8 @@ model:
   retrieval_loss: ${paper_or_released:sigmoid,balanced}
   retrieval_loss_neighbours: ${paper_or_released:512,128}  # M
   retrieval_loss_weight: 0.1  # lambda3
+  anchor_weight: 0.0     # ours: holds unseen pairs to zero-shot CLIP
+  anchor_pairs: 1024
 
 trainer:
   epochs: 20

@@ -31,9 +31,9 @@ class Backbone(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, width: int, preprocessing: Preprocessing) -> None:
+    def __init__(self, width: int, preprocessing: Preprocessing, mirror: bool = False) -> None:
         super().__init__()
-        self.width, self.preprocessing = width, preprocessing
+        self.width, self.preprocessing, self.mirror = width, preprocessing, mirror
         self.is_tuned = False
         self.register_buffer("mean", torch.tensor(preprocessing.mean).view(3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(preprocessing.std).view(3, 1, 1), persistent=False)
@@ -60,13 +60,20 @@ class Backbone(nn.Module):
         """uint8 images -> float16 tokens. Rounded with or without a cache, so that the cache changes no result."""
         kept = slice(None if patches or self.is_tuned else 1)
         parts = pixels.split(CPU_SLICE if pixels.is_cpu else GPU_SLICE)
-        tokens = [self.encode(self.normalise(part))[:, kept].half() for part in parts]
+        tokens = [self._encode_views(self.normalise(part))[:, kept].half() for part in parts]
         with torch.autocast(pixels.device.type, enabled=False):  # under bf16, cat refuses float16
             return torch.cat(tokens)
 
+    def _encode_views(self, images: Tensor) -> Tensor:
+        """With `mirror`, the global token is the mean of the image's and its mirror image's."""
+        tokens = self.encode(images)
+        if self.mirror:
+            tokens[:, 0] = (tokens[:, 0] + self.encode(images.flip(-1))[:, 0]) / 2
+        return tokens
+
     def frozen_digest(self) -> str:
         # The printed modules cover what weights do not, such as the activation.
-        digest = hashlib.sha256(self.frozen_description().encode())
+        digest = hashlib.sha256((self.frozen_description() + "mirrored" * self.mirror).encode())
         for name, tensor in self.frozen_state().items():
             digest.update(name.encode())
             digest.update(tensor.detach().cpu().contiguous().numpy().data)

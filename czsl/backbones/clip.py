@@ -26,18 +26,21 @@ class ClipBackbone(Backbone):
         *,
         name: str,
         pretrained: str | None = None,
+        mirror: bool = False,
         random_weights: bool = False,
         lora_blocks: CountOrZero = 0,
         lora_rank: Count = 4,
         gradient_checkpointing: bool = False,
     ) -> None:
+        if mirror and lora_blocks:
+            raise CzslError("backbone.mirror averages the frozen tower's output. Set backbone.lora_blocks=0.")
         clip = _load(name, pretrained, random_weights)
         settings = clip.visual.preprocess_cfg
         side = clip.visual.image_size[0]
         preprocessing = Preprocessing(
             side, side, settings["interpolation"], *(tuple(settings[k]) for k in ("mean", "std"))
         )
-        super().__init__(clip.visual.transformer.width, preprocessing)
+        super().__init__(clip.visual.transformer.width, preprocessing, mirror)
         self.name, self.clip = name, clip.requires_grad_(False)
         self.embedding_width: int = clip.visual.proj.shape[1]
         self.logit_scale = float(clip.logit_scale.exp())

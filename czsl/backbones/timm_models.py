@@ -23,6 +23,7 @@ class TimmBackbone(Backbone):
         resize: Count = 256,
         crop: Count = 224,
         depths: Count = 1,
+        mirror: bool = False,
         random_weights: bool = False,
         lora_blocks: NoLora = 0,
     ) -> None:
@@ -34,7 +35,7 @@ class TimmBackbone(Backbone):
         if settings.get("fixed_input_size") and settings["input_size"][-1] != crop:
             raise CzslError(f"{name} takes one image size. Set backbone.crop={settings['input_size'][-1]}.")
         preprocessing = Preprocessing(resize, crop, "bilinear", tuple(settings["mean"]), tuple(settings["std"]))
-        super().__init__(network.num_features, preprocessing)
+        super().__init__(network.num_features, preprocessing, mirror)
         self.network = network.requires_grad_(False)
         self.has_class_token = getattr(network, "cls_token", None) is not None
         self.eval()

@@ -31,6 +31,7 @@ class TransformersBackbone(Backbone):
         resize: Count = 256,
         crop: Count = 224,
         depths: Count = 1,
+        mirror: bool = False,
         random_weights: bool = False,
         lora_blocks: NoLora = 0,
     ) -> None:
@@ -45,7 +46,7 @@ class TransformersBackbone(Backbone):
             processor = transformers.AutoImageProcessor.from_pretrained(name)
             network = transformers.AutoModel.from_config(config) if random_weights else load_pretrained(name)
         preprocessing = Preprocessing(resize, crop, "bicubic", tuple(processor.image_mean), tuple(processor.image_std))
-        super().__init__(depths * config.hidden_size, preprocessing)
+        super().__init__(depths * config.hidden_size, preprocessing, mirror)
         self.network = network.requires_grad_(False)
         self.patches = (crop // config.patch_size) ** 2
         self.stages = evenly_spaced(depths, config.num_hidden_layers, name) if depths > 1 else []

@@ -36,6 +36,16 @@ def test_lora_adds_its_product_to_the_top_blocks_queries_and_values():
     torch.testing.assert_close(backbone.project(tokens[:, 0]), clip.encode_image(images))
 
 
+def test_mirror_averages_the_global_token_with_the_mirror_images():
+    plain, mirrored = (ClipBackbone(name=miniature_clip(), mirror=mirror) for mirror in (False, True))
+    pixels = torch.randint(256, (2, 3, 32, 32), dtype=torch.uint8)
+    expected = plain.frozen_tokens(pixels, patches=True)
+    expected[:, 0] = (expected[:, 0] + plain.frozen_tokens(pixels.flip(-1), patches=True)[:, 0]) / 2
+    torch.testing.assert_close(mirrored.frozen_tokens(pixels, patches=True), expected, atol=5e-3, rtol=0)
+    with pytest.raises(CzslError, match=r"Set backbone\.lora_blocks=0"):
+        ClipBackbone(name=miniature_clip(), mirror=True, lora_blocks=1)
+
+
 def test_gradient_checkpointing_changes_no_gradient():
     backbone = shaken(ClipBackbone(name=miniature_clip(), lora_blocks=2, gradient_checkpointing=True))
     tokens = torch.randn(2, 17, 32)

@@ -50,7 +50,8 @@ def test_a_second_run_reads_what_the_first_wrote(cached):
 def test_nothing_is_served_stale(cached, files, tmp_path):
     first = cached(clip())
     others = [cached(clip(miniature_clip(seed=1))), cached(clip(lora_blocks=1)), cached(clip(), patches=False)]
-    assert len({cache.folder for cache in (first, *others)}) == 4
+    others.append(cached(clip(mirror=True)))
+    assert len({cache.folder for cache in (first, *others)}) == 5
     (tmp_path / "4.jpg").write_bytes(picture(99))
     assert [old == new for old, new in zip(first.shards, cached(clip()).shards, strict=True)] == [True, False, True]
 

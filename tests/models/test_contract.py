@@ -12,7 +12,7 @@ from tests.models.support import build, shaken, some_rows, trainable, trainer_fo
 RESNET = "backbone=resnet18 backbone.random_weights=true backbone.resize=64 backbone.crop=64"
 TRAINED = [
     "model=rapr backbone.lora_blocks=1",
-    "model=rapr recipe=released model.adapter=block",
+    "model=rapr recipe=released model.adapter=block model.anchor_weight=0.3",
     f"model=rapr labels=word_tables {RESNET}",
     "model=ade",
     "model=ade labels=soft_prompts backbone.lora_blocks=1 emd=sinkhorn",
@@ -60,7 +60,11 @@ def test_mixed_precision_gives_nearly_the_same_loss_and_trains(overrides, device
 def test_a_step_stays_on_the_models_device_and_never_reads_from_it(overrides, monkeypatch):
     """The meta device stands in for a GPU: mixing in a CPU tensor raises, and so does waiting for a value."""
     model, settings = build(*overrides.split())
-    batch = [part.to("meta") for part in first_batch(trainer_for(model, settings))]
+    batch = first_batch(trainer_for(model, settings))
+    model(*batch)  # what is made once, at the first step, may wait
+    if getattr(model, "anchor", None):
+        model.anchor.zero_shot_table = model.anchor.zero_shot_table.to("meta")
+    batch = [part.to("meta") for part in batch]
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # meta has none
     model.to("meta").train()(*batch).total.backward()
     assert all(tensor.grad.is_meta for tensor in trainable(model).values())

@@ -1,10 +1,13 @@
 import numpy as np
+import open_clip
 import pytest
 import torch
+import torch.nn.functional as F
 
 from czsl.data.feeding import Pixels
 from czsl.labels.base import PRIMITIVES
 from czsl.models.base import Batch
+from tests.helpers import miniature_clip
 from tests.models.support import (
     assert_same_value_and_gradients,
     build,
@@ -14,6 +17,7 @@ from tests.models.support import (
     some_rows,
     trainer_for,
 )
+from tests.plain import prompts as plain_prompts
 from tests.plain import rapr as plain
 
 SMALL = "model=rapr", "model.images_per_primitive=5", "model.neighbours=4", "model.retrieval_loss_neighbours=12"
@@ -70,3 +74,20 @@ def test_retrieval_precision_is_the_share_of_neighbours_with_the_right_primitive
     for column, (path, found) in enumerate(model.neighbours(tokens).items()):
         right = (found.pairs[:, :, column] == pairs[:, None, column]).sum()
         assert logged[f"{path}_retrieval_precision"].item() == pytest.approx(100 * right.item() / 24)
+
+
+def test_the_anchor_takes_zero_shot_clips_choice_among_unseen_pairs_as_its_target():
+    model, options, trainer = prepared("model.anchor_weight=0.3", "model.anchor_pairs=7")
+    pairs, rows = model.anchor.pairs, torch.from_numpy(some_rows())
+    assert len(pairs.unique(dim=0)) == 7
+    assert not model.vocabulary.seen[tuple(pairs.numpy().T)].any()
+    clip, tokenizer = open_clip.create_model(miniature_clip()).eval(), open_clip.get_tokenizer(miniature_clip())
+    images = torch.randn(len(rows), 3, 32, 32)
+    texts = tokenizer([f"a photo of {model.vocabulary.pair_name(*pair)}" for pair in pairs])
+    targets = clip.get_logits(images, texts)[0].softmax(dim=1)
+
+    tokens = model.backbone.encode(images)
+    embeddings = torch.stack([plain.adapted(model, options, "pair", image) for image in tokens])
+    cosines = F.normalize(embeddings) @ F.normalize(plain_prompts.pair_table(model.labels, pairs)).T
+    expected = -0.3 * (targets * (model.backbone.logit_scale * cosines).log_softmax(dim=1)).sum(dim=1).mean()
+    torch.testing.assert_close(model.losses(Batch(tokens[None], trainer.pairs[rows], rows)).terms["anchor"], expected)

@@ -12,6 +12,7 @@ from czsl.models.base import Batch, Losses, Model, Neighbours, TrainingImages
 from czsl.models.fusion import Fusion
 from czsl.models.parts import Negatives, PairClasses, cosine_cross_entropy
 from czsl.models.rapr.adapter import Adapter
+from czsl.models.rapr.anchor import Anchor
 from czsl.models.rapr.losses import debias_loss
 from czsl.models.rapr.retrieval import Exclusion, Retrieval
 
@@ -43,6 +44,8 @@ class Rapr(Model):
         retrieval_loss: Literal["sigmoid", "balanced"] = "sigmoid",
         retrieval_loss_neighbours: Count = 512,  # M
         retrieval_loss_weight: Weight = 0.1,  # lambda3
+        anchor_weight: Weight = 0.0,
+        anchor_pairs: Count = 1024,
     ) -> None:
         super().__init__(backbone, labels)
         self.reads_patches = adapter == "block"
@@ -72,6 +75,8 @@ class Rapr(Model):
         self.debias_weight, self.debias_scale = debias_weight, self.scale if debias_loss == "probability" else None
         self.retrieval_loss_weight, self.retrieval_loss_neighbours = retrieval_loss_weight, retrieval_loss_neighbours
         self.balanced_retrieval_loss = retrieval_loss == "balanced"
+        self.anchor = Anchor(cast(ClipBackbone, backbone), labels, anchor_pairs) if anchor_weight else None
+        self.anchor_weight = anchor_weight
 
     def adapt(self, tokens: Tensor) -> Paths:
         """The three embeddings before retrieval."""
@@ -109,6 +114,11 @@ class Rapr(Model):
                 for path in PRIMITIVES
             )
             terms["retrieval"] = self.retrieval_loss_weight * (attribute + obj)
+        if self.anchor is not None:
+            plain = cast(ClipBackbone, self.backbone).project(batch.tokens[:, 0])
+            terms["anchor"] = self.anchor_weight * self.anchor(
+                adapted.pair, self.labels.pair_table(self.anchor.pairs), plain
+            )
         return Losses(terms, precisions)
 
     def fusions(self) -> list[Fusion]:
