@@ -22,6 +22,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from czsl.config.composition import CONFIG_DIR, resolve
 from czsl.errors import CzslError, brief, did_you_mean
+from czsl.training.launchers import checked_launch
 
 log = logging.getLogger(__name__)
 
@@ -44,9 +45,7 @@ def run_command(name: str, task: Callable[[dict[str, Any]], Any], arguments: Seq
     sweeping = not {"-m", "--multirun"}.isdisjoint(arguments)
     sys.argv = [f"czsl.{name}", *(quote_if_needed(argument, sweeping) for argument in arguments)]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise errors instead of printing them
-    with plain_errors():
-        if sweeping and int(os.environ.get("WORLD_SIZE", "1")) > 1 and not _names_sweep_dir(arguments):
-            raise CzslError("The processes of a sweep under torchrun must agree on its folder. Add output_dir=DIR.")
+    with plain_errors(), checked_launch(arguments, sweeping):
         hydra.main(config_path=str(CONFIG_DIR), config_name=name, version_base="1.3")(job)()
 
 
@@ -86,10 +85,6 @@ def _sweep_messages() -> Iterator[None]:
     except KeyboardInterrupt:
         folder = shlex.quote(f"output_dir={Path(HydraConfig.get().sweep.dir).absolute()}")
         raise KeyboardInterrupt(f"To continue the sweep, run the same command with {folder}") from None
-
-
-def _names_sweep_dir(arguments: Sequence[str]) -> bool:
-    return any(argument.startswith(("output_dir=", "hydra.sweep.dir=")) for argument in arguments)
 
 
 def as_changes(overrides: Sequence[str]) -> dict[str, Any]:

@@ -101,7 +101,7 @@ def _record_start(folder: RunFolder, trained: Trained, dataset: Dataset, resume:
     else:
         provenance = folder.provenance()
         provenance.setdefault("resumed", []).append(describe_machine(trained.runtime))
-        if folder.config()["trainer"]["epochs"] != trained.settings.trainer.epochs:
+        if last.epoch < trained.settings.trainer.epochs:
             folder.mark_unfinished()  # or the shorter run's results would pass for those of the new config
     folder.write_config(trained.settings.to_dict(), provenance)
     return provenance["run_id"]

@@ -76,7 +76,7 @@ def test_a_kill_before_any_write_leaves_a_run_that_can_be_finished(tmp_path, mon
 
 @pytest.mark.parametrize(
     ("number", "whole_group"),
-    [(signal.SIGINT, True), (signal.SIGTERM, False), (signal.SIGTERM, True)],
+    [(signal.SIGINT, True), pytest.param(signal.SIGTERM, False, marks=pytest.mark.slow), (signal.SIGTERM, True)],
     ids=["ctrl-c", "sigterm", "sigterm-to-all"],
 )
 def test_a_signal_ends_with_the_command_that_resumes(tmp_path, number, whole_group):
@@ -151,6 +151,7 @@ def _limit_file_size(limit):
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
 
 
+@pytest.mark.slow
 def test_a_disk_that_reports_it_is_full_only_on_flushing_keeps_the_last_epoch(tmp_path, monkeypatch):
     folder, flush = tmp_path / "run", os.fsync
 

@@ -51,6 +51,7 @@ def test_the_loss_scale_of_half_precision_is_continued(tmp_path):
     assert_same_run(tmp_path / "parts", tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_more_epochs_on_a_cosine_schedule_warn(tmp_path, capsys):
     main(small("trainer.epochs=1", "trainer.schedule=cosine", f"output_dir={tmp_path}"))
     main([f"resume={tmp_path}", "trainer.epochs=2"])
@@ -77,6 +78,16 @@ def test_a_change_that_would_invalidate_the_run_is_refused_by_name(tmp_path, ove
     with pytest.raises(SystemExit, match=message):
         main([f"resume={folder}", override])
     assert contents(folder) == before
+
+
+@pytest.mark.slow
+def test_epochs_may_be_raised_in_the_config_file(tmp_path):
+    folder = copy_of_small_run(tmp_path / "run")
+    config = folder / "config.yaml"
+    config.write_text(config.read_text().replace(" epochs: 3", " epochs: 12"))
+    main([f"resume={folder}"])
+    assert epochs(folder) == list(range(1, 13))
+    assert load(folder, "best")["epoch"] == results(folder)["test"]["closed"]["epoch"] > 3
 
 
 def test_an_edited_config_file_is_refused(tmp_path):

@@ -153,8 +153,26 @@ def test_a_requeued_job_resumes(tmp_path):
     assert_same_run(job, small_run())
 
 
-def test_the_slurm_launcher_requeues(capsys):
-    main([*small("hydra/launcher=slurm"), "--cfg", "hydra", "--package", "hydra.launcher"])
-    shown = capsys.readouterr().out
-    assert "SlurmLauncher" in shown
-    assert "max_num_timeout: 50" in shown
+@pytest.mark.slow
+def test_the_slurm_launcher_submits_an_array_and_passes_a_refusal_on(tmp_path, monkeypatch):
+    for name in "sbatch", "srun":
+        (tmp_path / name).write_text(f'#!/bin/sh\ncp "$1" {tmp_path}/script\necho "invalid partition" >&2\nexit 1\n')
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    ended = run(["-m", *small("seed=0,1,2", "hydra/launcher=slurm", "hydra.launcher.partition=gpu")])
+    assert "The launcher failed: invalid partition" in ended.output
+    assert "Traceback" not in ended.output
+    script = (tmp_path / "script").read_text()
+    for option in "array=0-2", "gpus-per-node=1", "partition=gpu", "signal=USR2":
+        assert f"#SBATCH --{option}" in script
+
+
+def test_a_launcher_that_cannot_work_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(SystemExit, match="Add -m"):
+        main(small("hydra/launcher=joblib"))
+    with pytest.raises(SystemExit, match="has no srun"):
+        main(["-m", *small("hydra/launcher=slurm")])
+    monkeypatch.setitem(sys.modules, "hydra_plugins.hydra_joblib_launcher", None)
+    with pytest.raises(SystemExit, match=r"czsl\[joblib\]"):
+        main(["-m", *small("hydra/launcher=joblib")])
