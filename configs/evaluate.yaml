@@ -10,6 +10,7 @@ scores: null
 
 # Null keeps the checkpoint's value.
 topk: null
+precision: null
 dataset:
   root: null
   skip_bad_images: null
@@ -21,4 +22,9 @@ model:
   fusion: null     # ADE
   inference: null  # ADE
 feasibility:
+  vectors: null    # glove, word2vec, text_encoder or clip; none turns the filter off
   threshold: null
+word_vectors:      # for a new feasibility.vectors
+  glove: null
+  word2vec: null
+  text_encoder: null

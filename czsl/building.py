@@ -67,22 +67,31 @@ class Blueprint:
 
     def build_new(self, vocabulary: Vocabulary) -> tuple[Model, Feasibility | None]:
         """A model to train, on the CPU, and the open world's filter."""
-        settings, backbone = self.settings, self.backbone.build()
-        words = WordSources(
-            vocabulary, settings.dataset.aliases, backbone, cache_dir=settings.cache_dir, **dict(settings.word_vectors)
-        )
-        feasibility = None
-        if settings.feasibility.vectors is not None:
-            attributes, objects = words(settings.feasibility.vectors).split(list(vocabulary.shape))
-            scores = feasibility_scores(attributes, objects, torch.from_numpy(vocabulary.pairs["train"]))
-            feasibility = Feasibility(scores.numpy(), settings.feasibility.threshold)
-        return self._assemble(vocabulary, backbone, words), feasibility
+        backbone = self.backbone.build()
+        feasibility = self.feasibility(vocabulary, backbone)
+        return self._assemble(vocabulary, backbone, self._words(vocabulary, backbone)), feasibility
+
+    def feasibility(self, vocabulary: Vocabulary, backbone: Backbone) -> Feasibility | None:
+        wanted = self.settings.feasibility
+        if wanted.vectors is None:
+            return None
+        attributes, objects = self._words(vocabulary, backbone)(wanted.vectors).split(list(vocabulary.shape))
+        scores = feasibility_scores(attributes, objects, torch.from_numpy(vocabulary.pairs["train"]))
+        return Feasibility(scores.numpy(), wanted.threshold)
 
     def build_blank(self, vocabulary: Vocabulary, label_width: int) -> Model:
         """A model to load a checkpoint into, so it needs no word vectors."""
         blank = torch.zeros(sum(vocabulary.shape), label_width)
         return self._assemble(vocabulary, self.backbone.build(), lambda source: blank)
 
+    def _words(self, vocabulary: Vocabulary, backbone: Backbone) -> WordSources:
+        settings = self.settings
+        return WordSources(
+            vocabulary, settings.dataset.aliases, backbone, cache_dir=settings.cache_dir, **dict(settings.word_vectors)
+        )
+
     def _assemble(self, vocabulary: Vocabulary, backbone: Backbone, words: Callable[[WordSource], Tensor]) -> Model:
+        if self.settings.topk > (pairs := len(vocabulary.candidates("closed", "val", "test"))):
+            raise CzslError(f"topk={self.settings.topk}, but the dataset has only {pairs} pairs. Lower topk.")
         labels = self.labels.build(LabelContext(vocabulary, backbone, self.model.kind.paths, words))
         return self.model.build(backbone, labels)

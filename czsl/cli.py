@@ -26,6 +26,12 @@ from czsl.training.launchers import checked_launch
 
 log = logging.getLogger(__name__)
 
+PATH_KEYS = ("checkpoint", "scores", "resume", "runs", "images", "image", "source", "dataset.root", "output_dir")
+LESS_MEMORY = (
+    "Lower trainer.batch_size and raise trainer.accumulate to match. With CLIP, also lower labels.chunk_size, or set "
+    "backbone.gradient_checkpointing=true."
+)
+
 
 def run_command(name: str, task: Callable[[dict[str, Any]], Any], arguments: Sequence[str] | None = None) -> None:
     """Calls `task` with the resolved `configs/<name>.yaml`, once per job."""
@@ -34,7 +40,8 @@ def run_command(name: str, task: Callable[[dict[str, Any]], Any], arguments: Seq
     def job(config: DictConfig) -> Any:
         start_logging()  # again here, as a launcher runs the job in a new process
         if sweep_job_dir() is None:
-            return task(resolve(config))
+            with plain_errors():  # here, or Hydra would print a line of its own first
+                return task(resolve(config))
         if multiprocessing.get_start_method(allow_none=True) == "loky":  # joblib's, which cannot start loader workers
             multiprocessing.set_start_method(None, force=True)
         with _sweep_messages():
@@ -46,6 +53,7 @@ def run_command(name: str, task: Callable[[dict[str, Any]], Any], arguments: Seq
     sys.argv = [f"czsl.{name}", *(quote_if_needed(argument, sweeping) for argument in arguments)]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise errors instead of printing them
     with plain_errors(), checked_launch(arguments, sweeping):
+        _refuse_empty_groups(arguments)
         hydra.main(config_path=str(CONFIG_DIR), config_name=name, version_base="1.3")(job)()
 
 
@@ -58,10 +66,21 @@ def plain_errors() -> Iterator[None]:
         if os.environ.get("CZSL_TRACEBACK"):
             raise
         sys.exit(f"Error: {_explain(error)}")
+    except RuntimeError as error:
+        if type(error).__name__ != "OutOfMemoryError" or os.environ.get("CZSL_TRACEBACK"):  # by name: no torch here
+            raise
+        sys.exit(f"Error: {str(error).partition(' GPU ')[0]}\n{LESS_MEMORY}")
     except KeyboardInterrupt as interrupt:
         if _is_first_rank():
             print(f"Interrupted. {interrupt}".strip(), file=sys.stderr)
         sys.exit(130)
+
+
+def _refuse_empty_groups(arguments: Sequence[str]) -> None:
+    for key, _, value in (argument.partition("=") for argument in arguments):
+        if value == "null" and key in ("model", "backbone", "labels"):
+            choices = sorted(path.stem for path in (CONFIG_DIR / key).glob("*.yaml"))
+            raise CzslError(f"{key} cannot be null. Choose from: {', '.join(choices)}.")
 
 
 def sweep_job_dir() -> Path | None:
@@ -105,7 +124,13 @@ def quote_if_needed(argument: str, sweeping: bool) -> str:
         return argument
     try:
         (override,) = OverridesParser.create().parse_overrides([argument])
-        if sweeping or not override.is_sweep_override() or not os.path.exists(value):
+        if override.is_sweep_override():
+            misread = not sweeping and os.path.exists(value)
+        else:  # a folder called 2024.10 is no number, and one called [old] no list
+            parsed = override.value()
+            is_list = isinstance(parsed, list)
+            misread = key in PATH_KEYS and (type(parsed) in (int, float) or (is_list and os.path.exists(value)))
+        if not misread:
             return argument
     except HydraException:
         pass

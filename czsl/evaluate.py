@@ -12,9 +12,15 @@ from czsl.errors import CzslError
 from czsl.evaluation.results import format_metrics
 from czsl.evaluation.score_file import evaluate_score_file
 from czsl.files import write_json
+from czsl.inference.output import refuse_inside_datasets
 from czsl.runs.folder import RunFolder
 
-STORED_SECTIONS = ("dataset", "backbone", "labels", "model", "feasibility")
+# The keys of a run that may change at evaluation. Most others would be recorded and have no effect.
+CHANGEABLE_KEYS = (
+    *("precision", "dataset.root", "dataset.skip_bad_images", "backbone.name", "labels.chunk_size"),
+    *("model.fusion", "model.inference", "feasibility.vectors", "feasibility.threshold"),
+    *("word_vectors.glove", "word_vectors.word2vec", "word_vectors.text_encoder"),
+)
 
 
 class EvaluateSettings(MachineSettings):
@@ -25,8 +31,11 @@ class EvaluateSettings(MachineSettings):
 
 def evaluate_from_config(config: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the content of results.json."""
-    settings = parse(EvaluateSettings, {key: value for key, value in config.items() if key not in STORED_SECTIONS})
-    changes = given_values({section: config[section] for section in STORED_SECTIONS})
+    stored = {key.partition(".")[0] for key in CHANGEABLE_KEYS}
+    settings = parse(EvaluateSettings, {key: value for key, value in config.items() if key not in stored})
+    changes = given_values({key: value for key, value in config.items() if key in stored})
+    if fixed := [key for key in changes if key not in CHANGEABLE_KEYS]:
+        raise CzslError(f"{', '.join(fixed)} cannot change at evaluation. These can: {', '.join(CHANGEABLE_KEYS)}.")
     if (settings.checkpoint is None) == (settings.scores is None):
         raise CzslError("Give either checkpoint=RUN_DIR_OR_FILE or scores=FILE.npz.")
     output_dir = sweep_job_dir() or settings.output_dir
@@ -40,11 +49,19 @@ def evaluate_from_config(config: Mapping[str, Any]) -> dict[str, Any]:
     from czsl.runs.evaluating import evaluate_checkpoint  # here, so that scores= needs no torch
 
     assert settings.checkpoint is not None
-    changes |= {key: getattr(settings, key) for key in MachineSettings.model_fields} | {"output_dir": output_dir}
+    if "feasibility.vectors" in changes:  # the run's threshold belongs to the run's vectors
+        changes.setdefault("feasibility.threshold", None)
+        if changes["feasibility.vectors"] == "none":
+            changes["feasibility.vectors"] = None
+    changes |= {key: getattr(settings, key) for key in MachineSettings.model_fields if key not in stored}
+    changes["output_dir"] = output_dir
     return evaluate_checkpoint(settings.checkpoint, changes | ({"topk": settings.topk} if settings.topk else {}))
 
 
 def _evaluate_scores(path: Path, topk: int, output_dir: Path | None) -> dict[str, Any]:
+    refuse_inside_datasets(output_dir=output_dir or new_output_dir("evaluate", create=False))
+    if output_dir is not None and (output_dir / "provenance.json").exists():
+        raise CzslError(f"{output_dir} holds a checkpoint's results, which would be lost. Choose another output_dir.")
     metrics = evaluate_score_file(path, topk)
     results = (output_dir or new_output_dir("evaluate")) / "results.json"
     write_json(results, metrics)

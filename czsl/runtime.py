@@ -27,13 +27,21 @@ class Runtime:
         if precision == "auto" and on_cuda:
             precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
         if workers == "auto":  # on a CPU, workers would only take cores from the model
-            cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-            workers = min(MOST_AUTO_WORKERS, cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))) if on_cuda else 0
+            workers = min(MOST_AUTO_WORKERS, cores_per_process()) if on_cuda else 0
         return cls(chosen, _DTYPES["fp32" if precision == "auto" else precision], workers)
 
     def autocast(self) -> torch.autocast:
         mixed = self.dtype != torch.float32
         return torch.autocast(self.device.type, dtype=self.dtype if mixed else None, enabled=mixed)
+
+
+def cores_per_process() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(cores // _local_processes(), 1)
+
+
+def _local_processes() -> int:
+    return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))  # set by torchrun
 
 
 def _device(name: str) -> torch.device:
@@ -46,6 +54,10 @@ def _device(name: str) -> torch.device:
     if device is None or device.type not in ("cpu", "cuda"):
         raise CzslError(f"device={name} is not supported. Use auto, cpu, cuda or cuda:N.")
     if device.type == "cuda":
+        if device.index is not None and _local_processes() > 1:
+            raise CzslError(
+                f"device={name} would put every process on one GPU. Use device=cuda, with CUDA_VISIBLE_DEVICES."
+            )
         index = int(os.environ.get("LOCAL_RANK", "0")) if device.index is None else device.index
         if index >= torch.cuda.device_count():
             raise CzslError(

@@ -5,8 +5,8 @@ defaults:
   - override /dataset: custom
   - override /model: ade
 
+recipe: released
 model:
-  fusion: cosine
   regulariser_weight: 0.01
 trainer:
   epochs: 30

@@ -6,13 +6,13 @@ defaults:
   - override /backbone: resnet18
   - override /model: ade
 
+recipe: released
 backbone:
   resize: 96
   crop: 96
 labels:
   vectors: random
 model:
-  fusion: cosine
   logit_scale: 20.0
   regulariser_weight: 0.01
 trainer:

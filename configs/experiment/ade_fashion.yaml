@@ -6,11 +6,11 @@ defaults:
   - override /backbone: resnet18
   - override /model: ade
 
+recipe: released
 labels:
   vectors: random
 model:
   logit_scale: 20.0
-  fusion: cosine
   regulariser_weight: 0.01
 trainer:
   epochs: 8

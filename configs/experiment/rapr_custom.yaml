@@ -5,14 +5,12 @@ defaults:
   - override /dataset: custom
   - override /model: rapr
 
+recipe: released
+labels:
+  object_placeholder: false
 model:
   pair_plain_share: 0.8
   images_per_primitive: 32
-  neighbour_scale: 10.0
-  neighbour_gradient: false
-  debias_loss: probability
-  retrieval_loss: balanced
-  retrieval_loss_neighbours: 128
 trainer:
   batch_size: 64
   accumulate: 1

@@ -5,16 +5,14 @@ defaults:
   - override /dataset: fashion
   - override /model: rapr
 
+recipe: released
 backbone:
   lora_blocks: 2
+labels:
+  object_placeholder: false
 model:
   pair_plain_share: 0.8
   images_per_primitive: 32
-  neighbour_scale: 10.0
-  neighbour_gradient: false
-  debias_loss: probability
-  retrieval_loss: balanced
-  retrieval_loss_neighbours: 128
 trainer:
   epochs: 15
   accumulate: 1

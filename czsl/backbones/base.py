@@ -83,11 +83,14 @@ class Backbone(nn.Module):
         return repr(self)
 
     @torch.no_grad()
-    def signature(self) -> Tensor:
-        """The response to a fixed pattern. Unlike a hash of the weights, it survives a library renaming them."""
+    def signature(self) -> dict[str, Tensor]:
+        """Each pretrained part's response to a fixed input. Unlike a hash, it survives a library renaming weights."""
+        return {"image encoder": self.encode(self.test_pattern())[0].mean(dim=0).cpu()}
+
+    def test_pattern(self) -> Tensor:
         side = self.preprocessing.crop
         ramp = torch.arange(3 * side * side, device=self.mean.device).view(1, 3, side, side)
-        return self.encode(self.normalise((ramp * ramp // 97) % 256))[0].mean(dim=0).cpu()
+        return self.normalise((ramp * ramp // 97) % 256)
 
 
 @contextmanager

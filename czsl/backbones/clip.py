@@ -1,6 +1,5 @@
 """CLIP through open_clip, with LoRA on the top blocks of its image tower."""
 
-import logging
 from functools import cached_property
 from typing import Any
 
@@ -12,10 +11,10 @@ from czsl.backbones.base import Backbone, loading_weights
 from czsl.backbones.lora import add_lora
 from czsl.backbones.text_tower import TextTower
 from czsl.config.validation import Count, CountOrZero
-from czsl.data.transforms import Preprocessing
+from czsl.data.transforms import Preprocessing, Squashing
 from czsl.errors import CzslError
 
-log = logging.getLogger(__name__)
+FRAMINGS = {"shortest": Preprocessing, "squash": Squashing}  # by open_clip's resize_mode
 
 
 class ClipBackbone(Backbone):
@@ -37,14 +36,21 @@ class ClipBackbone(Backbone):
         clip = _load(name, pretrained, random_weights)
         settings = clip.visual.preprocess_cfg
         side = clip.visual.image_size[0]
-        preprocessing = Preprocessing(
+        if settings["resize_mode"] not in FRAMINGS:
+            raise CzslError(f"{name} pads its images, which czsl does not do. Use a CLIP that crops or squashes them.")
+        preprocessing = FRAMINGS[settings["resize_mode"]](
             side, side, settings["interpolation"], *(tuple(settings[k]) for k in ("mean", "std"))
         )
         super().__init__(clip.visual.transformer.width, preprocessing, mirror)
-        self.name, self.clip = name, clip.requires_grad_(False)
+        self.name, self.clip = name, clip.requires_grad_(False).eval()
         self.embedding_width: int = clip.visual.proj.shape[1]
         self.logit_scale = float(clip.logit_scale.exp())
         self.gradient_checkpointing = gradient_checkpointing
+        self._signature = {  # now, before LoRA can change the image tower
+            "image encoder": clip.encode_image(self.test_pattern())[0],
+            "text encoder": clip.encode_text(torch.arange(clip.context_length)[None])[0],
+            "logit scale": torch.tensor([self.logit_scale]),
+        }
 
         blocks = len(clip.visual.transformer.resblocks)
         if lora_blocks > blocks:
@@ -76,6 +82,9 @@ class ClipBackbone(Backbone):
         import open_clip
 
         return TextTower(self.clip, open_clip.get_tokenizer(self.name))
+
+    def signature(self) -> dict[str, Tensor]:
+        return self._signature
 
     def frozen_state(self) -> dict[str, Tensor]:
         blocks = self.clip.visual.transformer.resblocks

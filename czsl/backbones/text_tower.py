@@ -58,8 +58,10 @@ class TextTower:
             normed = block.ln_1(states)
             keys_values = F.linear(normed, weight[width:], bias[width:])
             if context is not None:
-                past = context[index]
-                past = past.expand(len(states), -1, -1) if parents is None else past.index_select(0, parents)
+                if parents is None:
+                    past = context[index].expand(len(states), -1, -1)
+                else:  # in full precision, since the lookup's gradient adds up many rows in its input's type
+                    past = context[index].to(tokens.dtype).index_select(0, parents).to(keys_values.dtype)
                 keys_values = torch.cat([past, keys_values], dim=1)
             if not finish:
                 extended.append(keys_values)

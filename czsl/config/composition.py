@@ -1,5 +1,6 @@
 """Where the YAML files live, the resolvers they use, and composing them from Python."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from datetime import datetime
@@ -20,8 +21,12 @@ def _paper_or_released(paper: Any, released: Any, *, _root_: DictConfig) -> Any:
     return released if _root_.recipe == "released" else paper
 
 
+def _folder_or_else(folder: object, default: str) -> str:
+    return default if folder is None else os.path.expanduser(str(folder))  # Hydra would make a folder called ~
+
+
 OmegaConf.register_new_resolver("paper_or_released", _paper_or_released, replace=True)
-OmegaConf.register_new_resolver("or_else", lambda value, default: default if value is None else value, replace=True)
+OmegaConf.register_new_resolver("or_else", _folder_or_else, replace=True)
 
 
 def compose(command: str, overrides: Sequence[str] = ()) -> dict[str, Any]:

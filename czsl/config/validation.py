@@ -45,7 +45,10 @@ def parse(schema: type[SettingsT], values: Mapping[str, Any], section: str = "")
             key, siblings = _locate(schema, detail["loc"])
             key = f"{section}.{key}" if section else key
             if detail["type"] == "extra_forbidden":
-                hint = did_you_mean(str(detail["loc"][-1]), siblings) or " Remove it."
+                hint = (
+                    did_you_mean(str(detail["loc"][-1]), siblings)
+                    or f" Remove it; if the experiment sets it, add '~{key}'."
+                )
                 problems[f"{key} is not a known key.{hint}"] = []
             elif detail["type"] == "missing" or detail["input"] in (None, "???"):
                 problems[f"{key} has no value. Add {key}=... to the command."] = []

@@ -40,3 +40,10 @@ class Preprocessing:
         for name in augment:
             image = _AUGMENTATIONS[name](image)
         return functional.pil_to_tensor(image)
+
+
+class Squashing(Preprocessing):
+    """For a backbone that was trained on whole images, stretched to a square."""
+
+    def frame(self, image: Image.Image) -> Image.Image:
+        return functional.resize(image, [self.crop, self.crop], InterpolationMode(self.interpolation))

@@ -1,13 +1,16 @@
 """The protocol for any model's [N, P] score matrix, with NumPy alone."""
 
+import logging
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from czsl.errors import CzslError
-from czsl.evaluation.metrics import compute_metrics
+from czsl.evaluation.metrics import BIAS_OFFSET, LARGE_BIAS, TurningPoints, compute_metrics
 from czsl.evaluation.summary import Ranking, Summary
+
+log = logging.getLogger(__name__)
 
 CHUNK_SCORES = 2**17  # small enough to stay in the processor's cache
 MOST_ARGMAX_PASSES = 16  # up to here, repeated argmax beats a partial sort
@@ -37,9 +40,9 @@ def evaluate_scores(
     scores = np.asarray(scores)
     if scores.ndim != 2 or scores.dtype.kind not in "fiu" or 0 in scores.shape:
         raise CzslError(f"scores must be numbers of shape [images, pairs], not {scores.dtype} {list(scores.shape)}.")
-    if topk < 1:
-        raise CzslError(f"topk must be at least 1, not {topk}.")
     images, columns = scores.shape
+    if not 1 <= topk <= columns:
+        raise CzslError(f"topk must be from 1 to the number of pairs, {columns}, not {topk}.")
     pairs = _whole_numbers("pairs", pairs, (columns, 2))
     labels = _whole_numbers("labels", labels, (images,), below=columns)
     seen = _whole_numbers("seen", seen, (columns,), below=2).astype(bool)
@@ -58,7 +61,23 @@ def evaluate_scores(
     best_seen, best_unseen = _rank(scores, ids, seen & candidates, ~seen & candidates, topk + 1)
     true_scores = np.where(candidates[labels], scores[np.arange(images), labels], -np.inf)
     summary = Summary(best_seen, best_unseen, true_scores, ids[labels], seen[labels], objects)
+    _warn_of_likely_mistakes(summary, labels, candidates)
     return compute_metrics(summary, intervals=intervals)
+
+
+def _warn_of_likely_mistakes(summary: Summary, labels: np.ndarray, candidates: np.ndarray) -> None:
+    if left_out := int((~candidates[labels]).sum()):
+        log.warning(
+            "The true pair of %d of %d images is not in candidates, so they count as wrong.", left_out, len(labels)
+        )
+    turns = np.abs(TurningPoints.of(summary).unseen)
+    turns = turns[np.isfinite(turns) & (turns > 0)]
+    if len(turns) and (np.median(turns) < BIAS_OFFSET or np.quantile(turns, 0.9) > LARGE_BIAS):
+        log.warning(
+            "The protocol resolves gaps between scores from %g to %g, and many of these lie outside that, which "
+            "distorts AUC and HM. Rescale the scores, or read exact_auc and exact_hm.",
+            *(BIAS_OFFSET, LARGE_BIAS),
+        )
 
 
 def _whole_numbers(name: str, values: ArrayLike, shape: tuple[int, ...], below: int = 2**31) -> np.ndarray:

@@ -23,8 +23,9 @@ class WordTables(Labels):
     def pair_table(self, pairs: Tensor) -> Tensor:
         # A Linear on two vectors side by side is a sum of two terms, each needed once per primitive and not per pair.
         attribute_weight, object_weight = self.composer.weight.chunk(2, dim=1)
-        attributes = F.linear(self.attributes, attribute_weight, self.composer.bias)
-        objects = F.linear(self.objects, object_weight)
+        # Back in full precision, since the lookup's gradient adds up hundreds of rows in its input's type.
+        attributes = F.linear(self.attributes, attribute_weight, self.composer.bias).to(self.attributes.dtype)
+        objects = F.linear(self.objects, object_weight).to(self.objects.dtype)
         return attributes.index_select(0, pairs[:, 0]) + objects.index_select(0, pairs[:, 1])
 
     def primitive_tables(self) -> tuple[Tensor, Tensor]:

@@ -27,7 +27,7 @@ class Checkpoint:
     config: dict[str, Any]
     vocabulary: Vocabulary
     split_fingerprint: str
-    backbone_signature: Tensor
+    backbone_signature: dict[str, Tensor]
     label_width: int
     feasibility: Tensor | None  # [A, O]
     epoch: int

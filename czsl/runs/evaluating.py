@@ -1,5 +1,6 @@
 """Evaluates a stored checkpoint as its training run did."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from czsl.runs.loading import open_checkpoint, require_vocabulary, restore
 from czsl.runs.provenance import describe_run
 from czsl.runtime import Runtime
 
+log = logging.getLogger(__name__)
+
 
 def evaluate_checkpoint(path: Path, changes: Mapping[str, Any]) -> dict[str, Any]:
     """Reads no training image. Returns the content of results.json."""
@@ -27,6 +30,13 @@ def evaluate_checkpoint(path: Path, changes: Mapping[str, Any]) -> dict[str, Any
         with distributed.main_first():
             dataset = open_dataset(settings.dataset, settings.cache_dir, checked_splits=("val", "test"))
             require_vocabulary(dataset, checkpoint.vocabulary)
+            # Training images are not checked here, so a run that skipped some has another fingerprint.
+            if dataset.fingerprint() != checkpoint.split_fingerprint and not settings.dataset.skip_bad_images:
+                log.warning(
+                    "%s has other images, labels or splits than the checkpoint was trained on. "
+                    "If a training image is now in val or test, the results are too high.",
+                    dataset.root,
+                )
             refuse_inside(dataset.root, output_dir=settings.output_dir or new_output_dir("evaluate", create=False))
             trained = restore(checkpoint, settings, runtime)
         evaluator = Evaluator(trained.model, trained.feeder(), trained.feasibility, settings.topk)

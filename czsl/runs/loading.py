@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 
 from czsl.building import Blueprint
 from czsl.config.composition import with_changes
@@ -21,7 +20,7 @@ from czsl.models.base import Model
 from czsl.runs.checkpoint import Checkpoint, checkpoint_file
 from czsl.runtime import Runtime
 
-SAME_BACKBONE = 0.999  # the cosine between signatures; devices and library versions differ by far less
+SIGNATURE_TOLERANCE = 0.04  # a share of its norm; devices and library versions differ by far less
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,21 +44,26 @@ def open_checkpoint(given: Path, changes: Mapping[str, Any]) -> tuple[Checkpoint
 
 
 def restore(checkpoint: Checkpoint, settings: RunSettings, runtime: Runtime) -> Trained:
-    """Needs the pretrained backbone, and neither the dataset nor word vectors."""
+    """Needs the pretrained backbone and not the dataset; word vectors only if `settings` asks for another filter."""
+    blueprint = Blueprint(settings)
     with torch.random.fork_rng(devices=[]):
-        model = Blueprint(settings).build_blank(checkpoint.vocabulary, checkpoint.label_width)
-    signature, stored = model.backbone.signature(), checkpoint.backbone_signature
-    if signature.shape != stored.shape or not F.cosine_similarity(signature, stored, dim=0) >= SAME_BACKBONE:
-        raise CzslError(
-            f"{settings.backbone['name']} is not the backbone that this checkpoint was trained on: its weights "
-            f"differ. Set backbone.name to a copy of the original, {checkpoint.config['backbone']['name']}."
-        )
+        model = blueprint.build_blank(checkpoint.vocabulary, checkpoint.label_width)
+    signature = model.backbone.signature()
+    for part, stored in checkpoint.backbone_signature.items():
+        found = signature[part]
+        if found.shape != stored.shape or not (found - stored).norm() <= SIGNATURE_TOLERANCE * stored.norm():
+            raise CzslError(
+                f"{settings.backbone['name']} is not the backbone that this checkpoint was trained on: its {part} "
+                f"differs. Set backbone.name to a copy of the original, {checkpoint.config['backbone']['name']}."
+            )
     try:
         model.load_trained_state(checkpoint.model)
     except RuntimeError as error:
         raise CzslError(f"The checkpoint's tensors do not fit the model of its config: {brief(error)}") from error
-    scores = checkpoint.feasibility
-    feasibility = None if scores is None else Feasibility(scores.numpy(), settings.feasibility.threshold)
+    if checkpoint.feasibility is None or settings.feasibility.vectors != checkpoint.config["feasibility"]["vectors"]:
+        feasibility = blueprint.feasibility(checkpoint.vocabulary, model.backbone)
+    else:
+        feasibility = Feasibility(checkpoint.feasibility.numpy(), settings.feasibility.threshold)
     return Trained(settings, model.to(runtime.device).eval(), feasibility, runtime)
 
 

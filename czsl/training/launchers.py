@@ -5,8 +5,10 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
+from pathlib import Path
 
 from czsl.errors import CzslError, brief
+from czsl.inference.output import refuse_inside_datasets
 
 _SUBMITIT = ("slurm", "hydra_plugins.hydra_submitit_launcher")
 # launcher -> the extra that installs it, and its module
@@ -21,6 +23,8 @@ def checked_launch(arguments: Sequence[str], sweeping: bool) -> Iterator[None]:
     given = {key: value for key, _, value in (argument.partition("=") for argument in arguments)}
     if sweeping and int(os.environ.get("WORLD_SIZE", "1")) > 1 and not given.keys() & {"output_dir", "hydra.sweep.dir"}:
         raise CzslError("The processes of a sweep under torchrun must agree on its folder. Add output_dir=DIR.")
+    if sweeping and given.get("output_dir", "null") != "null":  # Hydra writes there before any job can object
+        refuse_inside_datasets(output_dir=Path(given["output_dir"]).expanduser())
     if given.get("hydra/launcher") in _EXTRAS and not given.keys() & {"--cfg", "--info", "--help"}:
         _check_launcher(given["hydra/launcher"], sweeping or given.get("hydra.mode") == "MULTIRUN")
     try:

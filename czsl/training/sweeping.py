@@ -1,6 +1,7 @@
 """A sweep that is started again, by hand or by SLURM, skips its finished jobs and resumes the others."""
 
 import logging
+from pathlib import Path
 from typing import Any
 
 from czsl.config.composition import with_changes
@@ -36,6 +37,10 @@ def _differences(stored: dict[str, Any], settings: RunSettings, folder: RunFolde
     # A job that is skipped loads no backbone, so its name must stand in for its weights.
     free = tuple(key for key in FREE_KEYS if key not in BACKBONE_KEYS or not folder.is_finished)
     differences = invalidating_changes(stored, settings, free)
+    for source in {settings.labels.get("vectors"), settings.feasibility.vectors} & stored["word_vectors"].keys():
+        before, after = stored["word_vectors"][source], getattr(settings.word_vectors, str(source))
+        if Path(before).name != Path(after).name:  # the same name elsewhere is a moved file
+            differences.append(f"word_vectors.{source} from {before} to {after}")
     if not differences and stored["dataset"]["root"] != str(settings.dataset.root):
         fingerprint = open_dataset(settings.dataset, settings.cache_dir).fingerprint()
         if fingerprint != folder.provenance()["split_fingerprint"]:

@@ -49,7 +49,8 @@ class Trainer:
 
     def train_epoch(self) -> dict[str, float]:
         """Returns the epoch's mean losses and diagnostics."""
-        epoch, settings, started = self.epochs_done + 1, self.settings, time.perf_counter()
+        epoch, settings, source = self.epochs_done + 1, self.settings, self.images.source
+        started = time.perf_counter()  # after `source`, which may first fill the token cache
         rank, ranks = distributed.rank(), distributed.count()
         rng = np.random.default_rng([self.seed, epoch])
         pairs = self.images.samples.pairs
@@ -61,7 +62,7 @@ class Trainer:
         self.model.train()
 
         totals, norms = _Totals(), {}
-        batches = self.feeder.batches(self.images.source, [share.rows for share in shares], epoch)
+        batches = self.feeder.batches(source, [share.rows for share in shares], epoch)
         bar = progress(shares, f"Epoch {epoch}/{settings.epochs}")
         for index, (share, (rows, inputs)) in enumerate(zip(bar, batches, strict=True)):
             if index == 0 and settings.gradient_norms:
@@ -141,9 +142,10 @@ class Trainer:
     def _finite(self, means: dict[str, float], epoch: int) -> dict[str, float]:
         broken = [name[5:] for name, value in means.items() if name.startswith("loss/") and not math.isfinite(value)]
         if broken:
+            precision = "" if self.runtime.dtype == torch.float32 else ", or with precision=fp32"
             raise CzslError(
                 f"The loss became NaN or infinite in epoch {epoch} (terms: {', '.join(broken)}). Earlier checkpoints "
-                f"are intact. Start a new run with a trainer.lr below {self.settings.lr:g}, or with precision=fp32."
+                f"are intact. Start a new run with a trainer.lr below {self.settings.lr:g}{precision}."
             )
         return means
 

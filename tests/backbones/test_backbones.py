@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import open_clip
 import pytest
@@ -24,6 +25,16 @@ def test_untrained_clip_is_open_clips_own_image_encoder(lora_blocks):
     tokens = backbone.tuned_tokens(backbone.encode(backbone.normalise(backbone.preprocessing.pixels(image)[None])))
     torch.testing.assert_close(backbone.project(tokens[:, 0]), clip.eval().encode_image(preprocess(image)[None]))
     assert len(trainable(backbone)) == 4 * lora_blocks
+
+
+def test_a_clip_that_squashes_its_images_gets_them_squashed(tmp_path):
+    folder = shutil.copytree(miniature_clip().removeprefix("local-dir:"), tmp_path / "clip")
+    config = json.loads((folder / "open_clip_config.json").read_text())
+    (folder / "open_clip_config.json").write_text(json.dumps(config | {"preprocess_cfg": {"resize_mode": "squash"}}))
+    backbone = ClipBackbone(name=f"local-dir:{folder}")
+    preprocess = open_clip.create_model_and_transforms(f"local-dir:{folder}")[2]
+    image = Image.effect_mandelbrot((61, 45), (-2, -1, 1, 1), 30).convert("RGB")
+    torch.testing.assert_close(backbone.normalise(backbone.preprocessing.pixels(image)), preprocess(image))
 
 
 def test_lora_adds_its_product_to_the_top_blocks_queries_and_values():

@@ -46,6 +46,13 @@ def test_rapr_has_the_papers_values(key, values):
     assert tuple(flatten(composed(f"rapr_{name}"))[key] for name in ("mit_states", "ut_zappos", "cgqa")) == values
 
 
+@pytest.mark.parametrize("name", TWO_RECIPES)
+def test_the_recorded_recipe_is_the_one_that_runs(name):
+    for recipe, debias_loss, fusion in ("paper", "cosine", "probability"), ("released", "probability", "cosine"):
+        model = composed(name, f"recipe={recipe}")["model"]
+        assert model["debias_loss"] == debias_loss if name.startswith("rapr") else model["fusion"] == fusion
+
+
 def test_a_recipe_is_only_a_set_of_values():
     paper, released = (flatten(composed("ade_vaw_czsl", f"recipe={recipe}")) for recipe in ("paper", "released"))
     differing = {key: released[key] for key in paper if paper[key] != released[key]}

@@ -3,9 +3,12 @@
 from pathlib import Path
 
 import pytest
+import torch
 
 from czsl import train
-from tests.helpers import arguments
+from czsl.cli import quote_if_needed
+from czsl.training.trainer import Trainer
+from tests.helpers import arguments, miniature_dataset
 
 
 def message_for(*command):
@@ -32,6 +35,8 @@ def message_for(*command):
         ("+experiment=ade_cgqa", "czsl.prepare dataset=cgqa"),
         ("+experiment=rapr_demo labels=soft_prompts ~labels.vectors", "Use labels=word_tables or backbone=clip"),
         ("+experiment=csp_cgqa recipe=released", "only RAPR and ADE have two recipes"),
+        ("+experiment=ade_demo backbone=clip", "add '~backbone.resize'"),
+        ("model=null", "model cannot be null"),
     ],
 )
 def test_a_mistake_in_the_command(command, expected):
@@ -55,3 +60,47 @@ def test_a_loss_that_is_not_finite(model):
     message = message_for(*arguments(f"model={model}", "trainer.lr=1e30"))
     assert "NaN or infinite in epoch 1" in message
     assert "trainer.lr" in message
+
+
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        ("model=csp topk=100", "Lower topk"),
+        ("model=rapr model.anchor_weight=0.1 backbone.lora_blocks=1", "Set backbone.lora_blocks=0"),
+    ],
+)
+def test_settings_that_do_not_fit_together(overrides, expected, capsys):
+    assert expected in message_for(*arguments(*overrides.split()))
+    assert "Error executing job" not in capsys.readouterr().err
+    assert not Path("outputs").exists()
+
+
+def test_a_gpu_that_is_too_small(monkeypatch):
+    def overflow(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB. GPU 0 has a total capacity of ...")
+
+    monkeypatch.setattr(Trainer, "train_step", overflow)
+    assert "allocate 2 GiB.\nLower trainer.batch_size" in message_for(*arguments("model=csp"))
+
+
+def test_one_gpu_for_several_processes(monkeypatch):
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    assert "every process on one GPU" in message_for("+experiment=ade_demo", "device=cuda:0")
+
+
+def test_a_sweep_writes_nothing_into_a_dataset():
+    assert "lies inside the dataset" in message_for("-m", *arguments(f"output_dir={miniature_dataset()}/out"))
+    assert not (miniature_dataset() / "out").exists()
+
+
+def test_a_sweep_expands_the_home_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    train.main(["-m", *arguments("model=clip_zero_shot"), "output_dir=~/sweep"])
+    assert (tmp_path / "sweep/0/results.json").is_file()
+
+
+@pytest.mark.parametrize("name", ["2024.10", "1_000", "1e3", "[old]", "a,b"])
+def test_a_folder_keeps_a_name_that_hydra_could_parse(name):
+    Path(name).mkdir()
+    assert quote_if_needed(f"images={name}", sweeping=False) == f"images='{name}'"
+    assert quote_if_needed("trainer.lr=1e3", sweeping=False) == "trainer.lr=1e3"

@@ -4,16 +4,19 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.torch import load_file, save_file
 
-from czsl import evaluate
+from czsl import CzslError, evaluate, evaluate_scores
 from czsl.config.composition import compose
+from czsl.data.demo import generate_demo
 from czsl.data.opening import open_dataset
 from tests.data.builders import write_dataset
 from tests.evaluation.test_protocol import assert_agree, random_problem
-from tests.helpers import MODELS, finished_run, miniature_clip, miniature_dataset, settings_for
+from tests.helpers import MODELS, finished_run, miniature_clip, miniature_dataset, settings_for, train
 from tests.plain.protocol import dense_metrics
 
 MODEL_LIBRARIES = {"torch", "open_clip", "timm", "transformers", "peft", "wandb"}
@@ -77,3 +80,63 @@ def test_a_checkpoint_is_refused_for_another_vocabulary_or_backbone(tmp_path):
         evaluate.main([checkpoint, f"dataset.root={write_dataset(tmp_path / 'other')}"])
     with pytest.raises(SystemExit, match="not the backbone that this checkpoint was trained on"):
         evaluate.main([checkpoint, f"backbone.name={miniature_clip(seed=1)}"])
+
+
+@pytest.mark.parametrize(
+    ("tensor", "part"),
+    [("text_projection", "text encoder"), ("visual.proj", "image encoder"), ("logit_scale", "logit scale")],
+)
+def test_a_clip_that_differs_in_one_part_is_refused(tmp_path, tensor, part):
+    folder = shutil.copytree(miniature_clip().removeprefix("local-dir:"), tmp_path / "clip")
+    weights = load_file(folder / "open_clip_model.safetensors")
+    save_file(weights | {tensor: -weights[tensor]}, folder / "open_clip_model.safetensors")
+    with pytest.raises(SystemExit, match=f"its {part} differs"):
+        evaluate.main([f"checkpoint={finished_run('rapr')}", f"backbone.name=local-dir:{folder}"])
+
+
+def test_the_feasibility_filter_can_be_added_and_removed(tmp_path):
+    filtered = train(tmp_path / "filtered", "model=clip_zero_shot", "feasibility.vectors=clip")
+    assert filtered["test"]["open"]["calibration"]["threshold"] is not None
+    plain = finished_run("clip_zero_shot")
+    for run, vectors, expected in (plain, "clip", tmp_path / "filtered"), (tmp_path / "filtered", "none", plain):
+        evaluate.main([f"checkpoint={run}", f"feasibility.vectors={vectors}", f"output_dir={vectors}", "device=cpu"])
+        assert results_in(Path(vectors)) == results_in(expected)
+
+
+def test_a_key_that_could_have_no_effect_is_refused():
+    with pytest.raises(SystemExit, match=r"labels\.vectors cannot change at evaluation"):
+        evaluate.main([f"checkpoint={finished_run('compcos')}", "+labels.vectors=glove"])
+
+
+def test_a_run_is_evaluated_in_its_own_precision(tmp_path):
+    train(tmp_path / "run", "model=csp", "precision=bf16")
+    evaluate.main([f"checkpoint={tmp_path / 'run'}", f"output_dir={tmp_path / 'out'}", "device=cpu"])
+    assert results_in(tmp_path / "out") == results_in(tmp_path / "run")
+
+
+def test_another_split_of_the_same_pairs_gets_a_warning(tmp_path, capsys):
+    generate_demo(tmp_path / "more", images_per_pair=5, size=32)
+    for root, warns in (miniature_dataset(), False), (tmp_path / "more", True):
+        evaluate.main([f"checkpoint={finished_run('csp')}", f"dataset.root={root}"])
+        assert ("other images, labels or splits" in capsys.readouterr().err) == warns
+
+
+def test_scores_overwrite_neither_a_dataset_nor_other_results(tmp_path):
+    np.savez("scores.npz", **random_problem(0))
+    (tmp_path / "provenance.json").write_text("{}")
+    for folder, message in (miniature_dataset() / "out", "inside the dataset"), (tmp_path, "would be lost"):
+        with pytest.raises(SystemExit, match=message):
+            evaluate.main(["scores=scores.npz", f"output_dir={folder}"])
+
+
+def test_scores_that_the_protocol_would_misjudge_get_a_warning(caplog):
+    problem = random_problem(0) | {"candidates": None}
+    evaluate_scores(**problem)
+    assert not caplog.text
+    for scale in 1e-6, 1e5:
+        evaluate_scores(**problem | {"scores": scale * problem["scores"]})
+    assert caplog.text.count("Rescale the scores") == 2
+    evaluate_scores(**problem | {"candidates": problem["seen"]})
+    assert f"of {(~problem['seen'][problem['labels']]).sum()} of {len(problem['labels'])} images" in caplog.text
+    with pytest.raises(CzslError, match="topk must be from 1 to the number of pairs"):
+        evaluate_scores(**problem, topk=10**9)

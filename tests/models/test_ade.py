@@ -5,7 +5,7 @@ from scipy.optimize import linprog
 
 from czsl.errors import CzslError
 from czsl.models.ade.attention import Disentangler
-from czsl.models.ade.emd import exact_flows, sinkhorn_flows
+from czsl.models.ade.emd import emd_similarity, exact_flows, sinkhorn_flows
 from czsl.models.base import Batch
 from tests.models.support import assert_same_value_and_gradients, build, dense_scores, shaken
 from tests.plain import ade as plain
@@ -57,8 +57,10 @@ def transport_problems(count, size):
     return torch.rand(count, size, size).double(), supplies, demands
 
 
-def test_exact_flows_solve_the_linear_program():
+@pytest.mark.parametrize("offset", [0, -5])  # many heads on few patches make the costs negative
+def test_exact_flows_solve_the_linear_program(offset):
     costs, supplies, demands = transport_problems(4, 9)
+    costs += offset
     sums = np.vstack([np.kron(np.eye(9), np.ones(9)), np.kron(np.ones(9), np.eye(9))])
     for flow, cost, supply, demand in zip(exact_flows(costs, supplies, demands), costs, supplies, demands, strict=True):
         optimum = linprog(cost.flatten().numpy(), A_eq=sums, b_eq=torch.cat([supply, demand]).numpy())
@@ -72,6 +74,12 @@ def test_sinkhorn_moves_the_right_masses_at_nearly_the_least_cost():
     torch.testing.assert_close(flows.sum(dim=2), supplies, rtol=0.05, atol=0)
     similarity, best = ((f * (1 - costs)).sum(dim=(1, 2)) for f in (flows, exact_flows(costs, supplies, demands)))
     torch.testing.assert_close(similarity, best, rtol=0.02, atol=0)
+
+
+@pytest.mark.parametrize("solver", ["exact", "sinkhorn"])
+def test_half_precision_attention_gives_the_same_similarity(solver):
+    maps = (4 * torch.randn(2, 3, 10, 10, generator=torch.Generator().manual_seed(0))).softmax(dim=-1).half()
+    torch.testing.assert_close(emd_similarity(*maps, solver), emd_similarity(*maps.float(), solver))
 
 
 def test_attention_maps_are_the_class_tokens_row():

@@ -32,11 +32,8 @@ def nearest(database, query, count, allowed):
     return similarities[entries], entries
 
 
-def allowed_entries(database, exclude, row, pair):
-    entries = range(len(database.rows))
-    if exclude == "self":
-        return [entry for entry in entries if database.rows[entry] != row]
-    return [entry for entry in entries if exclude == "none" or database.pairs[entry].tolist() != pair]
+def allowed_entries(database, exclude, row):
+    return [entry for entry in range(len(database.rows)) if exclude == "none" or database.rows[entry] != row]
 
 
 def augmented(options, database, query, allowed):
@@ -58,7 +55,7 @@ def training_loss(model, options, batch):
         total = total - (1 - w) * logits.log_softmax(dim=0)[classes.tolist().index(pair)]  # Eq. 6 to 8
         for own, path in enumerate(PRIMITIVES):
             database = getattr(model.retrieval, path)
-            allowed = allowed_entries(database, options["exclude"], row, pair)
+            allowed = allowed_entries(database, options["exclude"], row)
             before = adapted(model, options, path, tokens)
             after = augmented(options, database, before, allowed)
             total = total - w * (scale * cos(after, tables[own])).log_softmax(dim=0)[pair[own]]

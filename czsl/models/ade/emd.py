@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from czsl.runtime import cores_per_process
+
 Solver = Literal["exact", "sinkhorn"]
 
 MASS_FLOOR = 1e-5
@@ -16,6 +18,7 @@ SINKHORN_STEPS = 100
 
 def emd_similarity(forward: Tensor, backward: Tensor, solver: Solver) -> Tensor:
     """[...] from [..., 1 + n, 1 + n]: image 1's attention on image 2, and the swap."""
+    forward, backward = (maps.to(torch.promote_types(maps.dtype, torch.float32)) for maps in (forward, backward))
     similarity = (forward[..., 1:, 1:] + backward[..., 1:, 1:].mT) / 2
     with torch.no_grad(), torch.autocast(similarity.device.type, enabled=False):
         supplies, demands = (_masses(attention[..., 0, 1:]).flatten(0, -2) for attention in (backward, forward))
@@ -38,6 +41,8 @@ def exact_flows(costs: Tensor, supplies: Tensor, demands: Tensor) -> Tensor:
     if not np.isfinite(problems).all():  # the trainer reports the loss that this makes
         return torch.full_like(costs, torch.nan)
     problems[:, 1] *= problems[:, 0].sum(axis=1, keepdims=True) / problems[:, 1].sum(axis=1, keepdims=True)
+    # POT finds no flow for costs far below zero, as many heads on few patches give. A shift keeps the optimum.
+    problems[:, 2:] -= problems[:, 2:].min(axis=(1, 2), keepdims=True)
     flows = np.empty(costs.shape)
 
     def solve(indices: np.ndarray) -> None:
@@ -45,7 +50,7 @@ def exact_flows(costs: Tensor, supplies: Tensor, demands: Tensor) -> Tensor:
             problem = problems[index]
             flows[index] = ot.emd(problem[0], problem[1], problem[2:], center_dual=False, check_marginals=False)
 
-    threads = torch.get_num_threads()
+    threads = torch.get_num_threads() if costs.is_cpu else cores_per_process()  # torchrun limits torch to one
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(solve, np.array_split(np.arange(len(problems)), threads)))
     return torch.from_numpy(flows).to(costs)

@@ -13,7 +13,7 @@ from czsl.models.base import Batch, Neighbours, TrainingImages
 from czsl.models.rapr.database import EXCLUDED, Database
 from czsl.models.rapr.losses import balanced_retrieval_loss, sigmoid_retrieval_loss
 
-Exclusion = Literal["none", "self", "pair"]
+Exclusion = Literal["none", "self"]
 
 
 class Retrieval(nn.Module):
@@ -80,7 +80,4 @@ class Retrieval(nn.Module):
     def _excluded(self, path: str, batch: Batch | None) -> Tensor | None:
         if batch is None or self.exclude == "none":
             return None
-        database = getattr(self, path)
-        if self.exclude == "self":
-            return batch.rows[:, None] == database.rows
-        return (batch.pairs[:, None] == database.pairs).all(dim=-1)
+        return batch.rows[:, None] == getattr(self, path).rows
