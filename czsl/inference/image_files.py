@@ -21,14 +21,14 @@ class ImageFiles:
         if not path.exists():
             raise CzslError(f"There is no file or folder at {path}. Check images=.")
         unmeasured, count, is_ascii = cls(path, 0, True), 0, True
-        for file in unmeasured:
+        for file in find_images(path) if path.is_dir() else [path]:
             count, is_ascii = count + 1, is_ascii and unmeasured.name_of(file).isascii()
         if not count:
             raise CzslError(f"{path} holds no image. Give a folder with any of: {' '.join(sorted(IMAGE_SUFFIXES))}")
         return cls(path, count, is_ascii)
 
     def __iter__(self) -> Iterator[Path]:
-        return find_images(self.path) if self.path.is_dir() else iter([self.path])
+        return find_images(self.path, quiet=True) if self.path.is_dir() else iter([self.path])
 
     def name_of(self, file: Path) -> str:
         return file.name if file == self.path else file.relative_to(self.path).as_posix()

@@ -1,4 +1,5 @@
 import hashlib
+import warnings
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ from PIL import Image
 
 from czsl.data import images
 from czsl.data.images import BadImage, file_digests, find_images, load_image, verify_image
-from tests.data.builders import picture, write_files
+from tests.data.builders import logged, picture, write_files
 
 WHITE = (255, 255, 255)
 
@@ -50,6 +51,46 @@ def test_exif_rotation_is_applied(tmp_path, orientation, quarter_turns):
     np.testing.assert_array_equal(load_image(tmp_path / "a.png"), np.rot90(pixels, quarter_turns))
 
 
+@pytest.fixture
+def unwarned(monkeypatch):
+    monkeypatch.setattr(images, "_warned", set())
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "darkest", "brightest"),
+    [("a.png", "u2", 0, 4095), ("a.tif", "f4", 0, 1.02), ("a.tif", "i4", 0, 300), ("a.tif", "f4", -1, 1)],
+)
+def test_an_unusual_range_is_stretched_with_one_warning(tmp_path, unwarned, name, kind, darkest, brightest):
+    Image.fromarray(np.linspace(darkest, brightest, 4).astype(kind)[None]).save(tmp_path / name)
+    with logged() as messages:
+        for _ in range(2):
+            assert np.asarray(load_image(tmp_path / name))[0, :, 0].tolist() == [0, 85, 170, 255]
+    assert len(messages) == 1
+    assert f"{name} fits no usual range" in messages[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "image", "options"),
+    [
+        ("a.png", Image.new("RGB", (8, 8), "red"), {"exif": b"Exif\0\0garbagegarbage"}),
+        ("a.webp", Image.new("RGB", (8, 8), "red"), {"exif": b"Exif\0\0garbagegarbage", "lossless": True}),
+        ("a.jpg", Image.new("CMYK", (8, 8), (0, 255, 255, 0)), {"icc_profile": b"junk" * 50}),
+    ],
+)
+def test_damaged_metadata_only_warns(tmp_path, unwarned, name, image, options):
+    image.save(tmp_path / name, **options)
+    with logged() as messages:
+        verify_image(str(tmp_path / name))
+        assert load_image(tmp_path / name).getpixel((0, 0)) == (255, 0, 0)
+    assert "damaged" in messages[0]
+
+
+def test_pillow_does_not_warn_within_our_limit(tmp_path):
+    (tmp_path / "header_only.pbm").write_bytes(b"P4 10000 10000\n")
+    with warnings.catch_warnings(action="error"), pytest.raises(BadImage, match="truncated"):
+        load_image(tmp_path / "header_only.pbm")
+
+
 def test_an_image_in_memory_is_converted_and_left_unchanged():
     image = Image.new("RGBA", (2, 2))
     assert (load_image(image).getpixel((0, 0)), image.mode) == (WHITE, "RGBA")
@@ -81,6 +122,13 @@ def test_finding_images_passes_over_junk_and_circular_links(tmp_path):
     write_files(tmp_path, dict.fromkeys(["b/2.PNG", "a/1.jpg", *junk], b""))
     (tmp_path / "a/up").symlink_to(tmp_path)
     assert list(find_images(tmp_path)) == [tmp_path / "a/1.jpg", tmp_path / "b/2.PNG"]
+
+
+def test_other_files_are_counted(tmp_path):
+    write_files(tmp_path, dict.fromkeys(["a.jpe", "b.mpo", "c.heif", "d", "e.dcm", "f.DCM", ".hidden"], b""))
+    with logged() as messages:
+        assert [file.stem for file in find_images(tmp_path)] == ["a", "b", "c"]
+    assert "no image suffix (3): 2 '.dcm', 1 without one." in messages[0]
 
 
 def test_digests_are_of_the_content_and_in_order(tmp_path):

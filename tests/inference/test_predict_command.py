@@ -34,6 +34,7 @@ def test_a_folder_is_labelled_past_an_unreadable_file(tmp_path, capsys):
         assert float(row["score"]) == pytest.approx(expected.score, abs=1e-3)
         assert f"{expected.attribute} {expected.object}" in printed.out
     assert "broken.png: it is not an image" in printed.err
+    assert printed.err.count("no image suffix (1): 1 '.txt'") == 1
     assert "Labelled 2 images and skipped 1" in printed.out
 
 
