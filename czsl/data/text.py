@@ -4,6 +4,7 @@ import codecs
 import logging
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 from typing import TextIO
@@ -17,6 +18,9 @@ SPLIT_SPELLINGS = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_SPLIT_LIKE = re.compile(
+    rf"({'|'.join(SPLIT_SPELLINGS)}|eval|evaluation|holdout|trainval)([-_]?(set|split|data|images|\d+))?"
+)
 # Zero-width space, word joiner, byte-order mark, direction marks: pasted in by accident, and never part of a name.
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff\u200e\u200f"))
 # Full- and half-width letters, as East Asian keyboards type them. NFKC on all text would also rewrite ² and ℃.
@@ -32,6 +36,11 @@ def as_label(text: str) -> str:
     """The one spelling of a label, as the field's files want it: ` Casual  Shoes` -> `casual_shoes`."""
     text = _OTHER_WIDTHS.sub(lambda run: unicodedata.normalize("NFKC", run[0]), without_invisibles(text))
     return "_".join(unicodedata.normalize("NFC", text.lower()).replace("_", " ").split())
+
+
+def splits_hinted(labels: Iterable[str]) -> set[str]:
+    """The splits that `labels` seem to name, counting names too vague to accept, such as `eval` and `test2`."""
+    return {SPLIT_SPELLINGS.get(found[1], found[1]) for found in map(_SPLIT_LIKE.fullmatch, labels) if found}
 
 
 def unicode_encoding(head: bytes) -> str:

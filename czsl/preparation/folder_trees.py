@@ -1,6 +1,7 @@
-"""Labels from folder names: `attr_obj/`, `attr obj/` or `attr/obj/`, perhaps below `train/`, `val/`, `test/`."""
+"""Labels from folder names: `attr_obj/`, `attr obj/` or `attr/obj/`, perhaps with a level of splits."""
 
 import logging
+import os
 import re
 from collections import defaultdict
 from collections.abc import Collection
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from czsl.data.images import find_images
 from czsl.data.limits import check_rows, check_vocabulary
-from czsl.data.text import SPLIT_SPELLINGS, as_label
+from czsl.data.text import SPLIT_SPELLINGS, as_label, splits_hinted
 from czsl.errors import CzslError, first_few
 from czsl.preparation.entries import Entry
 
@@ -30,8 +31,10 @@ def read_folder_tree(source: Path, ignore_split: bool = False) -> list[Entry]:
         raise CzslError(f"These images lie in no labelled folder: {first_few(files[()])}. {_FORMS}")
 
     start = int(all(len(folder) > 1 and folder[0].lower() == "images" for folder in files))
-    has_splits = all(as_label(folder[start]) in SPLIT_SPELLINGS for folder in files)
-    labels = {folder: folder[start + has_splits :] for folder in files}
+    level = _split_level(files, start)
+    _refuse_wrapper(source, files, start, level)
+    splits = {} if level is None or ignore_split else _splits(source, files, level)
+    labels = {folder: tuple(folder[at] for at in range(start, len(folder)) if at != level) for folder in files}
     _require_one_form(source, labels)
     pairs = _pairs(source, set(labels.values()))
     check_vocabulary(len({a for a, _ in pairs.values()}), len({o for _, o in pairs.values()}), source)
@@ -41,9 +44,38 @@ def read_folder_tree(source: Path, ignore_split: bool = False) -> list[Entry]:
 
     entries = []
     for folder, names in files.items():
-        split = SPLIT_SPELLINGS[as_label(folder[start])] if has_splits and not ignore_split else None
-        entries += [Entry(name, *pairs[labels[folder]], split) for name in names]
+        entries += [Entry(name, *pairs[labels[folder]], splits.get(folder)) for name in names]
     return entries
+
+
+def _split_level(folders: Collection[Folder], start: int) -> int | None:
+    """The depth at which folders name splits. It takes two of them, as `train` alone may be an object."""
+    for level in range(start, max(map(len, folders))):
+        names = {as_label(folder[level]) for folder in folders if len(folder) > level}
+        if len(splits_hinted(names)) > 1 or (level == start and names <= SPLIT_SPELLINGS.keys()):
+            return level
+    return None
+
+
+def _splits(source: Path, folders: Collection[Folder], level: int) -> dict[Folder, str]:
+    names = {folder: as_label(folder[level]) if len(folder) > level else "" for folder in folders}
+    if odd := sorted({f"'{'/'.join(f[: level + 1])}'" for f, name in names.items() if name not in SPLIT_SPELLINGS}):
+        raise CzslError(
+            f"{source} is divided into splits, but these folders are not train, val or test: {first_few(odd)}. "
+            "Rename or move them, or add split.remake=true. If the names are labels, give a table as source."
+        )
+    return {folder: SPLIT_SPELLINGS[name] for folder, name in names.items()}
+
+
+def _refuse_wrapper(source: Path, folders: Collection[Folder], start: int, split_level: int | None) -> None:
+    """A folder around all the others would become the only attribute."""
+    shared = Path(os.path.commonpath([Path(*folder[:-1]) for folder in folders])).parts[:split_level]
+    if len(folders) > 1 and len(shared) > start:
+        wrapper = source.joinpath(*shared)
+        raise CzslError(
+            f"All the images lie in {wrapper}. If its name is not a label, give source={wrapper}. "
+            "If it is, add images of other labels."
+        )
 
 
 def _require_one_form(source: Path, labels: dict[Folder, Folder]) -> None:

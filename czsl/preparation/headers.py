@@ -20,7 +20,7 @@ _SYNONYMS = {
     ),
     "attribute": ("attribute", "attr attributes attributename", "state adjective", "colour color material"),
     "object": ("object", "obj objects objectname", "noun", "category class item article articletype product type"),
-    "split": ("split", "set subset splits partition datasplit", "phase stage usage"),
+    "split": ("split",),  # under any other heading, the values decide
 }
 
 
@@ -71,8 +71,8 @@ def best_header(headers: Iterable[Header | None]) -> Header | None:
 
 
 def _match(cells: Sequence[str], columns: Columns) -> dict[str, list[int]]:
-    keys = [_key(cell) for cell in cells]
-    chosen = {role: _key(heading) for role, heading in columns if heading is not None}
+    keys = [heading_key(cell) for cell in cells]
+    chosen = {role: heading_key(heading) for role, heading in columns if heading is not None}
     matches = {}
     for role, synonyms in _SYNONYMS.items():
         tiers = [{chosen[role]}] if role in chosen else [set(tier.split()) - set(chosen.values()) for tier in synonyms]
@@ -81,6 +81,6 @@ def _match(cells: Sequence[str], columns: Columns) -> dict[str, list[int]]:
     return matches
 
 
-def _key(heading: str) -> str:
+def heading_key(heading: str) -> str:
     """`Image path:` -> `imagepath`"""
     return re.sub(r"[-_.:*#\"']", "", as_label(heading))

@@ -3,13 +3,14 @@
 import csv
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import date, time, timedelta
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from czsl.data.images import is_image_name
 from czsl.data.limits import check_rows
 from czsl.data.text import open_text
 from czsl.errors import CzslError, brief, first_few
@@ -54,16 +55,15 @@ def _open_delimited(path: Path, settings: TableSettings) -> Iterator[tuple[Heade
         }
         header = best_header(headers.values())
         delimiter = next(delimiter for delimiter in headers if headers[delimiter] is header)
-        skipped = header.row if header else 0
         file.seek(0)
-        yield header, _delimited_rows(path, islice(file, skipped, None), delimiter, first=skipped + 1)
+        yield header, _delimited_rows(path, islice(file, header.row, None), delimiter, header) if header else iter(())
 
 
 def _cells(lines: Iterable[str], delimiter: str, strict: bool = False) -> list[str]:
     return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict), [])
 
 
-def _delimited_rows(path: Path, lines: Iterable[str], delimiter: str, first: int) -> Rows:
+def _delimited_rows(path: Path, lines: Iterable[str], delimiter: str, header: Header) -> Rows:
     consumed: list[str] = []
 
     def remembered() -> Iterator[str]:
@@ -71,9 +71,16 @@ def _delimited_rows(path: Path, lines: Iterable[str], delimiter: str, first: int
             consumed.append(line)
             yield line
 
-    number = first
+    number = header.row + 1
     try:
         for cells in csv.reader(remembered(), delimiter=delimiter, skipinitialspace=True):
+            if len(consumed) > 1 and '"' in consumed[-1] and _are_rows(consumed, delimiter, header):
+                raise CzslError(
+                    f'{path}, row {number}: a quote (") is closed only in row {number + len(consumed) - 1}, which '
+                    'joins those rows into one. Remove both quotes, or write such a cell as "15""".'
+                )
+            if delimiter in cells and len(cells) < len(header.cells):
+                raise CzslError(f'{path}, row {number}: two ditto marks (") join their cells. Write the values out.')
             # An unclosed quote swallows the rows below it. Only strict parsing notices, but that refuses `"a" ,b`.
             if len(consumed) > 1:
                 _cells((re.sub(r'" +', '"', line) for line in consumed), delimiter, strict=True)
@@ -82,6 +89,19 @@ def _delimited_rows(path: Path, lines: Iterable[str], delimiter: str, first: int
             number += 1
     except csv.Error as error:
         raise CzslError(f'{path}, row {number}: a quote (") is never closed. Close or remove it.') from error
+
+
+def _are_rows(lines: Sequence[str], delimiter: str, header: Header) -> bool:
+    """Whether several lines of one record would each be a row, but for a stray quote."""
+    last_needed = max((column for role in REQUIRED for column in header.matches[role]), default=0)
+    naming_images = full_width = 0
+    for line in lines:
+        readings = [cells for cells in (line.split(delimiter), _cells([line], delimiter)) if len(cells) > last_needed]
+        images = (cells[column].strip('" \r\n') for cells in readings for column in header.matches["image"])
+        naming_images += any(map(is_image_name, images))
+        full_width += any(len(cells) == len(header.cells) for cells in readings)
+    # File names are the surer sign: a note may hold as many commas as a row, and a row may omit its last cells.
+    return (naming_images or full_width) > 1
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import logging
 import os
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from czsl.data.images import is_junk
@@ -14,10 +14,12 @@ from czsl.preparation.entries import Entry
 from czsl.preparation.headers import REQUIRED
 from czsl.preparation.settings import TableSettings
 from czsl.preparation.sheets import DATE_CELL, open_sheet
+from czsl.preparation.split_column import SplitColumns
 
 log = logging.getLogger(__name__)
 
 _FORMULA_ERRORS = frozenset({"#div/0!", "#n/a", "#name?", "#null!", "#num!", "#ref!", "#value!"})
+_DITTO_MARKS = frozenset({'"', "''", "\u201d", "\u3003"})
 _PROBLEMS_SHOWN = 5
 
 
@@ -29,7 +31,7 @@ def read_table(path: Path, settings: TableSettings, ignore_split: bool = False) 
     """Either every entry has a split, or none has."""
     base = str(settings.image_dir or path.parent)
     entries: list[Entry] = []
-    problems: list[str] = []
+    problems: dict[int, str] = {}  # by row
     junk: list[int] = []
     attributes, objects = set(), set()
     with open_sheet(path, settings) as (header, rows):
@@ -37,7 +39,7 @@ def read_table(path: Path, settings: TableSettings, ignore_split: bool = False) 
         if ignore_split:
             positions.pop("split", None)
         headings = {role: header.cells[column].strip() for role, column in positions.items()}
-        log.info(f"Reading {path}: " + ", ".join(f"{role} from '{name}'" for role, name in headings.items()) + ".")
+        splits = SplitColumns(header, positions, str(path))
         width = max(column for column, cell in enumerate(header.cells, start=1) if cell.strip())
         for number, cells in rows:
             check_rows(number, path)
@@ -52,15 +54,21 @@ def read_table(path: Path, settings: TableSettings, ignore_split: bool = False) 
                     raise _BadRow("it has more cells than the header. Quote what holds a separator, or add a heading")
                 entry = _entry(values, number, base)
             except _BadRow as problem:
-                problems.append(f"{path}, row {number}: {problem}.")
+                problems[number] = str(problem)
                 continue
             entries.append(entry)
+            splits.add(cells)
             attributes.add(entry.attribute)
             objects.add(entry.obj)
             check_vocabulary(len(attributes), len(objects), path)
+    if not ignore_split and (column := splits.choose()) is not None:
+        headings["split"] = header.cells[column].strip()
+        problems |= _assign_splits(entries, splits.values[column])
+    log.info(f"Reading {path}: " + ", ".join(f"{role} from '{name}'" for role, name in headings.items()) + ".")
     if problems:
+        shown = [f"{path}, row {number}: {problems[number]}." for number in sorted(problems)[:_PROBLEMS_SHOWN]]
         more = [f"And {len(problems) - _PROBLEMS_SHOWN:,} more rows."] if len(problems) > _PROBLEMS_SHOWN else []
-        raise CzslError("\n".join(problems[:_PROBLEMS_SHOWN] + more))
+        raise CzslError("\n".join(shown + more))
     if junk:
         log.info(f"Passed over rows that name hidden or system files: {first_few(junk)}.")
     if not entries:
@@ -88,15 +96,24 @@ def _entry(values: Mapping[str, str], number: int, base: str) -> Entry:
             raise _BadRow(f"the {role} is empty. Fill it in, or remove the row")
         if values[role] == DATE_CELL:
             raise _BadRow(f"the {role} is stored as a date or time. Format the column as text and type it again")
+        if values[role] in _DITTO_MARKS:
+            raise _BadRow(f"the {role} is a ditto mark. Write the value out")
         if values[role].lower() in _FORMULA_ERRORS:
             raise _BadRow(f"the {role} is the formula error {values[role]}. Mend the formula")
         if role != "image" and len(values[role]) > MAX_LABEL_LENGTH:
             raise _BadRow(f"the {role} is over the limit of {MAX_LABEL_LENGTH} characters. Check the columns")
-    split = as_label(values.get("split", ""))
-    if split and split not in SPLIT_SPELLINGS:
-        raise _BadRow(f"the split is '{split[:40]}'. Use train, val or test, or add split.remake=true for a new split")
     file = _locate(base, values["image"])
-    return Entry(file, as_label(values["attribute"]), as_label(values["object"]), SPLIT_SPELLINGS.get(split), number)
+    return Entry(file, as_label(values["attribute"]), as_label(values["object"]), None, number)
+
+
+def _assign_splits(entries: Sequence[Entry], splits: Sequence[str]) -> dict[int, str]:
+    """Returns the problems, by row."""
+    problems, fix = {}, "Use train, val or test, or add split.remake=true for a new split"
+    for entry, split in zip(entries, splits, strict=True):
+        entry.split = SPLIT_SPELLINGS.get(split)
+        if split and entry.split is None:
+            problems[entry.row or 0] = f"the split is '{split[:40]}'. {fix}"
+    return problems
 
 
 def _locate(base: str, written: str) -> str:

@@ -34,6 +34,22 @@ def test_top_folders_may_give_the_split(tmp_path):
     assert found == [("blue", "hat", "test"), ("red", "bag", "val"), ("red", "hat", "train")]
 
 
+@pytest.mark.parametrize("form", ["{0}_hat/{1}", "{0}/hat/{1}", "images/{1}/{0}/hat"])
+def test_any_level_may_give_the_split(tmp_path, form):
+    found = read(tmp_path, [form.format("blue", "test"), form.format("red", "train")])
+    assert found == [("blue", "hat", "test"), ("red", "hat", "train")]
+
+
+def test_a_train_may_be_an_object(tmp_path):
+    found = read(tmp_path, ["red/train", "red/test_tube", "old/train_set"])
+    assert found == [("old", "train_set", None), ("red", "test_tube", None), ("red", "train", None)]
+
+
+def test_odd_splits_do_not_matter_if_the_split_is_remade(tmp_path):
+    write_files(tmp_path, {f"{split}/red_hat/1.jpg": b"" for split in ("train", "test", "extra")})
+    assert {(*entry.pair, entry.split) for entry in read_folder_tree(tmp_path, True)} == {("red", "hat", None)}
+
+
 @pytest.mark.parametrize(
     ("folders", "message"),
     [
@@ -43,6 +59,11 @@ def test_top_folders_may_give_the_split(tmp_path):
         (["red_hat", "red_hat/more"], "two depths, as in 'red_hat' and 'red_hat/more'"),
         (["red/hat/more"], "red/hat/more"),
         (["red_hat", "."], "in no labelled folder"),
+        (["train/red_hat", "eval/red_hat"], "not train, val or test: 'eval'"),
+        (["train/red_hat", "val/red_hat", "extra/red_hat"], "not train, val or test: 'extra'"),
+        (["red_hat/train", "red_hat/val", "red_bag"], "not train, val or test: 'red_bag'"),
+        (["photos/red_hat", "photos/blue_bag"], r"give source=\S+/photos\."),
+        (["photos/train/red_hat", "photos/val/red_hat"], r"give source=\S+/photos\."),
         ([], "no images"),
     ],
 )

@@ -10,6 +10,7 @@ from czsl.data import limits
 from czsl.errors import CzslError
 from czsl.preparation.settings import TableSettings
 from czsl.preparation.tables import read_table
+from tests.data.builders import logged
 
 HEADER = "image,attribute,object,split\n"
 BODY = "a/1.jpg,red,casual shoes,train\na/2.jpg,navy blue,café,val\nb/3.jpg,NA,None,test\nb/4.jpg,red,42,train\n"
@@ -55,6 +56,8 @@ VARIANTS = {
     "valid": CLEAN.replace("val", "valid"),
     "validation": CLEAN.replace("val", "Validation"),
     "synonyms": "File Name,Colour,Category,Set\n" + BODY,
+    **{f"split headed {name}": CLEAN.replace("split", name) for name in ("fold", "dataset", "Split Name")},
+    "a usage beside the split": "".join(f"{','.join(row)},usage\n" for row in ROWS).replace("split", "mode"),
     "other columns and order": "".join(f"x,{s},{o},colour,{a},{i},\n" for i, a, o, s in ROWS),
     "joined tables": CLEAN.replace("b/3", HEADER + "b/3"),
     "junk files": CLEAN + "a/.DS_Store,,,\n__MACOSX/a/1.jpg,red,42,train\nb\\Thumbs.db,red,42,train\n",
@@ -103,6 +106,10 @@ REFUSED = {
     "row 6: the object is the formula error": CLEAN + "5.jpg,red,#N/A,train\n",
     "row 6: the object is over the limit": CLEAN + f"5.jpg,red,{'x' * 201},train\n",
     "row 2: a quote": 'image,attribute,object,note\n1.jpg,red,hat,"oops\n2.jpg,red,bag,\n',
+    "row 3: the split is 'eval'": "image,attribute,object,fold\n1.jpg,red,hat,train\n2.jpg,red,bag,eval\n",
+    "'a' .* and 'b' .* could each be the split": "image,attr,obj,a,b\n1.jpg,x,y,train,val\n2.jpg,x,z,test,train\n",
+    "row 6: two ditto marks": CLEAN + '5.jpg,",",train\n',
+    "row 6: the object is a ditto mark": CLEAN + '5.jpg,red,"""",train\n',
     "row 2: the attribute is stored as a date": workbook(a=[ROWS[0], ["1.jpg", datetime.date(2020, 3, 4), "hat"]]),
     "table.sheet=NAME": workbook(old=ROWS, new=ROWS),
     "as an .xlsx workbook": workbook(labels=ROWS)[:900],
@@ -115,6 +122,35 @@ REFUSED = {
 def test_unclear_tables_are_refused(tmp_path, message):
     with pytest.raises(CzslError, match=message):
         read(tmp_path, REFUSED[message])
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+@pytest.mark.parametrize(
+    ("rows", "last"),
+    [
+        ('1.jpg,red,hat,"big\n2.jpg,red,bag,x\n3.jpg,red,cap,15"\n', 4),
+        ('1.jpg,red,hat,"big\n2.jpg,red,bag\n3.jpg,red,cap,15" wide\n', 4),
+        ('1.jpg,red,hat,"\n2.jpg,red,bag,"\n', 3),
+        ('1.jpg,",hat,x\n2.jpg,",bag,x\n', 3),
+        ('1,red,hat,"big\n2,red,bag,15"\n', 3),
+    ],
+)
+def test_stray_quotes_may_not_join_rows(tmp_path, delimiter, rows, last):
+    with pytest.raises(CzslError, match=f"row 2: a quote .* closed only in row {last}"):
+        read(tmp_path, f"image,attribute,object,note\n{rows}".replace(",", delimiter))
+
+
+@pytest.mark.parametrize("note", ['"two\nlines"', '"soft:\nwarm, light, cheap, new"', '"like\n2.jpg"'])
+@pytest.mark.parametrize("form", ["image,attr,obj,note\n1.jpg,red,hat,{}\n", "note,image,attr,obj\n{},1.jpg,red,hat\n"])
+def test_a_note_may_have_several_lines(tmp_path, form, note):
+    assert read(tmp_path, form.format(note)) == [("1.jpg", "red", "hat", None)]
+
+
+def test_other_values_are_not_taken_for_a_split(tmp_path):
+    rows = "1.jpg,red,hat,Casual,train\n2.jpg,red,bag,Training,bus\n"
+    with logged() as messages:
+        assert [split for *_, split in read(tmp_path, f"image,attr,obj,usage,seen on\n{rows}")] == [None, None]
+    assert "'usage' does not hold train, val and test" in messages[0]
 
 
 def test_a_named_split_column_must_exist(tmp_path):
