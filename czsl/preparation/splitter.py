@@ -1,7 +1,8 @@
 """A seeded compositional split: whole pairs are held out, while every attribute and object stays in training."""
 
+import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from itertools import combinations, cycle
 
 import numpy as np
@@ -10,7 +11,10 @@ from czsl.data.pair_files import Pair
 from czsl.errors import CzslError, first_few
 from czsl.preparation.settings import SplitSettings
 
+log = logging.getLogger(__name__)
+
 _HELD_OUT = ("val", "test")
+_LEEWAY = 1.25  # unseen pairs may hold this many times their share of the images; at the defaults, half then trains
 
 
 def make_split(pairs: Sequence[Pair], contents: Sequence[bytes], settings: SplitSettings, seed: int) -> list[str]:
@@ -26,7 +30,7 @@ def make_split(pairs: Sequence[Pair], contents: Sequence[bytes], settings: Split
     # One image of a seen pair must stay in training; the others are spare.
     spare = {ordered[index]: len(images[ordered[index]]) - 1 for index in random.permutation(len(ordered))}
 
-    unseen = _choose_unseen(spare, wanted=round(settings.unseen_pairs * len(spare)))
+    unseen = _choose_unseen(spare, wanted=max(round(settings.unseen_pairs * len(spare)), len(_HELD_OUT)))
     split_of = {content: split for pair, split in zip(unseen, cycle(_HELD_OUT)) for content in images[pair]}
     for pair in unseen:
         del spare[pair]
@@ -34,7 +38,13 @@ def make_split(pairs: Sequence[Pair], contents: Sequence[bytes], settings: Split
     for pair, count in _held_out_counts(spare, settings.seen_images).items():
         own = sorted(images[pair])
         split_of.update({own[index]: next(turns) for index in random.permutation(len(own))[:count]})
-    return [split_of.get(content, "train") for content in contents]
+    splits = [split_of.get(content, "train") for content in contents]
+    if 2 * splits.count("train") < len(splits):
+        log.warning(
+            f"Training gets only {splits.count('train'):,} of {len(splits):,} images. For more, lower "
+            "split.unseen_pairs or split.seen_images, or add images of more pairs."
+        )
+    return splits
 
 
 class _Training:
@@ -62,25 +72,47 @@ class _Training:
 
 
 def _choose_unseen(spare: Mapping[Pair, int], wanted: int) -> list[Pair]:
-    training = _Training(spare)
+    """While the pairs drawn hold too many of the images, the largest stay in training and the draw is repeated."""
+
+    def images(pairs: Iterable[Pair]) -> int:
+        return sum(spare[pair] + 1 for pair in pairs)
+
+    staying: set[Pair] = set()
+    best = drawn = _draw_unseen(spare, wanted, staying)
+    if not drawn:
+        raise CzslError(f"No compositional split exists: {_what_is_missing(_Training(spare))}")
+    cap = _LEEWAY * images(spare) * wanted / len(spare)
+    while drawn and (excess := images(drawn) - cap) > 0:
+        for pair in sorted(drawn, key=lambda pair: -spare[pair]):
+            if excess > 0:
+                staying.add(pair)
+                excess -= images([pair])
+        drawn = _draw_unseen(spare, wanted, staying)
+        best = min(best, drawn or best, key=images)
+    return best
+
+
+def _draw_unseen(spare: Mapping[Pair, int], wanted: int, staying: Set[Pair]) -> list[Pair]:
+    """In the order of `spare`. Empty if val and test cannot have one each."""
+    training, free = _Training(spare), [pair for pair in spare if pair not in staying]
     # The first two are searched for together: taken greedily, one could block every second.
-    first_two = next(_possible_starts(training), None)
+    first_two = next(_possible_starts(training, free), None)
     if first_two is None:
-        raise CzslError(f"No compositional split exists: {_what_is_missing(training)}")
+        return []
     unseen = dict.fromkeys(first_two)
     for pair in first_two:
         training.lose(pair)
     for keeping in (2, 1):  # a primitive seen in only one pair cannot be told from its partner, so that comes last
-        for pair in spare:
+        for pair in free:
             if len(unseen) < wanted and pair not in unseen and training.can_lose(pair, keeping=keeping):
                 training.lose(pair)
                 unseen[pair] = None
     return list(unseen)
 
 
-def _possible_starts(training: _Training) -> Iterator[tuple[Pair, Pair]]:
+def _possible_starts(training: _Training, free: Collection[Pair]) -> Iterator[tuple[Pair, Pair]]:
     for keeping in (2, 1):
-        candidates = [pair for pair in training.spare if training.can_lose(pair, keeping=keeping)]
+        candidates = [pair for pair in free if training.can_lose(pair, keeping=keeping)]
         yield from (two for two in combinations(candidates, 2) if training.can_lose(*two, keeping=keeping))
 
 
@@ -107,7 +139,7 @@ def _what_is_missing(training: _Training) -> str:
             f"as attributes and {first_few(sorted(objects))} as objects. Add images of others."
         )
     with_enough_images = _Training(dict.fromkeys(training.spare, len(_HELD_OUT)))
-    if next(_possible_starts(with_enough_images), None):
+    if next(_possible_starts(with_enough_images, training.spare), None):
         return (
             "val and test each need an image of a seen pair, and the pairs that must stay in training have none to "
             "spare. Add images, to three or more different ones a pair."

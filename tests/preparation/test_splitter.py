@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from czsl.errors import CzslError
 from czsl.preparation.settings import SplitSettings
 from czsl.preparation.splitter import make_split
+from tests.data.builders import logged
 
 grids = st.dictionaries(st.tuples(st.sampled_from("abcd"), st.sampled_from("wxyz")), st.integers(1, 4), min_size=4)
 shares = st.floats(0.01, 0.99)
@@ -67,6 +68,18 @@ def test_the_shares_are_met_and_the_seed_matters():
     splits = split(images, unseen_pairs=0.4, seen_images=0.5)
     assert Counter(splits) == {"train": 60 * 10, "val": 20 * 20 + 60 * 5, "test": 20 * 20 + 60 * 5}
     assert splits != split(images, seed=1, unseen_pairs=0.4, seen_images=0.5)
+
+
+def test_a_pair_with_most_of_the_images_stays_in_training():
+    images = images_of(dict.fromkeys(product("abc", "xyz"), 2) | {("a", "x"): 302})
+    assert all(split(images, seed).count("train") > 200 for seed in range(20))
+
+
+def test_a_small_training_split_is_pointed_out():
+    chain = {("a", "x"): 3, ("b", "x"): 50, ("b", "y"): 3, ("c", "y"): 50, ("c", "z"): 3}  # the large ones must go
+    with logged() as messages:
+        split(images_of(chain))
+    assert "Training gets only 7 of 109 images" in messages[0]
 
 
 @pytest.mark.parametrize(
