@@ -1,6 +1,7 @@
 """Everything that can be wrong with a dataset, found in one pass and reported together."""
 
 import logging
+from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -39,7 +40,8 @@ def check_dataset(
         "Restore them, or add dataset.skip_bad_images=true to go on without them.",
     )
     findings = [*([] if settings.skip_bad_images else [bad_images]), *split_findings(dataset, usable, inspection)]
-    if problems := not_tolerated(findings, settings.tolerate):
+    findings += _contradictions(dataset, inspection)
+    if problems := not_tolerated(findings, settings.tolerated):
         raise CzslError(report(f"The dataset in {settings.root}", problems, settings.tolerate))
 
     if inspection.bad:
@@ -75,13 +77,13 @@ def report(subject: str, problems: Sequence[Finding], tolerate: Sequence[Flaw]) 
 
 
 def _without(dataset: Dataset, bad: Mapping[str, str], checked_splits: Sequence[str]) -> Dataset:
-    splits, skipped = dict(dataset.splits), {}
+    splits, skipped = dict(dataset.splits), Counter(dataset.skipped_images)
     for split in checked_splits:
         good = np.flatnonzero([file not in bad for file in splits[split].files])
         if len(good) < len(splits[split]):
-            skipped[split] = len(splits[split]) - len(good)
+            skipped[split] += len(splits[split]) - len(good)
             splits[split] = splits[split].select(good)
-    return replace(dataset, splits=splits, skipped_images=skipped)
+    return replace(dataset, splits=splits, skipped_images=dict(skipped))
 
 
 def _stray_images(dataset: Dataset) -> Finding:
@@ -125,6 +127,23 @@ def _leaks(dataset: Dataset, inspection: Inspection) -> Iterator[Finding]:
                     identical.append(f"{twin} ({earlier_split}) = {name} ({split})")
     yield Finding("Images in two splits", repeated, "Keep each in one.", "repeated_images")
     yield Finding("Identical images in two splits", identical, "Keep one of each.", "identical_images")
+
+
+def _contradictions(dataset: Dataset, inspection: Inspection) -> Iterator[Finding]:
+    first: dict[Hashable, tuple[str, str]] = {}  # content, or the file if unread -> the name and label it first had
+    two_labels, repeated = [], []
+    for split, samples in dataset.splits.items():
+        rows: set[tuple[str, str]] = set()
+        for name, file, pair in zip(samples.names, samples.files, samples.pairs.tolist(), strict=True):
+            label = dataset.vocabulary.pair_name(*pair)
+            twin, earlier_label = first.setdefault(inspection.digests.get(file, file), (name, label))
+            if (file, label) in rows:
+                repeated.append(f"{name} ({split})")
+            elif earlier_label != label:
+                two_labels.append(f"{twin} ({earlier_label}) = {name} ({label})")
+            rows.add((file, label))
+    yield Finding("Images with two labels", two_labels, "Keep one label for each.", "two_labels")
+    yield Finding("Images listed twice in a split", repeated, "Keep one row for each.", "repeated_rows")
 
 
 def warn_of_one_sided_splits(dataset: Dataset) -> None:

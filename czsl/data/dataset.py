@@ -10,6 +10,8 @@ import numpy as np
 
 from czsl.data.vocabulary import SPLITS, Vocabulary
 
+UNSPLIT = "unsplit"  # in `skipped_images`: those left out before a split was made
+
 
 @dataclass(frozen=True, eq=False)
 class Samples:
@@ -29,7 +31,7 @@ class Dataset:
     root: Path
     vocabulary: Vocabulary
     splits: Mapping[str, Samples]
-    skipped_images: Mapping[str, int] = field(default_factory=dict)  # split -> bad images left out
+    skipped_images: Mapping[str, int] = field(default_factory=dict)  # split or UNSPLIT -> bad images left out
 
     def fingerprint(self) -> str:
         """Identifies the split: names, pairs, and which image has which label in which split."""

@@ -5,14 +5,15 @@ import logging
 import os
 import posixpath
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from czsl.data.dataset import Dataset, Samples
+from czsl.data.dataset import UNSPLIT, Dataset, Samples
 from czsl.data.limits import check_rows, check_vocabulary
 from czsl.data.pair_files import Pair, read_pairs
 from czsl.data.settings import DatasetSettings
@@ -61,7 +62,7 @@ def read_layout(settings: DatasetSettings) -> Dataset:
     }
     vocabulary = Vocabulary.from_names(pairs)
     check_vocabulary(*vocabulary.shape, root)
-    return Dataset(root, vocabulary, _collect_samples(root, records, vocabulary))
+    return Dataset(root, vocabulary, _collect_samples(root, records, vocabulary), skipped_when_prepared(root))
 
 
 def write_layout(root: Path, records: Sequence[Record], **provenance: Any) -> None:
@@ -91,14 +92,26 @@ def _require_layout(root: Path, settings: DatasetSettings) -> None:
             f"{problem}. Point dataset.root at a folder that holds {METADATA}, "
             f"or make one with: python -m czsl.prepare {arguments}"
         )
-    if not (root / MANIFEST).exists():
-        return
-    try:
-        version = int(json.loads((root / MANIFEST).read_bytes())["format_version"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise CzslError(f"{root / MANIFEST} is damaged. Delete it, or prepare the dataset again.") from error
+    with _manifest(root) as manifest:
+        version = int(manifest["format_version"])
     if version > FORMAT_VERSION:
         raise CzslError(f"{root} has dataset format {version}; this czsl reads up to {FORMAT_VERSION}. Upgrade czsl.")
+
+
+def skipped_when_prepared(root: Path) -> dict[str, int]:
+    """The bad images of the source, which never entered the dataset, by split."""
+    with _manifest(root) as manifest:
+        counts = manifest.get("skipped_by_split") or {UNSPLIT: manifest.get("skipped_images", 0)}
+        return {split: int(count) for split, count in counts.items() if count}
+
+
+@contextmanager
+def _manifest(root: Path) -> Iterator[dict[str, Any]]:
+    path = root / MANIFEST
+    try:
+        yield json.loads(path.read_bytes()) if path.exists() else {"format_version": FORMAT_VERSION}
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise CzslError(f"{path} is damaged. Delete it, or prepare the dataset again.") from error
 
 
 def read_metadata(path: Path) -> list[Record]:

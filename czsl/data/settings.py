@@ -7,7 +7,9 @@ from pydantic import Field
 from czsl.config.validation import Count, Settings, UserPath
 
 # Findings that leave a dataset trainable, so that a config may turn them into warnings.
-Flaw = Literal["pairs_without_images", "untrained_primitives", "identical_images", "repeated_images"]
+Flaw = Literal[
+    "pairs_without_images", "untrained_primitives", "identical_images", "repeated_images", "two_labels", "repeated_rows"
+]
 
 
 class Counts(Settings):
@@ -35,3 +37,8 @@ class DatasetSettings(Settings):
     @property
     def is_benchmark(self) -> bool:
         return bool(self.sources or self.fetch_by_hand)
+
+    @property
+    def tolerated(self) -> list[Flaw]:
+        """A benchmark's rows are not the user's to mend, and crops of one scene may well carry several labels."""
+        return [*self.tolerate, "two_labels", "repeated_rows"] if self.is_benchmark else self.tolerate

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 
 from czsl.errors import first_few
 
@@ -43,11 +44,20 @@ def without_repeats(entries: Sequence[Entry]) -> list[Entry]:
 def warn_of_lookalikes(entries: Sequence[Entry]) -> None:
     """`t-shirt` and `tshirt` are probably one label, but `1.5` and `15` are two, so none is merged."""
     for kind, labels in [("attributes", {e.attribute for e in entries}), ("objects", {e.obj for e in entries})]:
-        spellings = defaultdict(list)
-        for label in sorted(labels):
-            spellings[re.sub(r"[-_.,;:!?'\"*]", "", label)].append(f"'{label}'")
-        if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
-            log.warning(f"These {kind} differ only in punctuation and are kept apart: {first_few(alike)}.")
+        for difference, plain in [("punctuation", _without_punctuation), ("how a number is written", _as_number)]:
+            spellings = defaultdict(list)
+            for label in sorted(labels):
+                spellings[plain(label)].append(f"'{label}'")
+            if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
+                log.warning(f"These {kind} differ only in {difference} and are kept apart: {first_few(alike)}.")
+
+
+def _without_punctuation(label: str) -> object:
+    return re.sub(r"[-_.,;:!?'\"*]", "", label)
+
+
+def _as_number(label: str) -> object:
+    return Decimal(label.replace(",", ".")) if re.fullmatch(r"[-+]?\d*[.,]?\d+", label) else label
 
 
 def find_conflicts(entries: Sequence[Entry], digests: Mapping[str, bytes]) -> dict[bytes, str]:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from czsl.data.checks import Finding, not_tolerated, report, split_findings, warn_of_one_sided_splits
-from czsl.data.dataset import Dataset, Samples
+from czsl.data.dataset import UNSPLIT, Dataset, Samples
 from czsl.data.inspection import Inspection, inspect_images, memory_file
 from czsl.data.layout import has_layout
 from czsl.data.settings import DatasetSettings
@@ -41,7 +42,10 @@ def prepare_own_data(source: Path, settings: PrepareSettings) -> Dataset:
     entries = _usable(source, listed, inspection, settings.dataset)
 
     provenance: dict[str, object] = {"source": os.fsencode(source.name).decode(errors="replace")}
-    provenance["skipped_images"] = len(listed) - len(entries)
+    skipped = Counter(e.split or UNSPLIT for e in listed) - Counter(e.split or UNSPLIT for e in entries)
+    provenance["skipped_images"] = skipped.total()
+    if skipped:
+        provenance["skipped_by_split"] = dict(skipped)
     if entries[0].split is None:
         log.info(f"Making a compositional split with seed={settings.seed}.")
         contents = [inspection.digests[entry.file] for entry in entries]
@@ -57,7 +61,7 @@ def prepare_own_data(source: Path, settings: PrepareSettings) -> Dataset:
         require_room(root, settings.overwrite)  # again: another process may have filled it meanwhile
         require_outside(root, [source, *(entry.file for entry in listed)])
         write_dataset(root, entries, settings.link, **provenance)
-    return replace(dataset, root=root)
+    return replace(dataset, root=root, skipped_images=dict(skipped))
 
 
 def _read_source(source: Path, settings: PrepareSettings) -> list[Entry]:

@@ -66,6 +66,30 @@ def test_skipped_images_are_left_out_and_counted(root):
     assert contents(dataset) == expected_contents()
 
 
+def test_images_skipped_now_add_to_those_skipped_when_it_was_prepared(root):
+    (root / "images/red_hat/8.jpg").unlink()
+    for counts, expected in [
+        ('"skipped_images": 2', {"unsplit": 2, "train": 1}),
+        ('"skipped_images": 2, "skipped_by_split": {"train": 2}', {"train": 3}),
+    ]:
+        (root / "czsl.json").write_text(f'{{"format_version": 1, {counts}}}')
+        assert opened(root, skip_bad_images=True).skipped_images == expected
+
+
+def test_two_labels_and_repeated_rows_stop_all_but_a_benchmark(root):
+    records = torch.load(root / METADATA)
+    torch.save([*records, records[0], records[0] | {"attr": "blue"}], root / METADATA)
+    (root / "images/red_hat/8.jpg").write_bytes(picture(1))
+    with pytest.raises(CzslError) as error:
+        opened(root)
+    assert "two labels (2): red_shoe/1.jpg (red shoe) = red_hat/8.jpg (red hat), red_hat/0.jpg" in str(error.value)
+    assert "twice in a split (1): red_hat/0.jpg (train)" in str(error.value)
+    for settings in {"tolerate": ["two_labels", "repeated_rows"]}, {"fetch_by_hand": "a page"}:
+        with logged() as messages:
+            opened(root, **settings)
+        assert len(messages) == 2
+
+
 def test_skipping_may_not_empty_a_split(root):
     for name in ("red_hat/4.jpg", "blue_shoe/5.jpg"):
         (root / "images" / name).unlink()

@@ -11,6 +11,7 @@ import torch
 from czsl.data.layout import read_layout
 from czsl.data.settings import DatasetSettings
 from czsl.errors import CzslError
+from czsl.preparation.entries import Entry, warn_of_lookalikes
 from tests.data.builders import (
     LABELS,
     METADATA,
@@ -94,6 +95,20 @@ def test_bad_images_and_double_labels_stop_with_their_rows_or_are_skipped(tmp_pa
     prepare(tmp_path, source, "dataset.skip_bad_images=true")
     assert contents(prepared(tmp_path)) == expected_contents()
     assert json.loads((tmp_path / "out/czsl.json").read_text())["skipped_images"] == 3
+    assert prepared(tmp_path).skipped_images == {"train": 3}
+    assert "skip_bad_images" not in prepare(tmp_path, "check=true")
+
+
+def test_images_skipped_before_the_split_is_made_are_counted_too(tmp_path):
+    source = write_table(tmp_path / "in", LABELS * 3, [("gone.jpg", "red", "hat", "train")])
+    assert "skip_bad_images" not in prepare(tmp_path, source, "split.remake=true", "dataset.skip_bad_images=true")
+    assert prepared(tmp_path).skipped_images == {"unsplit": 1}
+
+
+def test_one_number_in_two_spellings_is_pointed_out():
+    with logged() as messages:
+        warn_of_lookalikes([Entry("a.jpg", size, "shoe", None) for size in ("1", "1.0", "2")])
+    assert messages == ["These attributes differ only in how a number is written and are kept apart: '1' and '1.0'."]
 
 
 def test_repeated_rows_count_once_and_lookalike_labels_are_pointed_out(tmp_path):
@@ -139,6 +154,17 @@ def test_nothing_is_replaced_unasked_or_along_with_other_files(tmp_path):
     with pytest.raises(CzslError, match=r"would also delete notes\.txt"):
         prepare(tmp_path, source, "overwrite=true")
     assert read_files(out) == {**before, "notes.txt": b"mine"}
+
+
+@pytest.mark.parametrize("name", ["images/new/a.png", "images/red_hat/.notes", "compositional-split-natural/a.txt"])
+def test_files_added_anywhere_in_a_dataset_are_not_replaced(tmp_path, name):
+    source = write_table(tmp_path / "in")
+    prepare(tmp_path, source)
+    out = write_files(tmp_path / "out", {name: b"mine", "images/.DS_Store": b""})
+    with pytest.raises(CzslError, match=rf"would also delete {name}\. "):
+        prepare(tmp_path, source, "overwrite=true")
+    (out / name).unlink()
+    assert "is ready" in prepare(tmp_path, source, "overwrite=true")
 
 
 @pytest.mark.parametrize(
