@@ -3,13 +3,14 @@
 import logging
 
 from czsl.data.dataset import Dataset
-from czsl.data.layout import find_root, has_layout, read_layout
+from czsl.data.layout import find_root, has_layout, read_layout, skipped_when_prepared
 from czsl.data.opening import open_dataset
 from czsl.data.staging import locked
 from czsl.data.statistics import statistics_table
 from czsl.errors import CzslError
 from czsl.preparation.benchmarks import prepare_benchmark
 from czsl.preparation.own_data import prepare_own_data
+from czsl.preparation.parts import holds_only_splits
 from czsl.preparation.settings import PrepareSettings
 from czsl.preparation.vectors import prepare_vectors
 
@@ -23,7 +24,7 @@ def run_job(settings: PrepareSettings) -> str:
         return f"The {settings.vectors} vectors are ready in {prepare_vectors(settings.vectors, settings)}."
     dataset = _prepare_dataset(settings)
     lines = [statistics_table(dataset, settings.dataset), f"The dataset in {dataset.root} is ready."]
-    if skipped := sum(dataset.skipped_images.values()):
+    if skipped := sum(dataset.skipped_images.values()) - sum(skipped_when_prepared(dataset.root).values()):
         lines.append(f"Training on it needs dataset.skip_bad_images=true too, for its bad images ({skipped:,}).")
     if settings.dataset.tolerate and not settings.dataset.is_benchmark:  # a benchmark's config has its own list
         lines.append(f"Give 'dataset.tolerate=[{','.join(settings.dataset.tolerate)}]' to training too.")
@@ -48,6 +49,8 @@ def _prepare_dataset(settings: PrepareSettings) -> Dataset:
     if settings.check and settings.dataset.name == "demo":
         read_layout(settings.dataset)  # stops if it is absent, where opening would generate it
     if settings.dataset.is_benchmark and not settings.check:
+        if holds_only_splits(root := find_root(settings.dataset)):  # the images go to them, wherever they were found
+            settings = settings.model_copy(update={"dataset": settings.dataset.model_copy(update={"root": root})})
         if _is_to_be_made(settings):
             with locked(settings.dataset.root):
                 if _is_to_be_made(settings):  # unless the process that we waited for has made it
@@ -57,4 +60,5 @@ def _prepare_dataset(settings: PrepareSettings) -> Dataset:
 
 
 def _is_to_be_made(settings: PrepareSettings) -> bool:
-    return settings.overwrite or not has_layout(find_root(settings.dataset))
+    root = find_root(settings.dataset)
+    return settings.overwrite or not has_layout(root) or holds_only_splits(root)

@@ -27,3 +27,9 @@ def obtained(source: str, settings: DownloadSettings) -> Iterator[Path]:
         raise CzslError(
             f"{error}\nThat download of {source} was deleted. Run the command again, or add archives=FILE."
         ) from error
+    except CzslError as error:
+        raise CzslError(f"{error}\n{kept_download(path)}") from error
+
+
+def kept_download(path: Path) -> str:
+    return f"If the download {path} is not the right file, delete it: the next run would use it again."

@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import pytest
@@ -106,6 +107,61 @@ def test_only_the_part_that_the_user_lacks_is_fetched(tmp_path, server):
     prepare(tmp_path, *served(server, "ut_zappos"), f"archives={folder}", dataset="ut_zappos")
     assert server.requests == [("compositional_split_natural.tar.gz", None)]
     assert is_whole(tmp_path, "ut_zappos")
+
+
+ZAPPOS, CLOTHING = miniature("ut_zappos"), miniature("clothing16k")
+IMAGES, SPLITS = (archives("ut_zappos")[part] for part in ("images", "splits"))
+FOLDERS = {
+    "gunzipped": ("ut_zappos", dict([IMAGES, ("compositional_split_natural.tar", gzip.decompress(SPLITS[1]))])),
+    "renamed": ("ut_zappos", dict([SPLITS, ("shoes (1).zip", IMAGES[1]), ("a damaged.zip", b"PK")])),
+    "images unpacked": ("ut_zappos", dict([SPLITS]) | ZAPPOS.images),
+    "splits unpacked": ("ut_zappos", dict([IMAGES]) | below("ut-zap50k", ZAPPOS.splits)),
+    "drive folder": ("clothing16k", below("x", CLOTHING.images | CLOTHING.splits) | {"a.zip": zipped({"a": b""})}),
+    "drive zips unpacked apart": (
+        "clothing16k",
+        below("1", CLOTHING.splits | dict(list(CLOTHING.images.items())[:9]))
+        | below("2", dict(list(CLOTHING.images.items())[9:])),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", FOLDERS)
+def test_parts_are_found_in_a_folder_in_any_form(tmp_path, server, case):
+    benchmark, files = FOLDERS[case]
+    folder = write_files(tmp_path / "Downloads", files)
+    prepare(tmp_path, *served(server, benchmark), f"archives={folder}", dataset=benchmark)
+    assert is_whole(tmp_path, benchmark)
+    assert (read_files(folder), server.requests) == (files, [])
+
+
+def test_another_dataset_in_the_folder_is_not_taken_for_the_lacking_part(tmp_path, server):
+    files = dict([IMAGES, archives("cgqa")["archive"]]) | below("mine", CLOTHING.splits)
+    folder = write_files(tmp_path / "Downloads", files)
+    prepare(tmp_path, *served(server, "ut_zappos"), f"archives={folder}", dataset="ut_zappos")
+    assert is_whole(tmp_path, "ut_zappos")
+
+
+def test_a_damaged_archive_in_the_folder_is_named_if_a_part_is_lacking(tmp_path):
+    folder = write_files(tmp_path / "drive", {"1.zip": zipped(CLOTHING.splits), "2.zip": zipped(CLOTHING.images)[:-99]})
+    with pytest.raises(CzslError, match=r"(?s)lack the images.*2\.zip is cut off"):
+        prepare(tmp_path, f"archives={folder}", dataset="clothing16k")
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "fetched"), [("ut_zappos", []), ("ut_zappos", [IMAGES[0]]), ("cgqa", ["cgqa.zip"])]
+)
+def test_split_files_in_place_need_only_their_images(tmp_path, server, benchmark, fetched):
+    write_files(tmp_path, below("out", miniature(benchmark).splits) | {"given.zip": IMAGES[1]})
+    given = [] if fetched else [f"archives={tmp_path / 'given.zip'}"]
+    prepare(tmp_path, *served(server, benchmark), *given, dataset=benchmark)
+    assert is_whole(tmp_path, benchmark)
+    assert [name for name, _ in server.requests] == fetched
+
+
+def test_a_download_with_the_wrong_content_is_named_for_deletion(tmp_path, server):
+    source = f"dataset.sources.archive={server.offer('moved.zip', zipped({'README': b'moved'}))}"
+    with pytest.raises(CzslError, match=r"downloads/\w+-moved\.zip is not the right file, delete it"):
+        prepare(tmp_path, source, dataset="cgqa")
 
 
 def test_an_archive_needs_no_top_folder_and_a_folder_no_archive(tmp_path, server):

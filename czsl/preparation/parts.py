@@ -1,0 +1,161 @@
+"""Finding a benchmark's two parts, the split files and the images, among archives and folders."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from czsl.data.images import is_junk
+from czsl.data.layout import IMAGE_FOLDERS, METADATA, PAIR_FILES, ImageLocator, Record, has_layout, read_metadata
+from czsl.data.settings import DatasetSettings
+from czsl.errors import CzslError, first_few
+from czsl.preparation.archives import is_archive_name, unpack
+from czsl.preparation.downloads import file_name
+
+log = logging.getLogger(__name__)
+
+SPLIT_FILES = (METADATA, *PAIR_FILES.values())
+_DEEPEST = 4  # folders above the metadata or the images
+_PROBES = 20  # images looked for, to tell which folder holds them
+
+
+class Parts:
+    """Archives are unpacked into `scratch`; folders are searched where they lie.
+
+    A folder may be the user's Downloads, so its archives of unknown name are opened only for a part that is lacking.
+    """
+
+    def __init__(self, scratch: Path, benchmark: DatasetSettings) -> None:
+        self.scratch, self.benchmark = scratch, benchmark
+        self.layout: Path | None = None  # the folder of the split files
+        self.doubts: list[str] = []  # what may explain a part that is lacking
+        self.downloads: list[Path] = []
+        self._given: list[Path] = []
+        self._folders: list[Path] = []  # those given, and all below them
+        self._untried: list[Path] = []
+        self._knows_a_part = False  # by its name; another dataset beside it is then not taken for this one
+
+    def take(self, given: Path) -> None:
+        if given.is_file():
+            return unpack(given, self.scratch)
+        if not given.is_dir():
+            raise CzslError(f"There is no archive or folder at {given}. Check archives=.")
+        self._given.append(given)
+        self._folders += [folder for folder in _folders(given) if not folder.is_relative_to(self.benchmark.root)]
+        usual_names = set(map(file_name, self.benchmark.sources.values()))
+        for folder in _folders(given, deepest=2):
+            if folder == given or self._has_usual_name(folder) or has_layout(folder):
+                for archive in _archives(folder):
+                    if archive.name in usual_names:
+                        unpack(archive, self.scratch)
+                    else:
+                        self._untried.append(archive)
+        stems = {name.partition(".")[0] for name in usual_names} if "splits" in self.benchmark.sources else set()
+        self._knows_a_part |= any(name.partition(".")[0] in stems for name in os.listdir(given))
+
+    def find_layout(self) -> None:
+        _unpack_nested(self.scratch)
+        layouts = list(filter(has_layout, self._folders))
+        sure = [folder for folder in layouts if folder in self._given or self._has_usual_name(folder)]
+        self.layout = self.unpacked_layout() or self._only(sure)
+        if self.layout is None:
+            self._try_archives(lambda member: any(map(self._has_usual_name, member.parents)))
+            self.layout = self.unpacked_layout() or (None if self._knows_a_part else self._only(layouts))
+
+    def unpacked_layout(self) -> Path | None:
+        return self._only(filter(has_layout, _folders(self.scratch)))
+
+    def find_images(self) -> ImageLocator | None:
+        """None also while there are no split files, which tell the images when seen."""
+        if self.layout is None:
+            return None
+        records = read_metadata(self.layout / METADATA)
+        locator = _locate(records, [*_folders(self.scratch), *self._folders])
+        if self._untried and not (locator and all(os.path.isfile(locator.find(record)) for record in records)):
+            names = {
+                PurePosixPath(record[key]).name for record in records for key in record.keys() & {"image", "_image"}
+            }
+            self._try_archives(lambda member: member.name in names)
+            self._untried = []
+            locator = _locate(records, [*_folders(self.scratch), *self._folders])
+        return locator
+
+    def is_begun(self) -> bool:
+        folders = (*_folders(self.scratch), *self._folders)
+        return bool(self.layout) or self._knows_a_part or any(folder.name in IMAGE_FOLDERS for folder in folders)
+
+    def _try_archives(self, wanted: Callable[[PurePosixPath], bool]) -> None:
+        for archive in list(self._untried):
+            try:
+                if self._knows_a_part:
+                    unpack(archive, self.scratch, wanted)
+                else:
+                    self._untried.remove(archive)
+                    unpack(archive, self.scratch)
+                    _unpack_nested(self.scratch)
+            except CzslError as error:  # it may have nothing to do with the benchmark
+                if str(error) not in self.doubts:
+                    log.warning(f"Passed over an archive: {error}")
+                    self.doubts.append(str(error))
+
+    def _has_usual_name(self, folder: Path | PurePosixPath) -> bool:
+        return folder.name.lower() in self.benchmark.folder_names
+
+    def _only(self, layouts: Iterable[Path]) -> Path | None:
+        found = list(dict.fromkeys(layouts))
+        own = list(filter(self._has_usual_name, found)) or found  # one archive holds two
+        if len(own) > 1:
+            places = first_few([f.relative_to(self.scratch) if f.is_relative_to(self.scratch) else f for f in own])
+            name = self.benchmark.name
+            raise CzslError(f"The archives hold several datasets: {places}. Give only {name} as archives=.")
+        return own[0] if own else None
+
+
+def holds_only_splits(root: Path) -> bool:
+    if not all((root / name).is_file() for name in SPLIT_FILES):
+        return False
+    return not any(_has_files(root / folder) for folder in IMAGE_FOLDERS)
+
+
+def _has_files(folder: Path) -> bool:
+    return folder.is_symlink() or any(not is_junk(name) for _, _, names in os.walk(folder) for name in names)
+
+
+def _locate(records: Sequence[Record], folders: Iterable[Path]) -> ImageLocator | None:
+    """Over every folder that holds some of the images, the fullest first: Google Drive's zips may unpack apart."""
+    probes = records[:: max(1, len(records) // _PROBES)]
+    locators = ((folder, ImageLocator([folder])) for folder in folders)
+    hits = {folder: sum(os.path.isfile(locator.find(record)) for record in probes) for folder, locator in locators}
+    tops = sorted(filter(hits.get, hits), key=lambda folder: -hits[folder])
+    return ImageLocator(tops) if tops else None
+
+
+def _unpack_nested(scratch: Path) -> None:
+    """Google Drive zips a folder as it is, with any archives in it."""
+    for folder in list(_folders(scratch, deepest=2)):
+        for archive in _archives(folder):
+            try:
+                unpack(archive, folder)
+            finally:
+                archive.unlink()
+
+
+def _archives(folder: Path) -> list[Path]:
+    return sorted(
+        Path(entry.path) for entry in _entries(folder) if entry.is_file() and is_archive_name(Path(entry.path))
+    )
+
+
+def _folders(top: Path, deepest: int = _DEEPEST) -> Iterator[Path]:
+    """`top` and the folders below it, nearest first."""
+    level = [top]
+    for _ in range(deepest):
+        yield from level
+        level = sorted(Path(e.path) for f in level for e in _entries(f) if e.is_dir() and not is_junk(e.name))
+    yield from level
+
+
+def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
+    with suppress(PermissionError), os.scandir(folder) as entries:  # such as lost+found
+        yield from entries
