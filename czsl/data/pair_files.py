@@ -15,10 +15,14 @@ Pair = tuple[str, str]
 
 _SEPARATOR = re.compile(r"\s*[\t+,;|]\s*|\s+")
 _LONGEST_LINE = 1_000
+_HEADER = re.compile(r"[\W_]*attr(ibutes?)?[\W_]+obj(ects?)?[\W_]*")
 
 
-def read_pairs(path: Path, attributes: Set[str], objects: Set[str]) -> list[Pair]:
-    """The pairs of a file as it spells them. `attributes` and `objects` are the known names, after `as_label`."""
+def read_pairs(path: Path, attributes: Set[str], objects: Set[str], titles: bool = True) -> list[Pair]:
+    """The pairs of a file as it spells them. `attributes` and `objects` are the known names, after `as_label`.
+
+    Without `titles`, a first line of unknown words is a misspelt pair: only comments and a header are passed over.
+    """
     pairs: list[Pair] = []
     with open_text(path) as file:
         for number, raw in enumerate(file, start=1):
@@ -32,7 +36,9 @@ def read_pairs(path: Path, attributes: Set[str], objects: Set[str]) -> list[Pair
                 continue
             readings = _readings(line) if len(line) <= _LONGEST_LINE else {}
             known = {pair: (as_label(pair[0]) in attributes) + (as_label(pair[1]) in objects) for pair in readings}
-            if not any(known.values()) and (not pairs or line.startswith("#")):
+            if not titles and 2 not in known.values() and _is_comment_or_header(line, attributes):
+                continue
+            if titles and not any(known.values()) and (not pairs or line.startswith("#")):
                 log.warning(f"{path}, line {number}: '{line[:80]}' names no label of the dataset; taken as a heading.")
                 continue
             choices = (
@@ -44,11 +50,18 @@ def read_pairs(path: Path, attributes: Set[str], objects: Set[str]) -> list[Pair
                 raise CzslError(
                     f"{path}, line {number}: cannot tell the attribute from the object in '{line[:80]}'. "
                     "Write one pair a line, with underscores inside names: navy_blue casual_shoes."
+                    + ("" if titles else " Start any other line with #.")
                 )
             pairs.append(choices[0])
     if not pairs:
         raise CzslError(f"{path} lists no pair of the dataset. Write one a line, attribute first: red shoes.")
     return pairs
+
+
+def _is_comment_or_header(line: str, attributes: Set[str]) -> bool:
+    if line.lstrip('"').startswith("#"):
+        return as_label(_SEPARATOR.split(line)[0].strip('"')) not in attributes  # a name may start with # too
+    return _HEADER.fullmatch(as_label(line)) is not None
 
 
 def _readings(line: str) -> dict[Pair, str]:

@@ -1,6 +1,6 @@
 """From names as a user types them, in a query or a list of pairs, to a model's vocabulary."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from difflib import SequenceMatcher, get_close_matches
 from pathlib import Path
 from statistics import mean
@@ -59,10 +59,11 @@ class Names:
             source = str(listed)
             listed = read_pair_list(Path(listed).expanduser(), *(known.keys() for known in self.indices.values()))
         readings = []
-        for pair in listed:
-            if isinstance(pair, str) or len(pair) != 2:
-                raise CzslError(f"{source} holds {pair!r}. Give each pair as (attribute, object).")
-            readings.append({"attribute": as_label(pair[0]), "object": as_label(pair[1])})
+        for pair in listed if isinstance(listed, Iterable) else [listed]:
+            names = list(pair) if isinstance(pair, Iterable) and not isinstance(pair, str | Set | Mapping) else []
+            if len(names) != 2 or not all(isinstance(name, str) for name in names):
+                raise CzslError(f"{source} holds {pair!r}. Give each pair as (attribute, object): two names, as text.")
+            readings.append({"attribute": as_label(names[0]), "object": as_label(names[1])})
         if not readings:
             raise CzslError(f"{source} is empty. Give at least one (attribute, object).")
         if unknown := [reading for reading in readings if not self._knows(reading)]:

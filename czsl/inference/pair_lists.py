@@ -4,6 +4,7 @@ from collections.abc import Set
 from pathlib import Path
 
 from czsl.data.pair_files import Pair, read_pairs
+from czsl.data.text import as_label
 from czsl.errors import CzslError
 from czsl.preparation.settings import TableSettings
 from czsl.preparation.sheets import open_sheet
@@ -17,10 +18,24 @@ def read_pair_list(path: Path, attributes: Set[str], objects: Set[str]) -> list[
         with open_sheet(path, TableSettings()) as (header, rows):
             columns = header.matches["attribute"], header.matches["object"]
             if all(len(found) == 1 for found in columns):
-                return [_pair(path, *row, columns[0][0], columns[1][0]) for row in rows if "".join(row[1]).strip()]
+                (attribute,), (obj,) = columns
+                filled = (row for row in rows if "".join(row[1]).strip() and row[1] != header.cells)
+                names = attributes | objects
+                return [
+                    _pair(path, *row, attribute, obj)
+                    for row in filled
+                    if not _is_comment(row[1], names, attribute, obj)
+                ]
         if path.suffix.lower() == ".xlsx":
             raise CzslError(f"{path} needs a header row with one column called attribute and one called object.")
-    return read_pairs(path, attributes, objects)
+    return read_pairs(path, attributes, objects, titles=False)
+
+
+def _is_comment(cells: list[str], names: Set[str], *columns: int) -> bool:
+    """Not every first cell with a # is one: it may be a name, or a row's number beside its pair."""
+    first = as_label(cells[0])
+    has_pair = 0 not in columns and any(cell.strip() for column, cell in enumerate(cells) if column in columns)
+    return first.startswith("#") and first not in names and not has_pair
 
 
 def _pair(path: Path, number: int, cells: list[str], *columns: int) -> Pair:

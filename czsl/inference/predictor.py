@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal, cast, overload
 
@@ -24,7 +23,7 @@ class Predictor:
         checkpoint: a run folder or a checkpoint file.
         world: `closed` ranks the pairs that the dataset lists, and `open` every attribute with every object.
         split: narrows the closed world to the seen pairs and this split's, as the evaluator does.
-        pairs: a file of pairs, or (attribute, object) names. They replace the world's candidates.
+        pairs: a file of pairs, or (attribute, object) names. Only they are ranked, with the world's scores.
         bias: added to the score of unseen pairs; by default the one chosen on validation for `world`.
         backbone: where the pretrained backbone is now, if it has moved.
     """
@@ -52,16 +51,12 @@ class Predictor:
         changes |= {"backbone.name": backbone} if backbone else {}
         stored, settings = open_checkpoint(Path(checkpoint).expanduser(), changes)
         self.vocabulary = stored.vocabulary
-        if pairs is None:
-            candidates = self.vocabulary.candidates(world, *([split] if split else ["val", "test"]))
-        else:
-            candidates = Names(self.vocabulary).pairs(pairs)
+        candidates = self.vocabulary.candidates(world, *([split] if split else ["val", "test"]))
+        listed = None if pairs is None else Names(self.vocabulary).pairs(pairs)
 
         self.trained = restore(stored, settings, Runtime.choose(settings.device, settings.precision, settings.workers))
         calibration = calibration_for(self.trained, stored, world, bias)
-        if pairs is not None:  # the user has said what is feasible
-            calibration = replace(calibration, threshold=None)
-        self.ranker = PairRanker(self.trained, candidates, calibration)
+        self.ranker = PairRanker(self.trained, candidates, calibration, listed)
 
     @overload
     def predict(self, images: Picture, topk: int = 5) -> list[Prediction]: ...  # type: ignore[overload-overlap]

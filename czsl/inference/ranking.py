@@ -41,18 +41,29 @@ def calibration_for(trained: Trained, stored: Checkpoint, world: World, bias: fl
 
 
 class PairRanker:
-    def __init__(self, trained: Trained, pairs: np.ndarray, calibration: Calibration) -> None:
-        """`pairs` [P, 2] are the candidates, before the calibration's feasibility filter."""
-        self.vocabulary, self.calibration = trained.model.vocabulary, calibration
+    def __init__(
+        self, trained: Trained, pairs: np.ndarray, calibration: Calibration, listed: np.ndarray | None = None
+    ) -> None:
+        """`pairs` [P, 2] are the world's, before its feasibility filter. `listed` are ranked instead, unfiltered."""
+        self.vocabulary = trained.model.vocabulary
+        self.calibration = calibration if listed is None else replace(calibration, threshold=None)
         feasibility = trained.feasibility.scores if trained.feasibility else None
-        thresholds = [] if calibration.threshold is None else [calibration.threshold]
-        self.candidates = Candidates.of(pairs, self.vocabulary.seen, feasibility, thresholds)
+        thresholds = [] if self.calibration.threshold is None else [self.calibration.threshold]
+        self.candidates = Candidates.of(
+            pairs if listed is None else listed, self.vocabulary.seen, feasibility, thresholds
+        )
+        if listed is not None and calibration.fusion.rule == "probability":
+            # The bias fits a softmax over the whole world. Pairs past the last end count in it, but are not ranked.
+            is_other = np.zeros(self.vocabulary.shape, dtype=bool)
+            is_other[tuple(pairs.T)] = True
+            is_other[tuple(listed.T)] = False
+            self.candidates = replace(self.candidates, pairs=np.vstack([self.candidates.pairs, np.argwhere(is_other)]))
         with trained.runtime.autocast():
             self.tables = trained.model.label_tables(self.candidates.pairs)
 
     def describe(self) -> str:
         seen, kept = self.candidates.ends
-        removed = len(self.candidates.pairs) - kept
+        removed = 0 if self.calibration.threshold is None else len(self.candidates.pairs) - kept
         filtered = f" ({removed:,} more are filtered out as infeasible)" if removed else ""
         return f"{seen:,} seen and {kept - seen:,} unseen pairs{filtered}, bias {self.calibration.bias:.4g}"
 

@@ -47,12 +47,29 @@ def test_a_file_of_pairs_names_its_unknown_words(tmp_path):
     [
         "navy blue,orange\norange,casual shoes\n",
         "My pairs\nNote;Object;Attribute\nx;orange;Navy Blue\n;;\ny;casual shoes;orange\n",
+        "# mine\nnavy blue,orange\n# orange,orange\n#orange orange\norange,casual shoes\n",
+        "attribute,object\nnavy blue,orange\n# orange,orange\nattribute,object\norange,casual shoes\n",
+        "id,attribute,object\n#1,navy blue,orange\n# the rest,,\n#2,orange,casual shoes\n",
         "image,rank,attribute,object\na.jpg,1,orange,casual_shoes\nb.jpg,1,navy_blue,orange\n",
     ],
 )
 def test_a_table_of_pairs_is_read_by_its_header_if_it_has_one(text, tmp_path):
     (tmp_path / "pairs.csv").write_text(text)
     assert NAMES.pairs(tmp_path / "pairs.csv").tolist() == [[1, 2], [2, 1]]
+
+
+def test_only_comments_and_a_header_are_passed_over(tmp_path):
+    (tmp_path / "pairs.txt").write_text("# mine\nAttribute Object\norange orange\n# navy_blue orange\n")
+    assert NAMES.pairs(tmp_path / "pairs.txt").tolist() == [[2, 2]]
+    (tmp_path / "pairs.txt").write_text("ornage oranges\norange orange\n")
+    with pytest.raises(CzslError, match="no attribute 'ornage'"):
+        NAMES.pairs(tmp_path / "pairs.txt")
+
+
+@pytest.mark.parametrize("listed", [[(1, 2)], [1, 2], [None], 5, [("orange", None)]])
+def test_pairs_must_be_names(listed):
+    with pytest.raises(CzslError, match="two names, as text"):
+        NAMES.pairs(listed)
 
 
 def test_a_table_with_half_a_pair_is_refused(tmp_path):

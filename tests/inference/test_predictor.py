@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ from scipy.special import softmax
 from czsl import CzslError, Predictor
 from czsl.data.images import BadImage
 from czsl.inference import embedding
+from czsl.inference.ranking import PairRanker
+from czsl.models.fusion import Fusion
 from czsl.runs.folder import RunFolder
 from tests.helpers import MODELS, finished_run
 from tests.inference.support import image_file, plain_embeddings, predictor, stored_predictions, without_dataset
@@ -71,6 +74,20 @@ def test_a_list_of_pairs_replaces_the_world_and_its_filter(tmp_path):
         assert sorted(found[:2] for found in ranked) == [("blue", "circle"), ("red", "star")]
 
 
+def test_a_list_of_pairs_keeps_the_worlds_probabilities():
+    trained, world = predictor("ade").trained, np.argwhere(np.ones((6, 6)))
+    calibration = replace(predictor("ade").ranker.calibration, fusion=Fusion("probability", 20, 1, 0.5))
+    pixels = embedding.read_pixels(trained, image_file(FILES[0]))[None]
+    embeddings = embedding.embed(trained, embedding.tokens_of(trained, pixels))
+    (whole,) = PairRanker(trained, world, calibration).rank(embeddings, 36)
+    ranker = PairRanker(trained, world[3:], calibration, listed=world[:6])  # the first three add to this world
+    (listed,) = ranker.rank(embeddings, 36)
+    expected = [found for found in whole if found.attribute == trained.model.vocabulary.attributes[0]]
+    assert [found[:2] for found in listed] == [found[:2] for found in expected]
+    assert [found.score for found in listed] == pytest.approx([found.score for found in expected], abs=1e-5)
+    assert "infeasible" not in ranker.describe()
+
+
 def test_streaming_reads_one_batch_ahead_and_reports_bad_images_in_place(tmp_path, monkeypatch):
     monkeypatch.setattr(embedding, "BATCH_IMAGES", 3)
     good, bad, drawn = image_file(FILES[0]), tmp_path / "missing.jpg", itertools.count()
@@ -107,6 +124,8 @@ def test_bad_options_are_refused(options, message):
 def test_bad_arguments_of_predict_are_refused(tmp_path):
     with pytest.raises(CzslError, match=r"missing\.jpg: it is missing"):
         predictor("ade").predict(tmp_path / "missing.jpg")
+    with pytest.raises(CzslError, match=r"it is a folder\. Give the image files in it"):
+        predictor("ade").predict(tmp_path)
     with pytest.raises(CzslError, match="Give a path or a PIL image"):
         predictor("ade").predict(np.zeros((8, 8, 3)))
     with pytest.raises(CzslError, match="topk must be at least 1"):
