@@ -1,5 +1,6 @@
 """The figures that run the model on images: examples with their neighbours, attention, and embeddings."""
 
+import os
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,7 @@ from torch import Tensor
 from czsl.data.images import BadImage
 from czsl.data.layout import read_layout
 from czsl.errors import CzslError
+from czsl.files import file_sha256
 from czsl.inference.embedding import embed, read_pixels, tokens_of
 from czsl.inference.gallery import Entry, Gallery, database_neighbours, entries_of
 from czsl.inference.matches import Matches
@@ -155,10 +157,15 @@ def overlay(frame: Image.Image, weights: np.ndarray) -> Image.Image:
 
 
 def _checkpoint_of(run: RunFolder) -> Path:
-    """A folder of `czsl.evaluate` names the checkpoint that it scored."""
-    path = Path(run.provenance().get("checkpoint", run.best_checkpoint))
+    """A folder of `czsl.evaluate` names the checkpoint that it scored. The two may have been moved together."""
+    provenance = run.provenance()
+    path = Path(provenance.get("checkpoint", run.best_checkpoint))
+    if "checkpoint" in provenance:
+        moved = Path(os.path.normpath(run.path / os.path.relpath(path, run.config()["output_dir"])))
+        if moved != path and moved.is_file() and file_sha256(moved) == provenance["checkpoint_sha256"]:
+            return moved
     if not path.is_file():
-        raise CzslError(f"The checkpoint {path} is missing.")
+        raise CzslError(f"The checkpoint {path} is missing. Put it back, or evaluate it again where it is now.")
     return path
 
 

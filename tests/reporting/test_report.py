@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from czsl import CzslError, evaluate
 from czsl.report import main
+from czsl.reporting.inspection import _checkpoint_of
 from czsl.runs.folder import RunFolder
 from tests.helpers import REPOSITORY, finished_run, miniature_dataset
 from tests.inference.support import without_dataset
@@ -119,6 +121,17 @@ def test_a_large_run_without_its_dataset_gets_a_small_page_that_says_what_it_lac
     assert "24 of 413 attributes and 26 of 674 objects" in page.text
     assert max(map(int, page.values("width"))) <= 1100  # so no figure is shrunk
     assert (tmp_path / "report.html").stat().st_size < 1e6  # the examples do not grow with the vocabulary
+
+
+def test_an_evaluation_finds_the_checkpoint_that_moved_with_it(tmp_path):
+    run = shutil.copytree(finished_run("ade"), tmp_path / "old/run")
+    evaluate.main([f"checkpoint={run}", f"output_dir={tmp_path / 'old/scored'}", "device=cpu"])
+    new = (tmp_path / "old").rename(tmp_path / "new")
+    checkpoint = RunFolder(new / "run").best_checkpoint
+    assert _checkpoint_of(RunFolder(new / "scored")) == checkpoint
+    checkpoint.write_bytes(b"another")
+    with pytest.raises(CzslError, match="is missing"):
+        _checkpoint_of(RunFolder(new / "scored"))
 
 
 def test_tables_alone_and_help_import_no_model_library(tmp_path):
