@@ -8,11 +8,11 @@ from czsl.cli import run_command, sweep_job_dir
 from czsl.config.composition import given_values, new_output_dir
 from czsl.config.schema import MachineSettings
 from czsl.config.validation import Count, UserPath, parse
+from czsl.data.layout import refuse_inside_datasets
 from czsl.errors import CzslError
 from czsl.evaluation.results import format_metrics
 from czsl.evaluation.score_file import evaluate_score_file
 from czsl.files import write_json
-from czsl.inference.output import refuse_inside_datasets
 from czsl.runs.folder import RunFolder
 
 # The keys of a run that may change at evaluation. Most others would be recorded and have no effect.

@@ -6,9 +6,9 @@ from typing import Any, Literal
 from czsl.cli import run_command, sweep_job_dir
 from czsl.config.composition import new_output_dir
 from czsl.config.validation import Count, UserPath, parse
+from czsl.data.layout import refuse_inside_datasets
 from czsl.data.vocabulary import World
 from czsl.inference.image_files import ImageFiles
-from czsl.inference.output import refuse_inside_datasets
 from czsl.inference.settings import UsingSettings
 
 

@@ -7,11 +7,12 @@ from czsl.cli import run_command, sweep_job_dir
 from czsl.config.composition import new_output_dir
 from czsl.config.validation import Count, UserPath, parse
 from czsl.data.images import verify_image
+from czsl.data.layout import refuse_inside_datasets
 from czsl.data.vocabulary import World
 from czsl.errors import CzslError
 from czsl.inference.image_files import ImageFiles
 from czsl.inference.matches import as_lines
-from czsl.inference.output import printable, refuse_inside_datasets, show
+from czsl.inference.output import printable, show
 from czsl.inference.settings import MovedDataset, UsingSettings
 
 

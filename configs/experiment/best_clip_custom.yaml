@@ -7,12 +7,14 @@ defaults:
 
 backbone:
   mirror: true
+labels:
+  dropout: 0.15
 model:
   pair_plain_share: 0.8
   retrieval: false
   debias_weight: 0.0
   retrieval_loss_weight: 0.0
-  anchor_weight: 0.3
+  anchor_weight: 0.15
 trainer:
   epochs: 20
   accumulate: 1

@@ -20,7 +20,7 @@ from czsl.data.settings import DatasetSettings
 from czsl.data.text import SPLIT_SPELLINGS, as_label
 from czsl.data.vocabulary import SPLITS, Vocabulary
 from czsl.errors import CzslError, brief, first_few
-from czsl.files import atomic_write, write_json, write_text
+from czsl.files import atomic_write, refuse_inside, write_json, write_text
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,13 @@ Record = dict[str, str]  # a row of the metadata: image, attr, obj, set, and for
 
 def has_layout(folder: Path) -> bool:
     return os.path.isfile(folder / METADATA)
+
+
+def refuse_inside_datasets(**folders: Path) -> None:
+    """Looks for a dataset above each folder, for commands that may not know where theirs is."""
+    for key, folder in folders.items():
+        for root in filter(has_layout, [folder.resolve(), *folder.resolve().parents]):
+            refuse_inside(root, **{key: folder})
 
 
 def find_root(settings: DatasetSettings) -> Path:

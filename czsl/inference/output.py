@@ -3,10 +3,6 @@
 import os
 import re
 import sys
-from pathlib import Path
-
-from czsl.data.layout import has_layout
-from czsl.files import refuse_inside
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 # What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
@@ -26,13 +22,6 @@ def as_cell(name: str) -> str:
     """Adds an apostrophe where a spreadsheet would not keep the text. Removing one leading apostrophe undoes it."""
     name = printable(name)
     return f"'{name}" if _NOT_TEXT.fullmatch(name) else name
-
-
-def refuse_inside_datasets(**folders: Path) -> None:
-    """Looks for a dataset above each folder, as these commands may run without knowing where theirs is."""
-    for key, folder in folders.items():
-        for root in filter(has_layout, [folder.resolve(), *folder.resolve().parents]):
-            refuse_inside(root, **{key: folder})
 
 
 def show(text: str) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from czsl.data.dataset import Dataset
+from czsl.data.dataset import UNSPLIT, Dataset
 from czsl.data.vocabulary import WORLDS, World
 from czsl.evaluation.evaluator import Calibration, Evaluator
 
@@ -16,7 +16,7 @@ class FinalScores:
         self.calibration: dict[World, Calibration] = {world: outcomes["val"][world].calibration for world in WORLDS}
         self.results: dict[str, Any] = {
             split: {
-                world: outcome.metrics | {"epoch": epoch, "skipped_images": dataset.skipped_images.get(split, 0)}
+                world: outcome.metrics | {"epoch": epoch} | _skipped(dataset, split)
                 for world, outcome in worlds.items()
             }
             for split, worlds in outcomes.items()
@@ -29,6 +29,11 @@ class FinalScores:
             "true": test.pairs,
             **{world: outcomes["test"][world].predictions for world in WORLDS},
         }
+
+
+def _skipped(dataset: Dataset, split: str) -> dict[str, int]:
+    counts = dataset.skipped_images
+    return {"skipped_images": counts.get(split, 0), "skipped_before_splitting": counts.get(UNSPLIT, 0)}
 
 
 def _images_per_pair(dataset: Dataset) -> np.ndarray:

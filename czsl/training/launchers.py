@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
+from czsl.data.layout import refuse_inside_datasets
 from czsl.errors import CzslError, brief
-from czsl.inference.output import refuse_inside_datasets
 
 _SUBMITIT = ("slurm", "hydra_plugins.hydra_submitit_launcher")
 # launcher -> the extra that installs it, and its module

@@ -103,6 +103,8 @@ def test_images_skipped_before_the_split_is_made_are_counted_too(tmp_path):
     source = write_table(tmp_path / "in", LABELS * 3, [("gone.jpg", "red", "hat", "train")])
     assert "skip_bad_images" not in prepare(tmp_path, source, "split.remake=true", "dataset.skip_bad_images=true")
     assert prepared(tmp_path).skipped_images == {"unsplit": 1}
+    results = train(tmp_path / "run", "model=clip_zero_shot", f"dataset.root={tmp_path / 'out'}")
+    assert results["test"]["closed"]["skipped_before_splitting"] == 1
 
 
 def test_one_number_in_two_spellings_is_pointed_out():
