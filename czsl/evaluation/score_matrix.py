@@ -12,7 +12,7 @@ from czsl.evaluation.summary import Ranking, Summary
 
 log = logging.getLogger(__name__)
 
-CHUNK_SCORES = 2**17  # small enough to stay in the processor's cache
+CHUNK_SCORES = 2**19  # small enough to stay in the processor's cache
 MOST_ARGMAX_PASSES = 16  # up to here, repeated argmax beats a partial sort
 
 
@@ -99,22 +99,24 @@ def _rank(
     dtype = np.result_type(scores.dtype, np.float32)
     shape = (len(scores), count)
     best_seen, best_unseen = (Ranking(np.full(shape, -np.inf, dtype), np.full(shape, -1)) for _ in range(2))
-    seen_columns, hidden = np.flatnonzero(seen), np.flatnonzero(~unseen)
+    seen_columns, mask = np.flatnonzero(seen), np.where(unseen, 0, -np.inf).astype(dtype)
     seen_ids = ids[seen_columns]
     step = max(CHUNK_SCORES // scores.shape[1], 1)
     buffer = np.empty((step, scores.shape[1]), dtype)
     for start in range(0, len(scores), step):
         rows = slice(start, start + step)
-        chunk = buffer[: len(scores[rows])]
-        chunk[:] = scores[rows]
-        if not chunk.max() < np.inf:
-            row, column = np.argwhere(~(chunk < np.inf))[0]
-            value = "NaN" if np.isnan(chunk[row, column]) else "infinite"
-            raise CzslError(f"scores[{start + row}, {column}] is {value}. Check the model that gave these scores.")
-        _take_best(chunk.take(seen_columns, axis=1), seen_ids, best_seen.scores[rows], best_seen.pairs[rows])
-        # Blanking the few other columns is much cheaper than gathering the many unseen ones.
-        chunk[:, hidden] = -np.inf
-        _take_best(chunk, ids, best_unseen.scores[rows], best_unseen.pairs[rows])
+        chunk = scores[rows]
+        with np.errstate(invalid="ignore"):  # masking the few other columns is cheaper than gathering the unseen
+            masked = np.add(chunk, mask, out=buffer[: len(chunk)])
+        _take_best(masked, ids, best_unseen.scores[rows], best_unseen.pairs[rows])
+        gathered = chunk.take(seen_columns, axis=1).astype(dtype, copy=False)
+        _take_best(gathered, seen_ids, best_seen.scores[rows], best_seen.pairs[rows])
+
+    # A NaN or +inf in any column survives the mask and ranks first, so no pass over the scores need look for one.
+    for row in np.flatnonzero(~(best_unseen.scores < np.inf).all(axis=1)):
+        column = np.argmin(scores[row] < np.inf)
+        value = "NaN" if np.isnan(scores[row, column]) else "infinite"
+        raise CzslError(f"scores[{row}, {column}] is {value}. Check the model that gave these scores.")
     return best_seen, best_unseen
 
 

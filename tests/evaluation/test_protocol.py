@@ -139,3 +139,14 @@ def test_intervals_hold_the_estimate_and_narrow_with_more_images():
 def test_malformed_arrays_are_named(change, message):
     with pytest.raises(CzslError, match=message):
         metrics_of(random_problem(0) | change)
+
+
+@pytest.mark.parametrize("topk", [1, 20])
+@pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (np.inf, "infinite")])
+def test_one_bad_score_is_found_in_any_column(topk, value, word):
+    problem = random_problem(0) | {"candidates": np.arange(42) % 3 > 0}
+    for column in range(42):
+        scores = problem["scores"].copy()
+        scores[7, column] = value
+        with pytest.raises(CzslError, match=rf"scores\[7, {column}\] is {word}"):
+            evaluate_scores(**problem | {"scores": scores}, topk=topk)
