@@ -4,6 +4,7 @@ python scripts/benchmark.py --json FILE [--device cuda] [CASE ...]
 """
 
 import argparse
+import logging
 import platform
 import sys
 import tempfile
@@ -39,6 +40,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - CASES.keys():
         parser.error(f"there is no case {', '.join(sorted(unknown))}; choose from {', '.join(CASES)}")
+    logging.disable(logging.WARNING)  # open_clip warns of the random weights that the cases ask for
     runtime = Runtime.choose(arguments.device, precision="fp32")
     device = torch.cuda.get_device_name(runtime.device) if runtime.device.type == "cuda" else platform.machine()
     machine = {"device": device, "threads": torch.get_num_threads(), "torch": torch.__version__}

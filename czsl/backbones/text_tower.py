@@ -13,7 +13,8 @@ from torch import Tensor
 
 from czsl.errors import CzslError
 
-Context = list[Tensor]  # per block, the keys and values [N, L, 2W] of N beginnings
+# Per block, the keys and values of N beginnings, in parts: [N, L, 2W], or [1, L, 2W] for tokens that all share.
+Context = list[list[Tensor]]
 
 
 class TextTower:
@@ -48,7 +49,7 @@ class TextTower:
     def _run(
         self, tokens: Tensor, context: Context | None, parents: Tensor | None, finish: bool
     ) -> tuple[Tensor, Context]:
-        start = 0 if context is None else context[0].shape[1]
+        start = 0 if context is None else sum(part.shape[1] for part in context[0])
         end = start + tokens.shape[1]
         states = tokens + self._positions(start, end)
         mask = self.clip.attn_mask[start:end, :end]
@@ -56,21 +57,16 @@ class TextTower:
         for index, block in enumerate(blocks):
             width, weight, bias = states.shape[-1], block.attn.in_proj_weight, block.attn.in_proj_bias
             normed = block.ln_1(states)
-            keys_values = F.linear(normed, weight[width:], bias[width:])
-            if context is not None:
-                if parents is None:
-                    past = context[index].expand(len(states), -1, -1)
-                else:  # in full precision, since the lookup's gradient adds up many rows in its input's type
-                    past = context[index].to(tokens.dtype).index_select(0, parents).to(keys_values.dtype)
-                keys_values = torch.cat([past, keys_values], dim=1)
+            past = [] if context is None else [_rows_of(part, parents, tokens.dtype) for part in context[index]]
+            parts = [*past, F.linear(normed, weight[width:], bias[width:])]
             if not finish:
-                extended.append(keys_values)
+                extended.append(parts)
             if index == len(blocks) - 1:  # of the last block's outputs, only the end token's is ever read
                 if not finish:
                     break
                 states, normed, mask = states[:, -1:], normed[:, -1:].contiguous(), mask[-1:]
             query = F.linear(normed, weight[:width], bias[:width])
-            states = states + block.ls_1(block.attn.out_proj(_attend(query, keys_values, mask, block.attn.num_heads)))
+            states = states + block.ls_1(block.attn.out_proj(_attend(query, parts, mask, block.attn.num_heads)))
             states = states + block.ls_2(block.mlp(block.ln_2(states)))
         return states, extended
 
@@ -87,7 +83,19 @@ class TextTower:
         return projection(normed) if callable(projection) else normed @ projection
 
 
-def _attend(query: Tensor, keys_values: Tensor, mask: Tensor, heads: int) -> Tensor:
-    parts = (query, *keys_values.chunk(2, dim=-1))
-    query, key, value = (part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in parts)
-    return F.scaled_dot_product_attention(query, key, value, attn_mask=mask.to(query.dtype)).transpose(1, 2).flatten(2)
+def _rows_of(part: Tensor, parents: Tensor | None, dtype: torch.dtype) -> Tensor:
+    if parents is None or len(part) == 1:
+        return part
+    # Looked up in full precision, since its gradient adds up many rows in the input's type.
+    return part.to(dtype).index_select(0, parents).to(part.dtype)
+
+
+def _attend(query: Tensor, parts: Sequence[Tensor], mask: Tensor, heads: int) -> Tensor:
+    """Attention part by part: joining the parts would copy the shared ones once per prompt."""
+    query = query.unflatten(-1, (heads, -1))
+    keys, values = zip(*(part.unflatten(-1, (2, heads, -1)).unbind(-3) for part in parts), strict=True)
+    logits = torch.cat([torch.einsum("nqhd,nlhd->nqhl", query, key) for key in keys], dim=-1)
+    weights = (logits * query.shape[-1] ** -0.5 + mask[:, None]).softmax(dim=-1).to(query.dtype)
+    shares = weights.split([key.shape[1] for key in keys], dim=-1)
+    first, *others = (torch.einsum("nqhl,nlhd->nqhd", *both) for both in zip(shares, values, strict=True))
+    return sum(others, first).flatten(2)

@@ -43,13 +43,12 @@ class Disentangler(nn.Module):
         return (folded @ unit.transpose(1, 2)).softmax(dim=-1)
 
     def queries_and_keys(self, unit: Tensor) -> tuple[Tensor, Tensor]:
-        """[..., T, D] -> the scaled queries and the keys, both [..., H, T, d]."""
+        """[B, T, D] -> the scaled queries and the keys, both [B, T, H, d]."""
         query_weight = self.scale * self.query.weight
         queries = F.linear(unit, query_weight * self.norm.weight, query_weight @ self.norm.bias)
         # The keys' share of the norm's bias shifts a whole row of logits, which the softmax ignores.
         keys = F.linear(unit, self.key.weight * self.norm.weight)
-        queries, keys = (part.unflatten(-1, (self.heads, -1)).transpose(-3, -2) for part in (queries, keys))
-        return queries, keys
+        return queries.unflatten(-1, (self.heads, -1)), keys.unflatten(-1, (self.heads, -1))
 
     def _per_head(self, projection: nn.Linear) -> Tensor:
         return projection.weight.unflatten(0, (self.heads, -1))

@@ -25,15 +25,16 @@ def pooling_matrix(tokens: int, like: Tensor) -> Tensor | None:
 def partner_maps(block: Disentangler, unit: Tensor) -> tuple[Tensor, Tensor]:
     """For `unit` [3, B, T, D]: the image's attention on each partner, and theirs on it, both [2, B, T', T']."""
     chunk = max(CPU_CHUNK_TOKENS // unit.shape[2], 1) if unit.is_cpu else unit.shape[1]
-    projected = zip(*(part.unbind() for part in block.queries_and_keys(unit)), strict=True)
-    (own_queries, own_keys), *partners = ([part.split(chunk) for part in view] for view in projected)
+    (own_queries, own_keys), *partners = (
+        [[piece.transpose(1, 2).contiguous() for piece in part.split(chunk)] for part in block.queries_and_keys(view)]
+        for view in unit
+    )
+    pool = pooling_matrix(unit.shape[2], unit)
 
-    def summed(queries: tuple[Tensor, ...], keys: tuple[Tensor, ...]) -> Tensor:
-        return torch.cat([(q @ k.mT).softmax(dim=-1).sum(dim=1) for q, k in zip(queries, keys, strict=True)])
-
-    maps = torch.stack([summed(own_queries, k) for _, k in partners] + [summed(q, own_keys) for q, _ in partners])
-    pool = pooling_matrix(unit.shape[2], maps)
-    if pool is not None:
+    def summed(queries: list[Tensor], keys: list[Tensor]) -> Tensor:
+        maps = torch.cat([(q @ k.mT).softmax(dim=-1).sum(dim=1) for q, k in zip(queries, keys, strict=True)])
         with torch.autocast(maps.device.type, enabled=False):
-            maps = pool @ maps @ pool.T
-    return maps[:2], maps[2:]
+            return maps if pool is None else pool @ maps.to(pool.dtype) @ pool.T
+
+    forward = torch.stack([summed(own_queries, keys) for _, keys in partners])
+    return forward, torch.stack([summed(queries, own_keys) for queries, _ in partners])
