@@ -109,7 +109,7 @@ def _rank(
         with np.errstate(invalid="ignore"):  # masking the few other columns is cheaper than gathering the unseen
             masked = np.add(chunk, mask, out=buffer[: len(chunk)])
         _take_best(masked, ids, best_unseen.scores[rows], best_unseen.pairs[rows])
-        gathered = chunk.take(seen_columns, axis=1).astype(dtype, copy=False)
+        gathered = chunk.take(seen_columns, axis=1, mode="clip").astype(dtype, copy=False)  # "clip" skips a check
         _take_best(gathered, seen_ids, best_seen.scores[rows], best_seen.pairs[rows])
 
     # A NaN or +inf in any column survives the mask and ranks first, so no pass over the scores need look for one.

@@ -35,7 +35,6 @@ def heads(setup: Setup) -> Case:
         lambda: loss_and_gradient(model, lambda: model.losses(batch).total),
         lambda: loss_and_gradient(model, lambda: plain_ade.training_loss(model, *batch.views, pairs)),
         close(2e-2),  # rounding can tip the solver to another, equally good flow
-        repeats=3,
     )
 
 

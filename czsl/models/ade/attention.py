@@ -28,19 +28,19 @@ class Disentangler(nn.Module):
         )
         self.final_norm = nn.LayerNorm(width)
 
-    def forward(self, token: Tensor, unit: Tensor) -> Tensor:
-        """The block's output for the class token `token` [B, D], attending to `unit` [B, T, D]."""
+    def forward(self, token: Tensor, *units: Tensor) -> Tensor:
+        """The block's output for class tokens [B, D], attending to [B, T, D], which may come in equal parts."""
+        parts = zip(self._folded_query(token).chunk(len(units)), units, strict=True)
         # The weights sum to 1, so the weighted sum can come before the affine part and the value projection.
-        mixed = (self.class_attention(token, unit) @ unit) * self.norm.weight + self.norm.bias  # [B, H, D]
+        mixed = torch.cat([(query @ unit.mT).softmax(dim=-1) @ unit for query, unit in parts])
+        mixed = mixed * self.norm.weight + self.norm.bias  # [B, H, D]
         attended = torch.einsum("bhw,hdw->bhd", mixed, self._per_head(self.value)).flatten(1)
         token = token + self.output(attended)
         return self.final_norm(token + self.mlp(token))
 
     def class_attention(self, token: Tensor, unit: Tensor) -> Tensor:
-        """Eq. 3 for one query, [B, H, T]. The key projection is applied to that query, not to T tokens."""
-        query = self.query(self.norm(token)).unflatten(-1, (self.heads, -1))
-        folded = torch.einsum("bhd,hdw->bhw", query, self._per_head(self.key)) * (self.scale * self.norm.weight)
-        return (folded @ unit.transpose(1, 2)).softmax(dim=-1)
+        """Eq. 3 for one query, [B, H, T]."""
+        return (self._folded_query(token) @ unit.mT).softmax(dim=-1)
 
     def queries_and_keys(self, unit: Tensor) -> tuple[Tensor, Tensor]:
         """[B, T, D] -> the scaled queries and the keys, both [B, T, H, d]."""
@@ -49,6 +49,11 @@ class Disentangler(nn.Module):
         # The keys' share of the norm's bias shifts a whole row of logits, which the softmax ignores.
         keys = F.linear(unit, self.key.weight * self.norm.weight)
         return queries.unflatten(-1, (self.heads, -1)), keys.unflatten(-1, (self.heads, -1))
+
+    def _folded_query(self, token: Tensor) -> Tensor:
+        """[B, H, D]. The key projection is applied to the one query, not to T tokens."""
+        query = self.query(self.norm(token)).unflatten(-1, (self.heads, -1))
+        return torch.einsum("bhd,hdw->bhw", query, self._per_head(self.key)) * (self.scale * self.norm.weight)
 
     def _per_head(self, projection: nn.Linear) -> Tensor:
         return projection.weight.unflatten(0, (self.heads, -1))

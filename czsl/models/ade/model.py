@@ -112,15 +112,14 @@ class Ade(Model):
     def _blocks(self) -> dict[str, Disentangler]:
         return {path: block for path, block in self.blocks.items() if isinstance(block, Disentangler)}
 
-    def _attend(self, path: str, token: Tensor, unit: Tensor) -> Tensor:
-        return self.blocks[path](token, unit) if path in self.blocks else token
+    def _attend(self, path: str, token: Tensor, *units: Tensor) -> Tensor:
+        return self.blocks[path](token, *units) if path in self.blocks else token
 
     def _attend_with_partner(self, path: str, partner: int, class_tokens: Tensor, unit: Tensor) -> Tensor:
         """[2B, D]: the output for the images as query, then for their partners (query-key swapping)."""
         queries = torch.cat([class_tokens[0], class_tokens[partner]])
-        return self._attend(
-            path, queries, torch.cat([unit[partner], unit[0]] if self.crosses else [unit[0], unit[partner]])
-        )
+        views = (partner, 0) if self.crosses else (0, partner)
+        return self._attend(path, queries, *(unit[view] for view in views))
 
     def _emds(self, unit: Tensor) -> Tensor:
         """Eq. 12 for each block and partner, [2, 2]. All 4B problems go to the solver together."""
