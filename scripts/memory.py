@@ -66,11 +66,12 @@ def evaluation(folder: Path, vocabulary: Vocabulary, times: int, overrides: list
         for name, (attribute, obj), split in zip(samples.names, samples.pairs, splits, strict=True)
     ]
     write_layout(folder / "data", records)
-    run = [f"dataset.root={folder / 'data'}", f"output_dir={folder / 'run'}", f"cache_dir={folder / 'cache'}"]
-    _run("czsl.train", *overrides, *SMALL_RUN, *run)
+    data, run = f"dataset.root={folder / 'data'}", folder.parent / "run"
+    if not run.exists():  # one model serves every size, as the pairs are the same
+        _run("czsl.train", *overrides, *SMALL_RUN, data, f"output_dir={run}", f"cache_dir={folder / 'cache'}")
     started = time.perf_counter()
     fresh = [f"output_dir={folder / 'evaluated'}", f"cache_dir={folder / 'empty_cache'}"]
-    processor_seconds, peak = _run("czsl.evaluate", f"checkpoint={folder / 'run'}", *fresh)
+    processor_seconds, peak = _run("czsl.evaluate", f"checkpoint={run}", data, *fresh)
     seconds = time.perf_counter() - started
     print(
         f"{len(pairs['test']):,} test images, {np.prod(vocabulary.shape):,} pairs: {seconds:.0f} s "
