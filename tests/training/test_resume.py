@@ -100,7 +100,7 @@ def test_an_edited_config_file_is_refused(tmp_path):
 
 def test_other_weights_and_other_images_are_refused(tmp_path):
     folder = copy_of_small_run(tmp_path / "run")
-    with pytest.raises(SystemExit, match="weights differ"):
+    with pytest.raises(SystemExit, match="its image encoder differs"):
         main([f"resume={folder}", f"backbone.name={miniature_clip(seed=1)}"])
 
     data = shutil.copytree(miniature_dataset(), tmp_path / "data")
