@@ -4,6 +4,9 @@ precision: auto     # auto is bf16 or fp16 on CUDA, and fp32 on a CPU
 workers: auto       # loader processes; auto is up to 8 on CUDA, and 0 on a CPU
 cache_dir: ${oc.env:CZSL_CACHE,'~/.cache/czsl'}
 cache_tokens: true  # keep the frozen backbone's output under cache_dir
+cache_limit_gb: null   # beyond it, what was used longest ago is dropped; null is no limit
+cache_memory_gb: null  # of cached tokens held on the device or in memory; null: what fits; 0: read from disk
+trust_code: false   # allow a stored run to import code that lies in its own folder
 output_dir: null    # null: a new folder under outputs/
 
 hydra:

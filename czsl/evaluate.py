@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from czsl.cli import run_command, sweep_job_dir
+from czsl.cli.commands import run_command, sweep_job_dir
 from czsl.config.composition import given_values, new_output_dir
 from czsl.config.schema import MachineSettings
 from czsl.config.validation import Count, UserPath, parse

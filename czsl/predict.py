@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from czsl.cli import run_command, sweep_job_dir
+from czsl.cli.commands import run_command, sweep_job_dir
 from czsl.config.composition import new_output_dir
 from czsl.config.validation import Count, UserPath, parse
 from czsl.data.layout import refuse_inside_datasets

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from czsl.cli import run_command
+from czsl.cli.commands import run_command
 from czsl.config.validation import parse
 from czsl.preparation.jobs import run_job
 from czsl.preparation.settings import PrepareSettings

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from czsl.cli import run_command, sweep_job_dir
+from czsl.cli.commands import run_command, sweep_job_dir
 from czsl.config.composition import new_output_dir
 from czsl.config.validation import parse
 from czsl.data.layout import refuse_inside_datasets
 from czsl.errors import CzslError
-from czsl.inference.output import printable, show
+from czsl.output import printable, show
 from czsl.reporting.settings import ReportSettings
 from czsl.reporting.tables import compare
 from czsl.runs.folder import RunFolder, find_runs

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from czsl.cli import run_command, sweep_job_dir
+from czsl.cli.commands import run_command, sweep_job_dir
 from czsl.config.composition import new_output_dir
 from czsl.config.validation import Count, UserPath, parse
 from czsl.data.images import verify_image
@@ -12,8 +12,8 @@ from czsl.data.vocabulary import World
 from czsl.errors import CzslError
 from czsl.inference.image_files import ImageFiles
 from czsl.inference.matches import as_lines
-from czsl.inference.output import printable, show
 from czsl.inference.settings import MovedDataset, UsingSettings
+from czsl.output import printable, show
 
 
 class RetrieveSettings(UsingSettings):
@@ -38,8 +38,8 @@ def retrieve_from_config(config: Mapping[str, Any]) -> None:
     among = ImageFiles.at(settings.images) if settings.images else settings.split or default_split
 
     from czsl.inference.retrieval import Retriever  # here, so that --help starts without torch
-    from czsl.reporting.drawing import drawing, save_figure
-    from czsl.reporting.sheets import retrieval_sheet
+    from czsl.reporting.figures.drawing import drawing, save_figure
+    from czsl.reporting.figures.sheets import retrieval_sheet
 
     retriever, truth = Retriever(settings.checkpoint, settings.changes()), None
     if settings.image is None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from czsl.cli import as_changes, run_command, sweep_job_dir, sweep_name
+from czsl.cli.commands import as_changes, run_command, sweep_job_dir, sweep_name
 from czsl.config.composition import flatten, with_changes
 from czsl.config.schema import RunSettings
 from czsl.config.validation import Settings, UserPath, parse

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from reproduction.tables import TABLES, Table
 
-from czsl.cli import plain_errors, start_logging
+from czsl.cli.commands import plain_errors, start_logging
 from czsl.errors import CzslError
 from czsl.reporting.tables import compare
 

@@ -13,6 +13,7 @@ from czsl.data.vocabulary import World
 Seed = Annotated[int, Field(ge=0, lt=2**32, strict=True)]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Workers = CountOrZero | Literal["auto"]
+Augmentation = Literal["crop", "flip", "perspective", "rotation"] | dict[str, Any]  # or a transform, by `_target_`
 
 
 class TrainerSettings(Settings):
@@ -23,7 +24,7 @@ class TrainerSettings(Settings):
     weight_decay: Weight = 0.0
     schedule: Literal["constant", "cosine"] = "constant"
     average_epochs: Weight = 0.0
-    augment: list[Literal["flip", "perspective", "rotation"]] = Field(default_factory=list)
+    augment: list[Augmentation] = Field(default_factory=list)
     select_world: World = "closed"
     select_metric: Literal["auc", "hm", "seen", "unseen", "exact_auc", "accuracy"] = "auc"
     gradient_norms: bool = True
@@ -63,6 +64,9 @@ class MachineSettings(Settings):
     workers: Workers = "auto"
     cache_dir: UserPath
     cache_tokens: bool = True
+    cache_limit_gb: Positive | None = None
+    cache_memory_gb: Weight | None = None
+    trust_code: bool = False
     output_dir: UserPath | None = None
 
 

@@ -12,9 +12,9 @@ from czsl.data.images import BadImage
 from czsl.errors import CzslError
 from czsl.files import atomic_write
 from czsl.inference.image_files import ImageFiles
-from czsl.inference.output import as_cell, printable, show
 from czsl.inference.predictor import Predictor
 from czsl.inference.ranking import Prediction
+from czsl.output import as_cell, printable, show
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from czsl.inference.output import printable
+from czsl.output import printable
 
 Pair = tuple[str, str]  # the names of an attribute and an object
 Truth = Mapping[str, str]  # "attribute", "object" or both -> the name that a match should have

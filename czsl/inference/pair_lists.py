@@ -6,8 +6,8 @@ from pathlib import Path
 from czsl.data.pair_files import Pair, read_pairs
 from czsl.data.text import as_label
 from czsl.errors import CzslError
+from czsl.preparation.custom.sheets import open_sheet
 from czsl.preparation.settings import TableSettings
-from czsl.preparation.sheets import open_sheet
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 

@@ -19,9 +19,9 @@ from czsl.inference.gallery import Entry, Gallery, database_neighbours, entries_
 from czsl.inference.image_files import ImageFiles
 from czsl.inference.matches import Match, Matches, Pair, as_truth, is_right
 from czsl.inference.names import Concept, Names
-from czsl.inference.output import printable
 from czsl.inference.ranking import PairRanker, calibration_for
 from czsl.labels.base import PRIMITIVES
+from czsl.output import printable
 from czsl.runs.loading import open_checkpoint, require_vocabulary, restore
 from czsl.runtime import Runtime
 

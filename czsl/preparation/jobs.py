@@ -8,11 +8,11 @@ from czsl.data.opening import open_dataset
 from czsl.data.staging import locked
 from czsl.data.statistics import statistics_table
 from czsl.errors import CzslError
-from czsl.preparation.benchmarks import prepare_benchmark
-from czsl.preparation.own_data import prepare_own_data
-from czsl.preparation.parts import holds_only_splits
+from czsl.preparation.benchmarks.arranging import prepare_benchmark
+from czsl.preparation.benchmarks.parts import holds_only_splits
+from czsl.preparation.benchmarks.vectors import prepare_vectors
+from czsl.preparation.custom.own_data import prepare_own_data
 from czsl.preparation.settings import PrepareSettings
-from czsl.preparation.vectors import prepare_vectors
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 import czsl
 from czsl.files import write_text
-from czsl.reporting.curves import MOST_OVERLAID
-from czsl.reporting.drawing import drawing
+from czsl.reporting.figures.curves import MOST_OVERLAID
+from czsl.reporting.figures.drawing import drawing
 from czsl.reporting.sections import Section, add_curves, add_details, add_training_curves
 from czsl.reporting.settings import ReportSettings
 from czsl.reporting.tables import Comparison, Group

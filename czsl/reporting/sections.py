@@ -10,10 +10,10 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 
 from czsl.errors import CzslError
-from czsl.inference.output import printable
-from czsl.reporting import curves, mistakes
-from czsl.reporting.drawing import DPI, save_figure
-from czsl.reporting.outcomes import Outcomes
+from czsl.output import printable
+from czsl.reporting.figures import curves, mistakes
+from czsl.reporting.figures.drawing import DPI, save_figure
+from czsl.reporting.figures.outcomes import Outcomes
 from czsl.reporting.settings import ReportSettings
 from czsl.reporting.tables import Group
 from czsl.runs.folder import RunFolder
@@ -129,7 +129,7 @@ def _add_mistakes(section: Section, outcomes: Outcomes) -> None:
 
 
 def _add_pictures(section: Section, run: RunFolder, outcomes: Outcomes, settings: ReportSettings) -> None:
-    from czsl.reporting.inspection import Inspection  # here, as no other figure needs torch
+    from czsl.reporting.figures.inspection import Inspection  # here, as no other figure needs torch
 
     log.info("Running the model of %s on sample images.", printable(str(run.path)))
     inspection = Inspection(run, outcomes, settings)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from czsl.building import Blueprint
-from czsl.cli import quote_if_needed
+from czsl.cli.commands import quote_if_needed
 from czsl.config.composition import CONFIG_DIR, compose
 from czsl.config.schema import RunSettings
 from czsl.errors import CzslError, did_you_mean

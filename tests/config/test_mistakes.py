@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from czsl import train
-from czsl.cli import quote_if_needed
+from czsl.cli.commands import quote_if_needed
 from czsl.training.trainer import Trainer
 from tests.helpers import arguments, miniature_dataset
 

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from czsl.inference.output import as_cell
+from czsl.output import as_cell
 from czsl.predict import main
 from tests.helpers import finished_run, miniature_dataset
 from tests.inference.support import image_file, predictor

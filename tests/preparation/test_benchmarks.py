@@ -4,7 +4,7 @@ import json
 import pytest
 
 from czsl.errors import CzslError
-from czsl.preparation import benchmarks
+from czsl.preparation.benchmarks import arranging
 from tests.data.builders import (
     contents,
     expected_contents,
@@ -189,7 +189,7 @@ def test_an_interrupted_run_leaves_no_dataset_and_the_next_needs_no_download(tmp
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(benchmarks, "check_dataset", interrupt)
+        patch.setattr(arranging, "check_dataset", interrupt)
         with pytest.raises(KeyboardInterrupt):
             prepare(tmp_path, *served(server, "cgqa"), dataset="cgqa")
     with pytest.raises(CzslError, match="There is no dataset"):

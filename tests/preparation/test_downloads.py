@@ -3,7 +3,7 @@ import random
 import pytest
 
 from czsl.errors import CzslError
-from czsl.preparation.downloads import download
+from czsl.preparation.benchmarks.downloads import download
 from czsl.preparation.settings import DownloadSettings
 
 CONTENT = random.Random(0).randbytes(400_000)

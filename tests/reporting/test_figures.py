@@ -10,13 +10,13 @@ from czsl.config.composition import compose
 from czsl.config.validation import parse
 from czsl.evaluate import main as evaluate
 from czsl.inference.matches import Match, Matches
-from czsl.reporting import curves, mistakes
-from czsl.reporting.drawing import RIGHT, WRONG, drawing
-from czsl.reporting.inspection import Inspection, overlay
-from czsl.reporting.outcomes import Outcomes
-from czsl.reporting.projection import sample_rows
+from czsl.reporting.figures import curves, mistakes
+from czsl.reporting.figures.drawing import RIGHT, WRONG, drawing
+from czsl.reporting.figures.inspection import Inspection, overlay
+from czsl.reporting.figures.outcomes import Outcomes
+from czsl.reporting.figures.projection import sample_rows
+from czsl.reporting.figures.sheets import picture_of, retrieval_sheet
 from czsl.reporting.settings import ReportSettings
-from czsl.reporting.sheets import picture_of, retrieval_sheet
 from czsl.reporting.tables import compare
 from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder

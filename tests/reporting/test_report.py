@@ -12,7 +12,7 @@ from PIL import Image
 
 from czsl import CzslError, evaluate
 from czsl.report import main
-from czsl.reporting.inspection import _checkpoint_of
+from czsl.reporting.figures.inspection import _checkpoint_of
 from czsl.runs.folder import RunFolder
 from tests.helpers import REPOSITORY, finished_run, miniature_dataset
 from tests.inference.support import without_dataset

@@ -17,7 +17,7 @@ PATIENCE = 600  # seconds; only so that a deadlock fails instead of hanging
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
-    ["czsl.cli", "czsl.training.job", "czsl.models.ade", "open_clip", "peft", "ot", "pytest"]
+    ["czsl.cli.commands", "czsl.training.job", "czsl.models.ade", "open_clip", "peft", "ot", "pytest"]
 )
 
 

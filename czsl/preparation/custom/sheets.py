@@ -14,7 +14,7 @@ from czsl.data.images import is_image_name
 from czsl.data.limits import check_rows
 from czsl.data.text import open_text
 from czsl.errors import CzslError, brief, first_few
-from czsl.preparation.headers import REQUIRED, ROWS_SEARCHED, Header, best_header, find_header
+from czsl.preparation.custom.headers import REQUIRED, ROWS_SEARCHED, Header, best_header, find_header
 from czsl.preparation.settings import TableSettings
 
 Rows = Iterator[tuple[int, list[str]]]  # each with its number

@@ -20,9 +20,9 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from czsl.cli.launchers import checked_launch
 from czsl.config.composition import CONFIG_DIR, resolve
 from czsl.errors import CzslError, brief, did_you_mean
-from czsl.training.launchers import checked_launch
 
 log = logging.getLogger(__name__)
 

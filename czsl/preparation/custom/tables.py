@@ -10,11 +10,11 @@ from czsl.data.images import is_junk
 from czsl.data.limits import MAX_LABEL_LENGTH, check_rows, check_vocabulary
 from czsl.data.text import SPLIT_SPELLINGS, as_label, without_invisibles
 from czsl.errors import CzslError, first_few
-from czsl.preparation.entries import Entry
-from czsl.preparation.headers import REQUIRED
+from czsl.preparation.custom.entries import Entry
+from czsl.preparation.custom.headers import REQUIRED
+from czsl.preparation.custom.sheets import DATE_CELL, open_sheet
+from czsl.preparation.custom.split_column import SplitColumns
 from czsl.preparation.settings import TableSettings
-from czsl.preparation.sheets import DATE_CELL, open_sheet
-from czsl.preparation.split_column import SplitColumns
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from czsl.files import atomic_write
-from czsl.inference.output import printable
+from czsl.output import printable
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from czsl.data.images import is_junk
 from czsl.data.layout import IMAGE_FOLDERS, METADATA, PAIR_FILES, ImageLocator, Record, has_layout, read_metadata
 from czsl.data.settings import DatasetSettings
 from czsl.errors import CzslError, first_few
-from czsl.preparation.archives import is_archive_name, unpack
-from czsl.preparation.downloads import file_name
+from czsl.preparation.benchmarks.archives import is_archive_name, unpack
+from czsl.preparation.benchmarks.downloads import file_name
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 
 from czsl.data.vocabulary import as_words
-from czsl.reporting.drawing import COLOURS, PAGE_INCHES, fitted
+from czsl.reporting.figures.drawing import COLOURS, PAGE_INCHES, fitted
 
 MARKERS = "osD^vP<>Xdph"
 MOST_CLASSES = len(MARKERS)

@@ -21,11 +21,11 @@ from czsl.inference.embedding import embed, read_pixels, tokens_of
 from czsl.inference.gallery import Entry, Gallery, database_neighbours, entries_of
 from czsl.inference.matches import Matches
 from czsl.labels.base import PRIMITIVES
-from czsl.reporting.drawing import DPI, fitted
-from czsl.reporting.outcomes import Outcomes
-from czsl.reporting.projection import FEWEST_POINTS, Cloud, sample_rows, tsne_plots
+from czsl.reporting.figures.drawing import DPI, fitted
+from czsl.reporting.figures.outcomes import Outcomes
+from czsl.reporting.figures.projection import FEWEST_POINTS, Cloud, sample_rows, tsne_plots
+from czsl.reporting.figures.sheets import SIDE, Row, Strip, Tile, contact_sheet, picture_of, strip_of
 from czsl.reporting.settings import ReportSettings
-from czsl.reporting.sheets import SIDE, Row, Strip, Tile, contact_sheet, picture_of, strip_of
 from czsl.runs.folder import RunFolder
 from czsl.runs.loading import open_checkpoint, require_vocabulary, restore
 from czsl.runtime import Runtime

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from czsl.data.staging import locked
 from czsl.errors import CzslError, brief
-from czsl.preparation.archives import is_web_page
+from czsl.preparation.benchmarks.archives import is_web_page
 from czsl.preparation.settings import DownloadSettings
 
 log = logging.getLogger(__name__)

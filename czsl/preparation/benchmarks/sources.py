@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from czsl.errors import CzslError
-from czsl.preparation.archives import DamagedFile
-from czsl.preparation.downloads import download, is_address
+from czsl.preparation.benchmarks.archives import DamagedFile
+from czsl.preparation.benchmarks.downloads import download, is_address
 from czsl.preparation.settings import DownloadSettings
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from czsl.data.text import SPLIT_SPELLINGS, as_label, splits_hinted
 from czsl.errors import CzslError
-from czsl.preparation.headers import Header, heading_key
+from czsl.preparation.custom.headers import Header, heading_key
 
 log = logging.getLogger(__name__)
 

@@ -18,13 +18,13 @@ from czsl.data.staging import locked
 from czsl.data.vocabulary import SPLITS, Vocabulary
 from czsl.errors import CzslError
 from czsl.files import refuse_inside
+from czsl.preparation.custom.entries import Entry, find_conflicts, warn_of_lookalikes, without_repeats
+from czsl.preparation.custom.folder_trees import read_folder_tree
+from czsl.preparation.custom.splitter import make_split
+from czsl.preparation.custom.tables import read_table
+from czsl.preparation.custom.writer import write_dataset
 from czsl.preparation.destination import require_outside, require_room
-from czsl.preparation.entries import Entry, find_conflicts, warn_of_lookalikes, without_repeats
-from czsl.preparation.folder_trees import read_folder_tree
 from czsl.preparation.settings import PrepareSettings
-from czsl.preparation.splitter import make_split
-from czsl.preparation.tables import read_table
-from czsl.preparation.writer import write_dataset
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
-from czsl.reporting.drawing import MUTED, PAGE_INCHES, SEEN, UNSEEN, fitted
-from czsl.reporting.outcomes import COLUMNS, Outcomes
+from czsl.reporting.figures.drawing import MUTED, PAGE_INCHES, SEEN, UNSEEN, fitted
+from czsl.reporting.figures.outcomes import COLUMNS, Outcomes
 
 MOST_ATTRIBUTES, MOST_OBJECTS = 24, 26  # on the map: what fits a page in legible type
 FEW_IMAGES = 10  # below this, a percentage would hide how little it rests on

@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from czsl.data.vocabulary import WORLDS
-from czsl.reporting.drawing import COLOURS, PAGE_INCHES, fitted
+from czsl.reporting.figures.drawing import COLOURS, PAGE_INCHES, fitted
 from czsl.reporting.tables import Group
 
 History = Sequence[Mapping[str, Any]]  # a record per epoch

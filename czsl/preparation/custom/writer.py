@@ -13,7 +13,7 @@ from tqdm import tqdm
 from czsl.data.layout import Record, write_layout
 from czsl.data.staging import staged
 from czsl.errors import CzslError
-from czsl.preparation.entries import Entry
+from czsl.preparation.custom.entries import Entry
 
 _UNPORTABLE = re.compile(r'[<>:"/\\|?*\x00-\x1f\ud800-\udfff]|^\.|\.$')
 _LONGEST_NAME = 200  # bytes; file systems allow 255

@@ -14,12 +14,12 @@ from czsl.data.staging import staged
 from czsl.data.statistics import compare_with_published
 from czsl.errors import CzslError, first_few
 from czsl.files import refuse_inside
-from czsl.preparation.archives import contained_path, unpack
+from czsl.preparation.benchmarks.archives import contained_path, unpack
+from czsl.preparation.benchmarks.downloads import is_address
+from czsl.preparation.benchmarks.parts import SPLIT_FILES, Parts, holds_only_splits
+from czsl.preparation.benchmarks.sources import kept_download, obtained
 from czsl.preparation.destination import require_outside, require_room
-from czsl.preparation.downloads import is_address
-from czsl.preparation.parts import SPLIT_FILES, Parts, holds_only_splits
 from czsl.preparation.settings import PrepareSettings
-from czsl.preparation.sources import kept_download, obtained
 
 log = logging.getLogger(__name__)
 

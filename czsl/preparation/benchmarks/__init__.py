@@ -1,0 +1,1 @@
+"""Fetching and arranging the benchmarks and word vectors."""

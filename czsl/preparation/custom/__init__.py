@@ -1,0 +1,1 @@
+"""Making a dataset of a user's own images."""
