@@ -12,6 +12,7 @@ defaults:
 
 seed: 0
 recipe: paper  # or released: the settings of the authors' code
+budget: published  # or cpu: the experiment's short schedule, for two cores
 topk: 1
 data_dir: ${oc.env:CZSL_DATA,data}
 

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from czsl.cli.commands import run_command, sweep_job_dir
+from czsl.cli.tables import format_metrics
 from czsl.config.composition import given_values, new_output_dir
 from czsl.config.schema import MachineSettings
 from czsl.config.validation import Count, UserPath, parse
 from czsl.data.layout import refuse_inside_datasets
 from czsl.errors import CzslError
-from czsl.evaluation.results import format_metrics
 from czsl.evaluation.score_file import evaluate_score_file
 from czsl.files import write_json
 from czsl.runs.folder import RunFolder

@@ -30,6 +30,7 @@ class Backbone(nn.Module):
 
     mean: Tensor
     std: Tensor
+    has_frozen_part = True  # if not, there is nothing to cache
 
     def __init__(self, width: int, preprocessing: Preprocessing, mirror: bool = False) -> None:
         super().__init__()
@@ -44,6 +45,17 @@ class Backbone(nn.Module):
 
     def tuned_tokens(self, tokens: Tensor) -> Tensor:
         return tokens
+
+    def tokens(self, inputs: Tensor, patches: bool) -> Tensor:
+        """uint8 pixels [B, 3, H, W], or their cached frozen tokens -> [B, T, D]. Without `patches`, T is 1."""
+        if inputs.dtype == torch.uint8:
+            inputs = self.frozen_tokens(inputs, patches)
+        tokens = self.tuned_tokens(inputs.float())
+        return tokens if patches else tokens[:, :1]
+
+    def tuned_names(self) -> set[str]:
+        """The entries of `state_dict` that training changes, and so a checkpoint stores."""
+        return {name for name, parameter in self.named_parameters() if parameter.requires_grad}
 
     def frozen_state(self) -> dict[str, Tensor]:
         """The tensors that decide what `encode` returns."""

@@ -21,11 +21,16 @@ def _paper_or_released(paper: Any, released: Any, *, _root_: DictConfig) -> Any:
     return released if _root_.recipe == "released" else paper
 
 
+def _published_or_cpu(published: Any, cpu: Any, *, _root_: DictConfig) -> Any:
+    return cpu if _root_.budget == "cpu" else published
+
+
 def _folder_or_else(folder: object, default: str) -> str:
     return default if folder is None else os.path.expanduser(str(folder))  # Hydra would make a folder called ~
 
 
 OmegaConf.register_new_resolver("paper_or_released", _paper_or_released, replace=True)
+OmegaConf.register_new_resolver("published_or_cpu", _published_or_cpu, replace=True)
 OmegaConf.register_new_resolver("or_else", _folder_or_else, replace=True)
 
 

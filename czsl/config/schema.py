@@ -73,6 +73,7 @@ class MachineSettings(Settings):
 class RunSettings(MachineSettings):
     seed: Seed
     recipe: Literal["paper", "released"]
+    budget: Literal["published", "cpu"] = "published"
     topk: Count
     data_dir: UserPath
     dataset: DatasetSettings

@@ -75,7 +75,15 @@ class _Batches(Dataset):
 
 
 class Feeder:
-    def __init__(self, encoder: FrozenEncoder, patches: bool, runtime: Runtime, cache_dir: Path | None) -> None:
+    def __init__(
+        self,
+        encoder: FrozenEncoder,
+        patches: bool,
+        runtime: Runtime,
+        cache_dir: Path | None,
+        cache_limit_gb: float | None = None,
+        cache_memory_gb: float | None = None,
+    ) -> None:
         """`patches` says whether more than the global token is read. Without `cache_dir`, nothing is cached."""
         self.encoder, self.patches, self.runtime, self.cache_dir = encoder, patches, runtime, cache_dir
 

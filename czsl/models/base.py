@@ -101,10 +101,7 @@ class Model(nn.Module):
 
     def tokens(self, inputs: Tensor) -> Tensor:
         """uint8 pixels [B, 3, H, W], or their cached frozen tokens -> [B, T, D]."""
-        if inputs.dtype == torch.uint8:
-            inputs = self.backbone.frozen_tokens(inputs, self.reads_patches)
-        tokens = self.backbone.tuned_tokens(inputs.float())
-        return tokens if self.reads_patches else tokens[:, :1]
+        return self.backbone.tokens(inputs, self.reads_patches)
 
     def forward(self, inputs: Tensor, pairs: Tensor, rows: Tensor) -> Losses:
         return self.losses(Batch(self.tokens(inputs.flatten(0, 1)).unflatten(0, inputs.shape[:2]), pairs, rows))
@@ -123,7 +120,7 @@ class Model(nn.Module):
 
     def trained_state(self) -> dict[str, Any]:
         """All that a checkpoint needs: the state without the pretrained weights."""
-        tuned = {name for name, parameter in self.named_parameters() if parameter.requires_grad}
+        tuned = {f"backbone.{name}" for name in self.backbone.tuned_names()}
         return {name: v for name, v in self.state_dict().items() if name in tuned or not name.startswith("backbone.")}
 
     def load_trained_state(self, state: Mapping[str, Any]) -> None:

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from czsl import distributed
+from czsl.cli.tables import format_results
 from czsl.config.composition import new_output_dir
 from czsl.data.opening import open_dataset
 from czsl.evaluation.evaluator import Evaluator
-from czsl.evaluation.results import format_results
 from czsl.files import file_sha256, refuse_inside
 from czsl.runs.checkpoint import checkpoint_file
 from czsl.runs.final_scores import FinalScores

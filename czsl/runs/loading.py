@@ -33,8 +33,10 @@ class Trained:
     runtime: Runtime
 
     def feeder(self) -> Feeder:
-        cache_dir = self.settings.cache_dir if self.settings.cache_tokens else None
-        return Feeder(self.model.backbone, self.model.reads_patches, self.runtime, cache_dir)
+        settings, backbone = self.settings, self.model.backbone
+        cache_dir = settings.cache_dir if settings.cache_tokens and backbone.has_frozen_part else None
+        limits = settings.cache_limit_gb, settings.cache_memory_gb
+        return Feeder(backbone, self.model.reads_patches, self.runtime, cache_dir, *limits)
 
 
 def open_checkpoint(given: Path, changes: Mapping[str, Any]) -> tuple[Checkpoint, RunSettings]:

@@ -9,12 +9,12 @@ import torch
 
 from czsl import distributed
 from czsl.building import Blueprint
+from czsl.cli.tables import format_results
 from czsl.config.composition import new_output_dir
 from czsl.config.schema import RunSettings
 from czsl.data.dataset import Dataset
 from czsl.data.opening import open_dataset
 from czsl.errors import CzslError
-from czsl.evaluation.results import format_results
 from czsl.files import refuse_inside
 from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
