@@ -94,6 +94,14 @@ def sweep_name() -> str:
     return Path(HydraConfig.get().sweep.dir).absolute().name
 
 
+def typed_keys() -> list[str]:
+    """The dotted keys that the user set on this job's command line, without + or ~. Empty outside Hydra."""
+    if not HydraConfig.initialized():
+        return []
+    overrides = OverridesParser.create().parse_overrides(list(HydraConfig.get().overrides.task))
+    return [override.key_or_group for override in overrides]
+
+
 @contextmanager
 def _sweep_messages() -> Iterator[None]:
     try:
