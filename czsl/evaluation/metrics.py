@@ -15,6 +15,7 @@ LARGE_BIAS = 1000.0
 BIAS_OFFSET = 1e-4
 CURVE_POINTS = 20
 BOOTSTRAP_RESAMPLES = 1000
+PER_IMAGE = ("turning_point", "gap", "is_seen")
 
 
 class Curve(NamedTuple):
@@ -41,14 +42,12 @@ class TurningPoints:
 
     @classmethod
     def of(cls, summary: Summary) -> "TurningPoints":
-        if any(np.isnan(scores).any() for scores in (summary.seen.scores, summary.unseen.scores, summary.true_scores)):
-            raise CzslError("Some scores are NaN. If a model gave them, it has diverged: lower trainer.lr.")
-        is_seen = summary.is_seen
-        seen_margins = _margins(summary, summary.seen, summary.unseen)
-        unseen_margins = _margins(summary, summary.unseen, summary.seen)
-        with np.errstate(invalid="ignore"):
-            gaps = summary.seen.scores[:, summary.topk - 1].astype(np.float64) - summary.true_scores
-        return cls(seen_margins[is_seen], -unseen_margins[~is_seen], gaps[~is_seen])
+        return cls.of_images(**per_image(summary))
+
+    @classmethod
+    def of_images(cls, turning_point: np.ndarray, gap: np.ndarray, is_seen: np.ndarray) -> "TurningPoints":
+        """Takes the entries of `per_image`."""
+        return cls(turning_point[is_seen], turning_point[~is_seen], gap[~is_seen])
 
     @property
     def has_curve(self) -> bool:
@@ -79,6 +78,21 @@ class TurningPoints:
     def resampled(self, rng: np.random.Generator) -> "TurningPoints":
         rows = rng.integers(len(self.unseen), size=len(self.unseen))
         return TurningPoints(rng.choice(self.seen, len(self.seen)), self.unseen[rows], self.gaps[rows])
+
+
+def per_image(summary: Summary) -> dict[str, np.ndarray]:
+    """[N] each, in the order of the images: all that AUC and HM need, so that a stored run can be resampled."""
+    if any(np.isnan(scores).any() for scores in (summary.seen.scores, summary.unseen.scores, summary.true_scores)):
+        raise CzslError("Some scores are NaN. If a model gave them, it has diverged: lower trainer.lr.")
+    seen_margins = _margins(summary, summary.seen, summary.unseen)
+    unseen_margins = _margins(summary, summary.unseen, summary.seen)
+    with np.errstate(invalid="ignore"):
+        gaps = summary.seen.scores[:, summary.topk - 1].astype(np.float64) - summary.true_scores
+    return {
+        "turning_point": np.where(summary.is_seen, seen_margins, -unseen_margins),
+        "gap": np.where(summary.true_scores > -np.inf, gaps, np.inf),
+        "is_seen": summary.is_seen,
+    }
 
 
 def _margins(summary: Summary, own_side: Ranking, other_side: Ranking) -> np.ndarray:
