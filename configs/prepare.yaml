@@ -1,7 +1,7 @@
 # python -m czsl.prepare dataset=ut_zappos                          fetch, arrange and check a benchmark
 # python -m czsl.prepare source=TABLE_OR_FOLDER dataset.root=OUT    make a dataset of your own images
 # python -m czsl.prepare dataset.root=DIR check=true                check a dataset, and change nothing
-# python -m czsl.prepare vectors=glove                              fetch word vectors: glove or word2vec
+# python -m czsl.prepare vectors=glove                              fetch word vectors: glove, word2vec or fasttext
 defaults:
   - common
   - _self_
@@ -39,3 +39,4 @@ vector_sources:
   glove: https://huggingface.co/stanfordnlp/glove/resolve/main/glove.6B.zip
   # The file that gensim's downloader fetches as word2vec-google-news-300.
   word2vec: https://github.com/RaRe-Technologies/gensim-data/releases/download/word2vec-google-news-300/word2vec-google-news-300.gz
+  fasttext: https://dl.fbaipublicfiles.com/fasttext/vectors-english/crawl-300d-2M.vec.zip

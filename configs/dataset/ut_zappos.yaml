@@ -9,20 +9,19 @@ published: {attributes: 16, objects: 12, seen_pairs: 83, train_images: 22998, va
 sources:
   images: http://vision.cs.utexas.edu/projects/finegrained/utzap50k/ut-zap50k-images.zip
   splits: https://senthilpurushwalkam.com/publications/compositional/compositional_split_natural.tar.gz
-# The labels are shop categories; word vectors know these words better.
+# The labels are shop categories; these are the words that the field looks up for them in word2vec.
 aliases:
   Faux.Fur: fake fur
   Faux.Leather: fake leather
   Full.grain.leather: thick leather
-  Hair.Calf: hairy leather
-  Nubuck: grainy leather
+  Hair.Calf: hair leather
   Patent.Leather: shiny leather
   Boots.Ankle: ankle boots
   Boots.Knee.High: knee high boots
-  Boots.Mid-Calf: mid calf boots
+  Boots.Mid-Calf: midcalf boots
   Shoes.Boat.Shoes: boat shoes
-  Shoes.Clogs.and.Mules: clogs mules
-  Shoes.Flats: flat shoes
+  Shoes.Clogs.and.Mules: clogs shoes
+  Shoes.Flats: flats shoes
   Shoes.Heels: heels
   Shoes.Loafers: loafers
   Shoes.Oxfords: oxford shoes

@@ -41,4 +41,6 @@ class DatasetSettings(Settings):
     @property
     def tolerated(self) -> list[Flaw]:
         """A benchmark's rows are not the user's to mend, and crops of one scene may well carry several labels."""
-        return [*self.tolerate, "two_labels", "repeated_rows"] if self.is_benchmark else self.tolerate
+        if self.is_benchmark:
+            return [*self.tolerate, "repeated_images", "two_labels", "repeated_rows"]
+        return self.tolerate

@@ -1,4 +1,4 @@
-"""Label vectors from a GloVe or word2vec file. Only the words needed are parsed, and those are cached."""
+"""Label vectors from a GloVe, word2vec, fastText or Numberbatch file. Only the words needed are parsed and cached."""
 
 import gzip
 import hashlib
@@ -25,25 +25,26 @@ Vectors = dict[str, np.ndarray]
 _HEADER = re.compile(rb"(\d+) (\d+) ?\r?\n")  # word2vec's first line: words, width
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19\x1b-\x1f]")
 _BLOCK = 1 << 20
+_MARKS = {"glove": "glove", "googlenews": "word2vec", "crawl-300d": "fasttext"}  # in a file's name -> its kind
 
 
 def read_word_vectors(path: Path, names: Sequence[str], aliases: Mapping[str, str], cache_dir: Path) -> np.ndarray:
-    """float32 [len(names), width]. A name, or its alias, is looked up whole, in lower case, then by its parts."""
+    """float32 [len(names), width]. Each name gets the mean of the first of its `_readings` that the file has."""
     if not path.is_file():
-        kind = "glove" if "glove" in path.name.lower() else "word2vec" if "GoogleNews" in path.name else None
-        command = f"vectors={kind}" if kind else "vectors=glove (or vectors=word2vec)"
+        kind = next((kind for mark, kind in _MARKS.items() if mark in path.name.lower()), None)
+        command = f"vectors={kind}" if kind else "vectors=glove (or word2vec, or fasttext)"
         raise CzslError(f"There are no word vectors at {path}. Fetch them with: python -m czsl.prepare {command}")
-    phrases = [aliases.get(name, name) for name in names]
-    wanted = {form for phrase in phrases for word in (phrase, *_parts(phrase)) for form in (word, word.lower())}
+    readings = [_readings(name, aliases.get(name, name)) for name in names]
+    wanted = {form for choices in readings for words in choices for word in words for form in _forms(word)}
     vectors, width = _cached_scan(path, wanted, cache_dir)
 
     def look_up(word: str) -> np.ndarray | None:
-        return vectors.get(word, vectors.get(word.lower()))
+        return next((vectors[form] for form in _forms(word) if form in vectors), None)
 
     table, unknown = np.zeros((len(names), width), dtype=np.float32), []
-    for row, phrase in enumerate(phrases):
-        words = [phrase] if look_up(phrase) is not None else _parts(phrase)
-        if found := [vector for vector in map(look_up, words) if vector is not None]:
+    for row, (whole, parts, label) in enumerate(readings):
+        complete = (words for words in (whole, parts, label) if words and all(look_up(w) is not None for w in words))
+        if found := [vector for vector in map(look_up, next(complete, parts)) if vector is not None]:
             table[row] = np.mean(found, axis=0)
         else:
             unknown.append(names[row])
@@ -70,12 +71,19 @@ def scan_vectors(path: Path, wanted: Set[str]) -> tuple[Vectors, int]:
     except (ValueError, EOFError, OSError, zlib.error) as error:
         raise CzslError(
             f"Cannot read the word vectors in {path}: {brief(error)}. "
-            "It must be a whole GloVe or word2vec file, plain or gzipped: repair it or fetch it again."
+            "It must be a whole GloVe, word2vec or fastText (.vec) file, plain or gzipped: repair it or fetch it again."
         ) from error
 
 
-def _parts(phrase: str) -> list[str]:
-    return [part for part in re.split(r"[_.\-\s]+", phrase) if part]
+def _readings(label: str, alias: str) -> tuple[list[str], list[str], list[str]]:
+    """The alias whole, its parts, and the label. If a file has none in full, the parts that it has must do."""
+    return [alias], [part for part in re.split(r"[_.\-\s]+", alias) if part], [label]
+
+
+def _forms(phrase: str) -> tuple[str, str]:
+    """Vector files join the words of a phrase by underscores."""
+    joined = "_".join(phrase.split())
+    return joined, joined.lower()
 
 
 def _cached_scan(path: Path, wanted: Set[str], cache_dir: Path) -> tuple[Vectors, int]:

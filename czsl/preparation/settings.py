@@ -8,7 +8,7 @@ from czsl.config.validation import CountOrZero, Positive, Settings, UserPath
 from czsl.data.settings import DatasetSettings
 
 Share = Annotated[float, Field(gt=0, lt=1, strict=True)]
-VectorKind = Literal["glove", "word2vec"]
+VectorKind = Literal["glove", "word2vec", "fasttext"]
 
 
 class Columns(Settings):

@@ -4,6 +4,7 @@ import struct
 import numpy as np
 import pytest
 
+from czsl.config.composition import compose
 from czsl.errors import CzslError
 from czsl.labels import word_vectors
 from czsl.labels.word_vectors import read_word_vectors
@@ -29,6 +30,8 @@ FORMS = {
     "crlf, tabs and empty lines": TEXT.replace("\n", "\r\n\r\n").replace(" ", "\t").encode(),
     "a phrase before its first word": TEXT.replace("café", "hat . . 9 9 9\ncafé").encode(),
     "word2vec text": f"5 3\n{TEXT}".encode(),
+    "fastText": ("5 3\n" + TEXT.replace("\n", " \n")).encode(),
+    "Numberbatch": gzip.compress(f"6 3\n## 0.0295 -0.0405 -0.0341\n{TEXT}".encode()),
     "word2vec binary": binary(),
     "word2vec binary without newlines": binary(b""),
     "gzipped text": gzip.compress(TEXT.encode()),
@@ -48,6 +51,12 @@ def test_a_name_is_looked_up_whole_then_in_lower_case_then_by_parts(tmp_path):
     names = ["Red", "RED", "Red_Hat", "red.Hat", "red-odd hat", "Nubuck"]
     table = read(tmp_path, TEXT.encode(), names, aliases={"Nubuck": "café hat"})
     assert table.tolist() == [[1, 0, 0], [2, 0, 0], [7, 7, 7], [1, 0, 3], [1, 0, 3], [0, 2, 2.75]]
+
+
+def test_an_alias_is_looked_up_joined_and_gives_way_to_the_label_if_a_word_is_lacking(tmp_path):
+    aliases = {"Cap": "Red hat", "café": "odd hat", "Red": "hat café", "Beret": "odd hat"}
+    table = read(tmp_path, TEXT.encode(), list(aliases), aliases)
+    assert table.tolist() == [[7, 7, 7], [0, 4, -0.5], [0, 2, 2.75], [0, 0, 6]]
 
 
 def test_names_without_a_vector_are_listed(tmp_path):
@@ -94,3 +103,15 @@ def test_real_glove_matches_numpy(tmp_path):
     words = [line.split()[0] for line in path.read_text().splitlines()]
     expected = np.loadtxt(path, usecols=range(1, 301), dtype=np.float32)
     np.testing.assert_array_equal(read_word_vectors(path, words, {}, tmp_path), expected)
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["word2vec.txt", "fasttext.txt"])
+def test_a_file_keyed_by_the_zappos_labels_gives_each_its_own_vector(tmp_path, name):
+    path = SHARED / "data/splits/ut-zappos" / name
+    labels = np.loadtxt(path, usecols=0, dtype=str, skiprows=1).tolist()
+    expected = np.loadtxt(path, usecols=range(1, 301), dtype=np.float32, skiprows=1)
+    aliases = compose("prepare", ["dataset=ut_zappos"])["dataset"]["aliases"]
+    assert len(labels) == 28
+    assert aliases.keys() < set(labels)
+    np.testing.assert_array_equal(read_word_vectors(path, labels, aliases, tmp_path), expected)

@@ -1,4 +1,4 @@
-"""Fetching GloVe and word2vec to where training looks for them."""
+"""Fetching GloVe, word2vec and fastText to where training looks for them."""
 
 import gzip
 import logging
@@ -17,7 +17,11 @@ from czsl.preparation.settings import PrepareSettings, VectorKind
 
 log = logging.getLogger(__name__)
 
-FILE_NAMES = {"glove": "glove.6B.300d.txt", "word2vec": "GoogleNews-vectors-negative300.bin.gz"}
+FILE_NAMES = {
+    "glove": "glove.6B.300d.txt",
+    "word2vec": "GoogleNews-vectors-negative300.bin.gz",
+    "fasttext": "crawl-300d-2M.vec",
+}
 WIDTH = 300
 
 
