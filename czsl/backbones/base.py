@@ -9,6 +9,7 @@ import torch
 from pydantic import AfterValidator
 from torch import Tensor, nn
 
+from czsl.backbones.text_tower import TextTower
 from czsl.data.transforms import Preprocessing
 from czsl.errors import CzslError, brief
 
@@ -103,6 +104,30 @@ class Backbone(nn.Module):
         side = self.preprocessing.crop
         ramp = torch.arange(3 * side * side, device=self.mean.device).view(1, 3, side, side)
         return self.normalise((ramp * ramp // 97) % 256)
+
+
+class TextBackbone(Backbone):
+    """A backbone that also embeds text, in a space of width E that its images share."""
+
+    embedding_width: int
+    logit_scale: float  # the pretrained factor on the cosine of an image and a text
+
+    @property
+    def text_tower(self) -> TextTower:
+        raise NotImplementedError
+
+    def project(self, tokens: Tensor) -> Tensor:
+        """[..., D] -> [..., E]. Of the global token, this is the pretrained model's image embedding."""
+        raise NotImplementedError
+
+
+def text_backbone(backbone: Backbone) -> TextBackbone:
+    """`backbone` itself, for code that cannot work without a text tower."""
+    if not isinstance(backbone, TextBackbone):
+        raise CzslError(
+            f"This model or its labels need a text tower, and {type(backbone).__name__} has none. Use backbone=clip."
+        )
+    return backbone
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from czsl.backbones.base import Backbone, loading_weights
+from czsl.backbones.base import TextBackbone, loading_weights
 from czsl.backbones.lora import add_lora
 from czsl.backbones.text_tower import TextTower
 from czsl.config.validation import Count, CountOrZero
@@ -17,7 +17,7 @@ from czsl.errors import CzslError
 FRAMINGS = {"shortest": Preprocessing, "squash": Squashing}  # by open_clip's resize_mode
 
 
-class ClipBackbone(Backbone):
+class ClipBackbone(TextBackbone):
     """Its tokens are the last block's output, before CLIP's final norm and projection."""
 
     def __init__(
@@ -73,9 +73,8 @@ class ClipBackbone(Backbone):
             tokens = checkpoint(block, tokens, use_reentrant=False) if recompute else block(tokens)
         return tokens
 
-    def project(self, token: Tensor) -> Tensor:
-        """A class token [B, D] -> the space that CLIP's images and texts share."""
-        return self.clip.visual.ln_post(token) @ self.clip.visual.proj
+    def project(self, tokens: Tensor) -> Tensor:
+        return self.clip.visual.ln_post(tokens) @ self.clip.visual.proj
 
     @cached_property
     def text_tower(self) -> TextTower:

@@ -1,13 +1,12 @@
 """Prompts of the real words through CLIP's text tower. Nothing is trained."""
 
 from collections.abc import Sequence
-from typing import cast
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from czsl.backbones.clip import ClipBackbone
+from czsl.backbones.base import text_backbone
 from czsl.backbones.text_tower import TextTower
 from czsl.config.validation import Count
 from czsl.data.vocabulary import as_words
@@ -39,7 +38,7 @@ class PlainPrompts(Labels):
     object_ids: Tensor
 
     def __init__(self, context: LabelContext, *, prefix: str = "a photo of", chunk_size: Count = 2048) -> None:
-        backbone = cast(ClipBackbone, context.backbone)
+        backbone = text_backbone(context.backbone)
         super().__init__(context, backbone.embedding_width)
         self.tower, self.prefix, self.chunk_size = backbone.text_tower, prefix, chunk_size
         self.register_buffer("attribute_ids", name_ids(self.tower, self.vocabulary.attributes), persistent=False)

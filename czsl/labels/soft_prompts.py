@@ -1,13 +1,12 @@
 """Prompts through CLIP's text tower in which each attribute and object is one trainable token."""
 
 from collections.abc import Callable
-from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from czsl.backbones.clip import ClipBackbone
+from czsl.backbones.base import text_backbone
 from czsl.backbones.text_tower import Context, TextTower
 from czsl.config.validation import Count, Dropout
 from czsl.data.vocabulary import Vocabulary, as_words
@@ -50,7 +49,7 @@ class SoftPrompts(Labels):
         object_placeholder: bool = False,
         chunk_size: Count = 2048,
     ) -> None:
-        backbone = cast(ClipBackbone, context.backbone)
+        backbone = text_backbone(context.backbone)
         super().__init__(context, backbone.embedding_width)
         self.tower = tower = backbone.text_tower
         self.chunk_size = chunk_size

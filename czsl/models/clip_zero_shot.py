@@ -1,10 +1,8 @@
 """CLIP as it comes: the image embedding against each pair's prompt."""
 
-from typing import cast
-
 from torch import Tensor
 
-from czsl.backbones.clip import ClipBackbone
+from czsl.backbones.base import TextBackbone, text_backbone
 from czsl.labels.base import Paths
 from czsl.models.base import Model
 from czsl.models.fusion import Fusion
@@ -15,8 +13,8 @@ class ClipZeroShot(Model):
     needs_prompts = True
 
     @property
-    def clip(self) -> ClipBackbone:
-        return cast(ClipBackbone, self.backbone)
+    def clip(self) -> TextBackbone:
+        return text_backbone(self.backbone)
 
     def embed(self, tokens: Tensor) -> Paths:
         return Paths(pair=self.clip.project(tokens[:, 0]))

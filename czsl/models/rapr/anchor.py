@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from czsl.backbones.clip import ClipBackbone
+from czsl.backbones.base import Backbone, text_backbone
 from czsl.errors import CzslError
 from czsl.labels.base import Labels
 from czsl.labels.plain_prompts import encode_prompts, name_ids
@@ -19,7 +19,7 @@ PROMPTS_AT_A_TIME = 512
 class Anchor(nn.Module):
     pairs: Tensor  # [P, 2]: drawn from all pairs outside training, so it says nothing of which are in val or test
 
-    def __init__(self, backbone: ClipBackbone, labels: Labels, most_pairs: int) -> None:
+    def __init__(self, backbone: Backbone, labels: Labels, most_pairs: int) -> None:
         super().__init__()
         if not labels.uses_text_tower:
             raise CzslError("model.anchor_weight needs CLIP's prompts. Set it to 0, or use labels=soft_prompts.")
@@ -29,7 +29,8 @@ class Anchor(nn.Module):
         if not len(unseen):
             raise CzslError("Every pair is a training pair, so there is none to anchor. Set model.anchor_weight=0.")
         self.register_buffer("pairs", torch.from_numpy(unseen), persistent=False)
-        self.vocabulary, self.tower, self.scale = labels.vocabulary, backbone.text_tower, backbone.logit_scale
+        clip = text_backbone(backbone)
+        self.vocabulary, self.tower, self.scale = labels.vocabulary, clip.text_tower, clip.logit_scale
 
     @cached_property
     def zero_shot_table(self) -> Tensor:

@@ -1,11 +1,10 @@
 """RAPR: three adapted embeddings, the two primitive ones mixed with those of similar training images."""
 
-from typing import Literal, cast
+from typing import Literal
 
 from torch import Tensor, nn
 
-from czsl.backbones.base import Backbone
-from czsl.backbones.clip import ClipBackbone
+from czsl.backbones.base import Backbone, text_backbone
 from czsl.config.validation import Count, Dropout, Fraction, Positive, Weight
 from czsl.labels.base import PRIMITIVES, Labels, Paths
 from czsl.models.base import Batch, Losses, Model, Neighbours, TrainingImages
@@ -55,7 +54,7 @@ class Rapr(Model):
         self.plain_shares = {"pair": pair_plain_share} | dict.fromkeys(PRIMITIVES, primitive_plain_share)
         if labels.uses_text_tower:
             self.projection = None
-            self.scale = logit_scale or cast(ClipBackbone, backbone).logit_scale
+            self.scale = logit_scale or text_backbone(backbone).logit_scale
         else:
             self.projection = nn.Sequential(
                 nn.LayerNorm(backbone.width), nn.Linear(backbone.width, labels.width, bias=False)
@@ -75,12 +74,12 @@ class Rapr(Model):
         self.debias_weight, self.debias_scale = debias_weight, self.scale if debias_loss == "probability" else None
         self.retrieval_loss_weight, self.retrieval_loss_neighbours = retrieval_loss_weight, retrieval_loss_neighbours
         self.balanced_retrieval_loss = retrieval_loss == "balanced"
-        self.anchor = Anchor(cast(ClipBackbone, backbone), labels, anchor_pairs) if anchor_weight else None
+        self.anchor = Anchor(backbone, labels, anchor_pairs) if anchor_weight else None
         self.anchor_weight = anchor_weight
 
     def adapt(self, tokens: Tensor) -> Paths:
         """The three embeddings before retrieval."""
-        project = self.projection or cast(ClipBackbone, self.backbone).project
+        project = self.projection or text_backbone(self.backbone).project
         plain = project(tokens[:, 0])
         shares = self.plain_shares.items()
         return Paths(**{path: r * plain + (1 - r) * project(self.adapters[path](tokens)) for path, r in shares})
@@ -115,7 +114,7 @@ class Rapr(Model):
             )
             terms["retrieval"] = self.retrieval_loss_weight * (attribute + obj)
         if self.anchor is not None:
-            plain = cast(ClipBackbone, self.backbone).project(batch.tokens[:, 0])
+            plain = text_backbone(self.backbone).project(batch.tokens[:, 0])
             terms["anchor"] = self.anchor_weight * self.anchor(
                 adapted.pair, self.labels.pair_table(self.anchor.pairs), plain
             )
