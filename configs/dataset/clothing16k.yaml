@@ -2,6 +2,7 @@
 name: clothing16k
 root: ${data_dir}/clothing16k
 folder_names: [clothing16k, clothing]
+train_fraction: 1.0  # the share of each seen pair's training images that is used
 skip_bad_images: false
 # The published split is not ours to change, so these only warn.
 tolerate: [pairs_without_images, untrained_primitives, identical_images]

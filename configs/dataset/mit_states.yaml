@@ -2,6 +2,7 @@
 name: mit_states
 root: ${data_dir}/mit-states
 folder_names: [mit-states]
+train_fraction: 1.0  # the share of each seen pair's training images that is used
 skip_bad_images: false
 # The published split is not ours to change, so these only warn.
 tolerate: [pairs_without_images, untrained_primitives, identical_images]

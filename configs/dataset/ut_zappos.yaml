@@ -2,6 +2,7 @@
 name: ut_zappos
 root: ${data_dir}/ut-zap50k
 folder_names: [ut-zap50k, ut-zappos]
+train_fraction: 1.0  # the share of each seen pair's training images that is used
 skip_bad_images: false
 # The published split is not ours to change, so these only warn.
 tolerate: [pairs_without_images, untrained_primitives, identical_images]

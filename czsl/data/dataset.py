@@ -32,6 +32,8 @@ class Dataset:
     vocabulary: Vocabulary
     splits: Mapping[str, Samples]
     skipped_images: Mapping[str, int] = field(default_factory=dict)  # split or UNSPLIT -> bad images left out
+    # "attribute" and "object" -> stored name -> as the user spelt it. Empty unless `prepare` recorded them.
+    spellings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     def fingerprint(self) -> str:
         """Identifies the split: names, pairs, and which image has which label in which split."""

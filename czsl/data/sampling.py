@@ -1,6 +1,8 @@
-"""Which training images go into RAPR's databases, and which partner an image in ADE."""
+"""Which training images a few-shot run keeps, which go into RAPR's databases, and which partner an image in ADE."""
 
 import numpy as np
+
+from czsl.data.dataset import Samples
 
 
 class PairGroups:
@@ -18,6 +20,15 @@ class PairGroups:
 def _runs(keys: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     start = np.searchsorted(keys[order], keys, side="left")
     return start, np.searchsorted(keys[order], keys, side="right") - start
+
+
+def training_share(samples: Samples, fraction: float, seed: int) -> Samples:
+    """That share of each pair's images, rounded, and at least one. For one seed, a smaller share lies in a larger."""
+    if fraction == 1:
+        return samples
+    groups = PairGroups(samples.pairs, 0, np.random.default_rng(seed))
+    place_in_pair = np.argsort(groups.order) - groups.pair_start
+    return samples.select(np.flatnonzero(place_in_pair < np.maximum(1, np.floor(fraction * groups.pair_size + 0.5))))
 
 
 def sample_evenly(pairs: np.ndarray, column: int, per_primitive: int, rng: np.random.Generator) -> np.ndarray:

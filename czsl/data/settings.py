@@ -1,6 +1,6 @@
 """The `dataset` section of a config."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -27,6 +27,7 @@ class DatasetSettings(Settings):
     name: str
     root: UserPath
     aliases: dict[str, str] = Field(default_factory=dict)  # label -> the words to look up in a word-vector file
+    train_fraction: Annotated[float, Field(gt=0, le=1, strict=True)] = 1.0  # see `sampling.training_share`
     skip_bad_images: bool = False
     tolerate: list[Flaw] = Field(default_factory=list)
     folder_names: list[str] = Field(default_factory=list)  # what other codebases call the root

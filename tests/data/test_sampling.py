@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from czsl.data.sampling import sample_evenly, sample_partners
+from czsl.data.dataset import Samples
+from czsl.data.sampling import sample_evenly, sample_partners, training_share
 
 
 def random_pairs(seed):
@@ -41,3 +42,24 @@ def test_every_eligible_partner_is_as_likely():
     pairs = np.array([(0, 1)] * 3000 + [(0, 0), (0, 2), (0, 2), (1, 0)])
     partners = sample_partners(pairs, 0, np.random.default_rng(0))[:3000]
     assert np.bincount(partners - 3000).tolist() == pytest.approx([1000] * 3, abs=100)
+
+
+def samples_of(pairs):
+    names = list(map(str, range(len(pairs))))
+    return Samples(names, names, np.array(pairs))
+
+
+def test_a_training_share_is_rounded_for_each_pair_and_keeps_one_image():
+    samples = samples_of([(0, obj) for obj, count in enumerate((20, 10, 5, 1)) for _ in range(count)])
+    assert np.bincount(training_share(samples, 0.25, seed=0).pairs[:, 1]).tolist() == [5, 3, 1, 1]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_smaller_training_shares_lie_in_larger_ones(seed):
+    samples = samples_of(random_pairs(seed)[0])
+    shares = [training_share(samples, fraction, seed) for fraction in (0.001, 0.3, 0.7, 1.0)]
+    smallest, small, large, whole = (set(share.names) for share in shares)
+    assert smallest < small < large < whole == set(samples.names)
+    assert sorted(shares[0].pairs.tolist()) == np.unique(samples.pairs, axis=0).tolist()
+    assert (shares[1].pairs == samples.pairs[list(map(int, shares[1].names))]).all()
+    assert small == set(training_share(samples, 0.3, seed).names) != set(training_share(samples, 0.3, 99).names)
