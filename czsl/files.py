@@ -2,14 +2,25 @@
 
 import hashlib
 import json
+import logging
 import os
+import re
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 from uuid import uuid4
 
 from czsl.errors import CzslError
+
+if sys.platform != "win32":
+    import fcntl
+
+log = logging.getLogger(__name__)
+
+_PARTIAL = re.compile(r"\..+\.[0-9a-f]{8}\.partial", re.DOTALL)
+_unwritable_caches: set[Path] = set()
 
 
 class WriteError(CzslError):
@@ -19,22 +30,86 @@ class WriteError(CzslError):
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Yields a file that replaces `path` once it is whole and on disk."""
-    partial = path.with_name(f".{path.name}.{uuid4().hex[:8]}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        clear_partials(path.parent)
+        with _partial_beside(path) as partial:
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
     except OSError as error:
         raise WriteError(
             f"Cannot write {path}: {error.strerror or error}. Earlier files are intact. "
             "Free some space or choose a folder you can write to."
         ) from error
-    finally:
-        if os.path.exists(partial):
-            partial.unlink()
+
+
+@contextmanager
+def _partial_beside(path: Path) -> Iterator[Path]:
+    while True:
+        partial = path.with_name(f".{path.name}.{uuid4().hex[:8]}.partial")
+        try:
+            partial.touch()
+            with in_use(partial):
+                if partial.exists():  # or another process cleared it in the instant before it was locked
+                    yield partial
+                    return
+        finally:
+            with suppress(OSError):
+                partial.unlink()
+
+
+def clear_partials(folder: Path) -> None:
+    """Deletes the unfinished files of writers that were killed."""
+    with suppress(OSError):
+        for name in filter(_PARTIAL.fullmatch, os.listdir(folder)):
+            with suppress(OSError), unused(folder / name):
+                (folder / name).unlink()
+
+
+@contextmanager
+def in_use(path: Path) -> Iterator[None]:
+    """Makes `unused(path)` fail in every process, until the block ends or this process dies."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # on a file system without locks, `unused` always fails
+            stack.enter_context(_locked(path, exclusive=False))
+        yield
+
+
+@contextmanager
+def unused(path: Path) -> Iterator[None]:
+    """Raises OSError if a process holds a lock on the file or folder."""
+    with _locked(path, exclusive=True):
+        yield
+
+
+@contextmanager
+def _locked(path: Path, exclusive: bool) -> Iterator[None]:
+    with ExitStack() as stack:
+        if sys.platform != "win32":  # Windows itself refuses to delete an open file
+            descriptor = os.open(path, os.O_RDWR if exclusive and path.is_file() else os.O_RDONLY)  # as NFS wants it
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if exclusive else fcntl.LOCK_SH)
+        yield
+
+
+def write_to_cache(cache_dir: Path, path: Path, *parts: bytes | memoryview) -> bool:
+    """For a file under `cache_dir` that only saves time. Says whether it was written, and warns once if not."""
+    try:
+        with atomic_write(path) as file:
+            file.writelines(parts)
+    except WriteError as error:
+        if cache_dir not in _unwritable_caches:
+            _unwritable_caches.add(cache_dir)
+            log.warning(
+                f"Going on without the cache: cannot write in {cache_dir} "
+                f"({getattr(error.__cause__, 'strerror', error)}). Results are the same, only slower. "
+                "Set cache_dir to a folder that you can write to, with free space."
+            )
+        return False
+    return True
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,15 +1,25 @@
-"""Where and how a model computes: device, precision, loader workers."""
+"""Where and how a model computes: device, precision, reading threads, and the memory that is free."""
 
+import logging
 import os
+import warnings
 from dataclasses import dataclass
+from glob import glob
 from typing import Literal
 
 import torch
 
-from czsl.errors import CzslError
+from czsl.data.memory import free_main_memory
+from czsl.errors import CzslError, brief
+
+log = logging.getLogger(__name__)
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_GPU_FILES = ("/dev/nvidia[0-9]*", "/proc/driver/nvidia/gpus/*")
 MOST_AUTO_WORKERS = 8
+CPU_BATCH = 256
+# Free bytes -> images. The steps are few and far apart, since the size of a batch can change its rounding.
+_GPU_BATCHES = {16e9: 1024, 2e9: 256, 0: 64}
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,24 @@ class Runtime:
         mixed = self.dtype != torch.float32
         return torch.autocast(self.device.type, dtype=self.dtype if mixed else None, enabled=mixed)
 
+    def free_memory(self) -> int:
+        """The bytes that this process could still allocate on the device."""
+        if self.device.type != "cuda":
+            return self.free_host_memory()
+        idle = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        return torch.cuda.mem_get_info(self.device)[0] + idle
+
+    def free_host_memory(self) -> int:
+        """This process's part of the main memory that is free, in bytes."""
+        return free_main_memory() // _local_processes()
+
+    def evaluation_batch(self, on_cpu: int = CPU_BATCH) -> int:
+        """How many images to embed and score at a time."""
+        if self.device.type != "cuda":
+            return on_cpu
+        free = self.free_memory()
+        return next(images for needed, images in _GPU_BATCHES.items() if free >= needed)
+
 
 def cores_per_process() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -44,9 +72,30 @@ def _local_processes() -> int:
     return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))  # set by torchrun
 
 
+def _has_usable_gpu() -> bool:
+    """Warns of a GPU that is there and does not work."""
+    with warnings.catch_warnings(record=True, action="always") as complaints:
+        is_available = torch.cuda.is_available()
+    if is_available and _local_processes() > 1:
+        return True  # one process alone must not move to the CPU
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if not is_available and (is_hidden or not (complaints or any(map(glob, _GPU_FILES)))):
+        return False
+    try:
+        torch.ones(1, device="cuda").item()  # a GPU that this build has no kernels for still counts as available
+    except (RuntimeError, AssertionError) as error:
+        log.warning(
+            "Running on the CPU: this machine has a GPU, but PyTorch cannot use it. "
+            f"PyTorch says: {brief(Warning(complaints[0].message) if complaints else error)}\n"
+            "Install a build of PyTorch that fits the GPU and its driver, or set device=cpu to silence this."
+        )
+        return False
+    return is_available
+
+
 def _device(name: str) -> torch.device:
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        name = "cuda" if _has_usable_gpu() else "cpu"
     try:
         device = torch.device(name)
     except RuntimeError:

@@ -26,6 +26,7 @@ IMAGE_SUFFIXES = frozenset(
 )
 _SYSTEM_NAMES = frozenset({".ds_store", "__macosx", "thumbs.db", "desktop.ini", "@eadir"})
 _ALMOST_BLACK = 1 / 8  # of white
+SMALLEST_DRAFT = 512  # pixels. A JPEG whose shorter side is under twice this is always decoded in full.
 _warned: set[str] = set()
 
 # Pillow warns from 89 million pixels on. Its limit is global, and a warning filter would not be thread-safe.
@@ -45,21 +46,26 @@ class BadImage(CzslError):
         return error
 
 
-def load_image(source: str | Path | Image.Image) -> Image.Image:
-    """RGB as a person sees it: upright, transparency on white, 16 bits scaled to 8."""
+def load_image(source: str | Path | Image.Image, side: int | None = None) -> Image.Image:
+    """RGB as a person sees it: upright, transparency on white, 16 bits scaled to 8.
+    For a caller that will shrink the shorter side to `side`, a large JPEG file is decoded at 1/2, 1/4 or 1/8 size."""
     if isinstance(source, Image.Image):
         with _blaming(getattr(source, "filename", "") or "in memory"):
             return _as_seen(source)
-    with _blaming(source), Image.open(source) as image:
-        return _as_seen(image)
+    return _decode(source, side and max(2 * side, SMALLEST_DRAFT))
 
 
 def verify_image(file: str) -> None:
     """Raises BadImage where `load_image` would."""
+    _decode(file, 1)  # a JPEG is still read to its end, but at an eighth of its size
+
+
+def _decode(file: str | Path, least_side: int | None) -> Image.Image:
     with _blaming(file), Image.open(file) as image:
         _check_size(image)
-        image.draft(None, (1, 1))  # a JPEG is still read to its end, but at an eighth of its size
-        _as_seen(image)
+        if least_side:
+            image.draft(None, (least_side, least_side))
+        return _as_seen(image)
 
 
 def file_digest(file: str) -> bytes:

@@ -1,17 +1,23 @@
 """Decoding every image once, and remembering the good ones so that the next start-up is fast."""
 
 import hashlib
+import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import xxhash
 from tqdm import tqdm
 
-from czsl.data.images import BadImage, file_digest, map_threaded, verify_image
-from czsl.files import atomic_write
+from czsl.data import cache_folder
+from czsl.data.images import BadImage, file_digest, file_digests, map_threaded, verify_image
+from czsl.files import write_to_cache
 
-_HASH = 16  # bytes. The memory is a run of (hash of a file's state, hash of its content) entries.
+log = logging.getLogger(__name__)
+
+_HASH = 16  # bytes. The memory is a checksum, then a run of (hash of a file's state, hash of its content) entries.
+_latest: dict[bytes, bytes] = {}  # the entries of the images that this process inspected last
 
 
 @dataclass
@@ -21,17 +27,21 @@ class Inspection:
 
 
 def memory_file(cache_dir: Path, root: Path) -> Path:
-    return cache_dir / "checked_images" / f"{hashlib.sha256(os.fsencode(root.resolve())).hexdigest()[:16]}.v1"
+    return cache_dir / "checked_images" / f"{hashlib.sha256(os.fsencode(root.resolve())).hexdigest()[:16]}.v2"
 
 
 def inspect_images(files: Iterable[str], memory: Path) -> Inspection:
-    unique = list(dict.fromkeys(files))
+    """`memory` comes from `memory_file`."""
+    unique, cache_dir = list(dict.fromkeys(files)), memory.parent.parent
+    cache_folder.begin_run(cache_dir, unique[:1])
     known = _recall(memory) if unique else {}
     remembered = len(known)
+    _latest.clear()
 
     def inspect(file: str) -> bytes | str:
         state = _state(file)
         if state in known:
+            _latest[state] = known[state]
             return known[state]
         try:
             verify_image(file)
@@ -39,7 +49,7 @@ def inspect_images(files: Iterable[str], memory: Path) -> Inspection:
         except BadImage as error:
             return error.cause
         if state:
-            known[state] = digest
+            known[state] = _latest[state] = digest
         return digest
 
     inspection = Inspection()
@@ -51,9 +61,22 @@ def inspect_images(files: Iterable[str], memory: Path) -> Inspection:
         else:
             inspection.bad[file] = outcome
     if len(known) > remembered:
-        with atomic_write(memory) as output:
-            output.writelines(state + digest for state, digest in known.items())
+        entries = b"".join(state + digest for state, digest in known.items())
+        write_to_cache(cache_dir, memory, xxhash.xxh3_128_digest(entries), entries)
+    cache_folder.mark_used(memory)
     return inspection
+
+
+def content_digests(files: Sequence[str]) -> list[bytes]:
+    """As `file_digests`, but a file that is unchanged since the latest inspection is not read again."""
+    known = [_latest.get(_state(file)) for file in files]
+    read = iter(file_digests([file for file, digest in zip(files, known, strict=True) if digest is None]))
+    return [digest or next(read) for digest in known]
+
+
+def inspected_digests() -> list[bytes]:
+    """Of the dataset that was opened last, in all its splits."""
+    return list(_latest.values())
 
 
 def _state(file: str) -> bytes:
@@ -67,6 +90,13 @@ def _state(file: str) -> bytes:
 
 
 def _recall(memory: Path) -> dict[bytes, bytes]:
-    content = memory.read_bytes() if os.path.isfile(memory) else b""
+    try:
+        stored = memory.read_bytes()
+    except OSError:
+        return {}
+    checksum, content = stored[:_HASH], stored[_HASH:]
+    if checksum != xxhash.xxh3_128_digest(content):
+        log.warning(f"{memory} is damaged, so the images are checked again.")
+        return {}
     middles = range(_HASH, len(content) - _HASH + 1, 2 * _HASH)
     return {content[middle - _HASH : middle]: content[middle : middle + _HASH] for middle in middles}

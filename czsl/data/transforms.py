@@ -1,20 +1,12 @@
 """From an image to the uint8 pixels that a backbone takes. Normalising is left to the device."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from PIL import Image
-from torchvision import transforms
 from torchvision.transforms import InterpolationMode, functional
 
 from czsl.errors import CzslError
-
-_AUGMENTATIONS = {
-    "flip": transforms.RandomHorizontalFlip(),
-    "perspective": transforms.RandomPerspective(),
-    "rotation": transforms.RandomRotation(degrees=5),
-}
 
 
 @dataclass(frozen=True)
@@ -34,12 +26,9 @@ class Preprocessing:
         resized = functional.resize(image, [self.resize], InterpolationMode(self.interpolation))
         return functional.center_crop(resized, [self.crop])
 
-    def pixels(self, image: Image.Image, augment: Sequence[str] = ()) -> torch.Tensor:
-        """uint8 [3, crop, crop]. Augmentations draw from torch's global generator."""
-        image = self.frame(image)
-        for name in augment:
-            image = _AUGMENTATIONS[name](image)
-        return functional.pil_to_tensor(image)
+    def pixels(self, image: Image.Image) -> torch.Tensor:
+        """uint8 [3, crop, crop]."""
+        return functional.pil_to_tensor(self.frame(image))
 
 
 class Squashing(Preprocessing):

@@ -12,14 +12,14 @@ from PIL import Image
 from torch import Tensor
 
 from czsl.data.images import BadImage, load_image
-from czsl.data.token_cache import SHARD_IMAGES
 from czsl.errors import CzslError
 from czsl.labels.base import Paths
 from czsl.runs.loading import Trained
+from czsl.runtime import CPU_BATCH
 
 Picture = str | Path | Image.Image
 
-BATCH_IMAGES = SHARD_IMAGES  # as in the evaluator, whose rounding a different batch size could change
+BATCH_IMAGES = CPU_BATCH  # as in the evaluator, whose rounding a different batch size could change
 
 
 class PixelBatch(NamedTuple):
@@ -35,7 +35,8 @@ def is_picture(value: object) -> bool:
 def read_pixels(trained: Trained, image: Picture) -> Tensor:
     if not is_picture(image):
         raise CzslError(f"Cannot label a {type(image).__name__}. Give a path or a PIL image.")
-    return trained.model.backbone.preprocessing.pixels(load_image(image))
+    preprocessing = trained.model.backbone.preprocessing
+    return preprocessing.pixels(load_image(image, preprocessing.resize))
 
 
 def read_batches(trained: Trained, images: Iterable[Picture]) -> Iterator[PixelBatch]:
@@ -47,8 +48,9 @@ def read_batches(trained: Trained, images: Iterable[Picture]) -> Iterator[PixelB
 
     # A PIL image is decoded as it arrives: its owner may close it, and threads may not share its file.
     sources = ((image, read(image) if isinstance(image, Image.Image) else None) for image in images)
+    size = trained.runtime.evaluation_batch(BATCH_IMAGES)
     with ThreadPoolExecutor(max(trained.runtime.workers, 1)) as pool:
-        while batch := list(islice(sources, BATCH_IMAGES)):
+        while batch := list(islice(sources, size)):
             outcomes = list(pool.map(lambda source: read(source[0]) if source[1] is None else source[1], batch))
             pixels = [outcome for outcome in outcomes if isinstance(outcome, Tensor)]
             errors = [outcome if isinstance(outcome, BadImage) else None for outcome in outcomes]

@@ -8,19 +8,20 @@ import torch
 from torch import Tensor
 
 from czsl import distributed
+from czsl.data.augmentation import Step
 from czsl.data.dataset import Samples
 from czsl.data.feeding import Feeder, Source
 from czsl.models.base import Model
 
 
 class TrainingSet:
-    def __init__(self, samples: Samples, model: Model, feeder: Feeder, augment: Sequence[str], seed: int) -> None:
+    def __init__(self, samples: Samples, model: Model, feeder: Feeder, augment: Sequence[Step], seed: int) -> None:
         self.samples, self.model, self.feeder, self.augment, self.seed = samples, model, feeder, augment, seed
         self._unaugmented: dict[bytes, Source] = {}
 
     @cached_property
     def source(self) -> Source:
-        return self.feeder.source(self.samples.files, "train", self.augment, self.seed)
+        return self.feeder.source(self.samples.files, "train", self.augment, self.seed, every_step=True)
 
     def encode(self, rows: np.ndarray, encoder: Callable[[Tensor], Tensor]) -> Tensor:
         source, places = self._without_augmentation(rows)

@@ -1,13 +1,11 @@
 """Ctrl-C, SIGTERM and a full disk end a run in the same way: cleanly, with the command that resumes it."""
 
 import _thread
-import multiprocessing
 import os
 import shlex
 import signal
 import sys
 import threading
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -34,7 +32,7 @@ def resumable(folder: Path) -> Iterator[None]:
         with _signals_interrupt(received):
             yield
     except BaseException as error:
-        # A signal to the whole process group also kills the loader's workers, which arrives as a RuntimeError.
+        # A library may catch the interruption and raise an error of its own.
         if received or isinstance(error, KeyboardInterrupt):
             raise KeyboardInterrupt(
                 f"Every finished epoch is saved. Continue with:\n{resume_command(folder)}"
@@ -46,28 +44,21 @@ def resumable(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def _signals_interrupt(received: list[int]) -> Iterator[None]:
-    """Makes Ctrl-C and the first SIGTERM a KeyboardInterrupt in this process alone, and sees that none is lost."""
+    """Makes Ctrl-C and the first SIGTERM a KeyboardInterrupt, and sees that none is lost."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    owner, report_unraisable, is_stopping = os.getpid(), sys.unraisablehook, False
-    earlier_children = set(multiprocessing.active_children())
+    report_unraisable, is_stopping = sys.unraisablehook, False
 
     def stop(number: int, frame: object) -> None:
         nonlocal is_stopping
-        if os.getpid() != owner:  # a loader worker: after Ctrl-C, its parent ends it
-            if number == signal.SIGTERM:
-                os._exit(0)
-            return
         received.append(number)
-        if number == signal.SIGTERM and hasattr(signal, "SIGCHLD"):
-            signal.signal(signal.SIGCHLD, lambda *_: None)  # or torch raises for each dead worker, even at exit
         if number == signal.SIGINT or not is_stopping:
             is_stopping = True
             raise KeyboardInterrupt
 
     def repeat_if_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
-        """Python drops what is raised in a destructor or a fork hook, and the loader runs both in each epoch."""
+        """Python drops what is raised in a destructor, such as a progress bar's."""
         nonlocal is_stopping
         if isinstance(unraisable.exc_value, KeyboardInterrupt):
             is_stopping = False
@@ -82,13 +73,6 @@ def _signals_interrupt(received: list[int]) -> Iterator[None]:
     sys.unraisablehook = repeat_if_interrupt
     try:
         yield
-    except BaseException as error:
-        if received:
-            traceback.clear_frames(error.__traceback__)  # frees the loader, which then shuts its workers down
-            # One that was just starting is unknown to the loader, and Python would wait for it at exit.
-            for worker in set(multiprocessing.active_children()) - earlier_children:
-                worker.kill()
-        raise
     finally:
         sys.unraisablehook = report_unraisable
         for number, default in ours.items():

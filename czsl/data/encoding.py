@@ -1,0 +1,146 @@
+"""Encoding the images that the token cache lacks, and reading tokens from its files."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from czsl import distributed
+from czsl.data import cache_folder, token_cache
+from czsl.data.cache_folder import format_size
+from czsl.data.inspection import content_digests, inspected_digests
+from czsl.data.pixels import Pixels
+from czsl.data.reading import ThreadedSource, read_ahead
+from czsl.data.token_cache import TokenCache
+from czsl.data.transforms import Preprocessing
+from czsl.runtime import Runtime
+
+log = logging.getLogger(__name__)
+
+
+class FrozenEncoder(Protocol):
+    """The part of a backbone that training never changes."""
+
+    preprocessing: Preprocessing
+
+    def frozen_tokens(self, pixels: Tensor, patches: bool) -> Tensor:
+        """float16 [B, T, D]. The first token is the same with and without `patches`."""
+
+    def frozen_digest(self) -> str: ...
+
+
+class Encoding:
+    """An encoder with its cache, for one run."""
+
+    def __init__(
+        self, encoder: FrozenEncoder, patches: bool, runtime: Runtime, cache_dir: Path, limit_gb: float | None
+    ) -> None:
+        self.encoder, self.patches, self.runtime = encoder, patches, runtime
+        self.cache_dir, self.limit_gb = cache_dir, limit_gb
+        self.images: set[bytes] = set()  # that the run uses
+
+    @cached_property
+    def cache(self) -> TokenCache:
+        side, device, dtype = self.encoder.preprocessing.crop, self.runtime.device, self.runtime.dtype
+        shape = self.encode(torch.zeros(1, 3, side, side, dtype=torch.uint8, device=device)).shape[1:]
+        if device.type == "cuda" and dtype != torch.float32:
+            dtype = torch.float16  # the frozen pass never runs in bf16 there
+        key = repr((self.encoder.frozen_digest(), self.encoder.preprocessing, dtype))
+        return TokenCache(self.cache_dir, hashlib.sha256(key.encode()).hexdigest()[:24], tuple(shape))
+
+    def encode(self, pixels: Tensor) -> Tensor:
+        with self.runtime.autocast():
+            return self.encoder.frozen_tokens(pixels, self.patches)
+
+    def make_room(self, needed: int, name: str) -> bool:
+        """Says whether `needed` more bytes fit both the limit and the disk, and warns if not."""
+        problem = ""
+        if self.limit_gb is not None:
+            keep = self.cache.shards_of([*self.images, *inspected_digests()])  # also of splits yet to be read
+            if not cache_folder.make_room(self.cache_dir, self.limit_gb, needed, keep):
+                problem = f"this run's files would exceed cache_limit_gb={self.limit_gb:g}. Raise the limit"
+        if not problem and needed > (free := self.cache.free_bytes()):
+            problem = f"{self.cache_dir} has {format_size(free)} to spare. Set cache_dir to a larger disk"
+        if problem and needed:
+            log.warning(
+                f"Going on without the token cache for {name} images: it needs {format_size(needed)}, and {problem}. "
+                "Results are the same, only slower."
+            )
+        return not (problem and needed)
+
+
+class DiskTokens(ThreadedSource):
+    """The tokens of some image files. Every read is checked, and what is damaged or gone is encoded again."""
+
+    def __init__(self, encoding: Encoding, pixels: Pixels, name: str) -> None:
+        self.encoding, self.cache, self.pixels, self.name = encoding, encoding.cache, pixels, name
+        self.images = content_digests(pixels.files)
+        self.can_write = True
+        encoding.images.update(self.images)
+
+    def build(self) -> bool:
+        """Every rank must call it. Says whether the cache now holds all the images."""
+        self.cache.refresh()
+        for shard in self.cache.shards_of(self.images):
+            cache_folder.touch(shard)
+        needed = self.cache.bytes_to_add(self.images)
+        self.can_write = self.encoding.make_room(needed, self.name)
+        if needed and self.can_write:
+            log.info(f"Caching frozen tokens of {self.name} images: {format_size(needed)} in {self.cache.folder}")
+        distributed.barrier()  # so that no rank counts another's new shards twice
+        self._fill(distributed.share(self._shards))
+        distributed.barrier()
+        self._fill(self._shards)  # whatever is still missing was written to another node's disk
+        return not self.cache.bytes_to_add(self.images)
+
+    def blank(self, count: int, pinned: bool) -> Tensor:
+        return torch.empty(count, *self.cache.token_shape, dtype=torch.float16, pin_memory=pinned)
+
+    def fetch(self, rows: np.ndarray, epoch: int, out: np.ndarray, device: torch.device) -> list[Any]:
+        """The notes are the images that could not be read."""
+        images = [self.images[row] for row in rows.tolist()]
+        return [images[place] for place in self.cache.read(images, out)]
+
+    def deliver(self, fetched: Tensor, notes: list[Any], rows: np.ndarray, device: torch.device) -> Tensor:
+        if notes:
+            self.cache.discard_damaged(notes)
+            self._fill(self._shards)
+            if places := self.cache.read([self.images[row] for row in rows.tolist()], fetched.numpy()):  # read-only
+                pixels = self.pixels.read(rows[places]).to(self.encoding.runtime.device)
+                fetched[places] = self.encoding.encode(pixels).cpu()
+        return fetched.to(device, non_blocking=True)
+
+    @cached_property
+    def _shards(self) -> list[list[int]]:
+        """A row for each distinct image, cut in the same way in every process, whatever each finds cached."""
+        rows, size = list({image: row for row, image in enumerate(self.images)}.values()), token_cache.SHARD_IMAGES
+        return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+    def _fill(self, shards: Sequence[list[int]]) -> None:
+        if not self.can_write:
+            return
+        self.cache.refresh()
+        runtime, lacks = self.encoding.runtime, self.cache.lacks
+        batches = [np.array(rows) for shard in shards if (rows := [row for row in shard if lacks(self.images[row])])]
+        loaded = read_ahead(self.pixels, batches, 0, runtime.device, runtime.workers)
+        for rows, pixels in zip(progress(batches, f"Caching {self.name}"), loaded, strict=True):
+            images = [self.images[row] for row in rows]
+            if any(map(lacks, images)):  # another run may have got there first
+                tokens = self.encoding.encode(pixels).cpu().contiguous().numpy()
+                self.cache.refresh()
+                self.can_write = self.cache.write(images, tokens)
+                if not self.can_write:
+                    return
+                self.cache.refresh()
+
+
+def progress(items: Sequence, title: str) -> tqdm:
+    """A bar on rank 0, on a terminal."""
+    return tqdm(items, desc=title, leave=False, disable=None if distributed.is_main() and len(items) else True)
