@@ -1,1 +1,11 @@
 """What the commands share: Hydra start-up, launchers, and errors and tables for a terminal."""
+
+# Each is a module of czsl, with a file of the same name in configs/.
+COMMANDS = {
+    "prepare": "fetch a benchmark or word vectors, or make a dataset of your own images",
+    "train": "train a model, resume a run, or run a sweep",
+    "evaluate": "score a checkpoint, or a file of scores",
+    "predict": "label images with a trained model",
+    "retrieve": "find images by a text or by another image",
+    "report": "compare runs in tables and figures",
+}

@@ -26,7 +26,7 @@ def checked_launch(arguments: Sequence[str], sweeping: bool) -> Iterator[None]:
     if sweeping and given.get("output_dir", "null") != "null":  # Hydra writes there before any job can object
         refuse_inside_datasets(output_dir=Path(given["output_dir"]).expanduser())
     if given.get("hydra/launcher") in _EXTRAS and not given.keys() & {"--cfg", "--info", "--help"}:
-        _check_launcher(given["hydra/launcher"], sweeping or given.get("hydra.mode") == "MULTIRUN")
+        _check_launcher(given["hydra/launcher"], sweeping)
     try:
         yield
     except RuntimeError as error:
