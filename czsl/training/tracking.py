@@ -1,7 +1,6 @@
 """Weights & Biases. Whatever goes wrong here, training goes on."""
 
 import logging
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ from czsl.errors import brief
 log = logging.getLogger(__name__)
 
 START_PATIENCE, FINISH_PATIENCE = 30, 300  # seconds
+NO_LOGIN = "Not logged in to wandb, or it is set to offline, so it records offline. Upload with `wandb sync %s/wandb`."
 
 
 class Tracker:
@@ -28,12 +28,10 @@ class Tracker:
         with self._guard():
             import wandb
 
-            if mode == "online" and not _is_logged_in():
-                log.warning("Not logged in to wandb, so it records offline. Upload with `wandb sync %s/wandb`.", folder)
+            # Without `prompt=False` it would stop and ask. The key is verified when the run starts.
+            if mode == "online" and not wandb.login(prompt=False, verify=False):
+                log.warning(NO_LOGIN, folder)
                 mode = "offline"
-            options = {"init_timeout": START_PATIENCE, "console": "off", "silent": mode == "offline"}
-            if "finish_timeout" in wandb.Settings.model_fields:  # older releases wait for the network without end
-                options["finish_timeout"] = FINISH_PATIENCE
             self._run = wandb.init(
                 project=settings.wandb.project,
                 entity=settings.wandb.entity,
@@ -44,7 +42,9 @@ class Tracker:
                 dir=folder,
                 config=settings.to_dict(),
                 mode=mode,
-                settings=wandb.Settings(**options),
+                settings=wandb.Settings(
+                    init_timeout=START_PATIENCE, finish_timeout=FINISH_PATIENCE, console="off", silent=mode == "offline"
+                ),
             )
             self._run.define_metric("*", step_metric="epoch")
 
@@ -83,12 +83,3 @@ class Tracker:
             if run is not None:
                 with suppress(Exception):
                     run.finish(exit_code=1)
-
-
-def _is_logged_in() -> bool:
-    """Checked here, because wandb would stop and ask."""
-    from requests.utils import get_netrc_auth
-
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
-        return True
-    return get_netrc_auth(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")) is not None

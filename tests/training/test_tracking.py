@@ -1,6 +1,9 @@
 """wandb, offline or replaced by a mock."""
 
+import os
 import signal
+import socket
+import subprocess
 import sys
 from functools import partial
 from unittest.mock import MagicMock
@@ -12,19 +15,16 @@ from czsl.config.schema import RunSettings
 from czsl.runs.folder import RunFolder
 from czsl.train import main
 from czsl.training.tracking import Tracker
-from tests.helpers import train
+from tests.helpers import REPOSITORY, train
 from tests.training.processes import Command, signal_at_step
 from tests.training.support import assert_same_run, small, small_run
 from tests.training.wandb_files import private_environment, recordings
 
 
 @pytest.fixture
-def wandb(monkeypatch, tmp_path):
+def wandb(monkeypatch):
     mock = MagicMock()
     monkeypatch.setitem(sys.modules, "wandb", mock)
-    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
-    for name in "WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE", "WANDB_BASE_URL":
-        monkeypatch.delenv(name, raising=False)
     return mock
 
 
@@ -38,15 +38,47 @@ def test_it_is_off_by_default(wandb, tmp_path):
 
 
 def test_without_a_login_it_records_offline_and_says_so(wandb, tmp_path, caplog):
+    wandb.login.return_value = False
     start(tmp_path, "wandb.mode=online")
+    assert wandb.login.call_args.kwargs["prompt"] is False
     assert wandb.init.call_args.kwargs["mode"] == "offline"
     assert "Not logged in" in caplog.text
 
 
 def test_with_a_login_it_continues_the_run_of_the_same_id(wandb, tmp_path):
-    (tmp_path / "netrc").write_text("machine api.wandb.ai login user password made-up\n")
+    wandb.login.return_value = True
     start(tmp_path, "wandb.mode=online")
     assert wandb.init.call_args.kwargs.items() >= {"mode": "online", "id": "abc", "resume": "allow"}.items()
+
+
+ASK_WANDB = """
+import pathlib, sys, unittest.mock, wandb
+from czsl.config.composition import compose
+from czsl.config.schema import RunSettings
+from czsl.training.tracking import Tracker
+
+wandb.init = unittest.mock.MagicMock()
+settings = RunSettings.of(compose("train", ["dataset.root=x", "wandb.mode=online"]))
+for host in "another.invalid", sys.argv[1]:
+    pathlib.Path("netrc").write_text(f"machine {host}\\n  login user\\n  password {'0' * 40}\\n")
+    Tracker().start(settings, pathlib.Path(), "abc")
+    print(wandb.init.call_args.kwargs["mode"])
+"""
+
+
+def test_a_login_is_found_under_the_host_of_wandbs_own_settings(tmp_path):
+    """The files that `wandb login --host` leaves. wandb reads them once per process, hence a new one."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("WANDB_")}
+    environment |= private_environment(tmp_path) | {"PYTHONPATH": str(REPOSITORY), "HOME": str(tmp_path)}
+    environment |= {"WANDB_SILENT": "true", "WANDB_ERROR_REPORTING": "false"}  # silent: it asks no server for a name
+    with socket.socket() as server:
+        server.bind(("127.0.0.1", 0))
+        host = f"127.0.0.1:{server.getsockname()[1]}"
+        (tmp_path / "wandb-home").mkdir()
+        (tmp_path / "wandb-home/settings").write_text(f"[default]\nbase_url = http://{host}\n")
+        command = [sys.executable, "-c", ASK_WANDB, host]
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.stdout.split() == ["offline", "online"], done.stderr
 
 
 def test_an_epoch_of_rapr_logs_each_loss_term_and_the_retrieval_precision(wandb, tmp_path):
