@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo lint test test-slow
+.PHONY: install demo lint test test-slow test-gpu
 
 install: $(VENV)/.installed
 
@@ -27,3 +27,6 @@ test: lint
 
 test-slow: install
 	$(BIN)/python -m pytest -m slow
+
+test-gpu: install
+	$(BIN)/python scripts/test_gpu.py
