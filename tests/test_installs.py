@@ -36,9 +36,10 @@ def test_the_demo_trains_and_reports_from_an_install(tmp_path, source, experimen
     next(tmp_path.glob("venv/lib/*/site-packages")).joinpath("lent.pth").write_text(site.getsitepackages()[0])
     run(python, "-m", "pip", "install", "--no-deps", "--ignore-installed", source(tmp_path / "dist"))
     assert run(python, "-c", "import czsl; print(czsl.__file__)").startswith(str(tmp_path))
+    assert next(tmp_path.glob("venv/lib/*/site-packages/czsl/py.typed")).is_file()
 
     online = os.environ | {"HF_HUB_OFFLINE": "0"}
     run(python, "-m", "czsl.train", f"+experiment={experiment}", "output_dir=run", cwd=tmp_path, env=online)
     assert json.loads((tmp_path / "run/results.json").read_text())["test"]["closed"]["auc"] > 40
-    run(python, "-m", "czsl.report", "runs=run", cwd=tmp_path, env=online)
+    run(python.with_name("czsl"), "report", "runs=run", cwd=tmp_path, env=online)
     assert (tmp_path / "run/report.html").stat().st_size > 10_000
