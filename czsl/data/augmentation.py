@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from hydra.utils import instantiate
 from PIL import Image
 from torch import Tensor
 from torchvision.transforms import functional
@@ -21,9 +22,6 @@ class OwnTransform:
     """Takes a PIL image. It draws from the global generators, so it must run in the thread that trains."""
 
     def __init__(self, config: Mapping[str, Any]) -> None:
-        from hydra.errors import InstantiationException
-        from hydra.utils import instantiate
-
         if not isinstance(config.get("_target_"), str):
             raise CzslError(
                 f"trainer.augment has an entry without a _target_: {dict(config)}. "
@@ -32,7 +30,7 @@ class OwnTransform:
         self.name = f"The transform {config['_target_']} in trainer.augment"
         try:
             self.transform = instantiate(dict(config), _convert_="all")
-        except InstantiationException as error:
+        except Exception as error:  # Hydra's, or OmegaConf's
             cause = error.__cause__ or error
             fix = "the name, and that its module can be imported" if isinstance(cause, ImportError) else "its arguments"
             raise CzslError(f"{self.name} cannot be built: {brief(cause).rstrip('.:')}. Check {fix}.") from error

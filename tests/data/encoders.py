@@ -2,6 +2,7 @@
 
 import zlib
 
+import pytest
 import torch
 from PIL import Image
 
@@ -10,6 +11,11 @@ from czsl.runtime import Runtime
 from tests.data.builders import picture, write_files
 
 CPU = Runtime(torch.device("cpu"))
+CUDA = Runtime(torch.device("cuda", 0), torch.bfloat16, workers=2)
+
+
+def on_gpu(test):
+    return pytest.mark.gpu(pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")(test))
 
 
 class Cutter:

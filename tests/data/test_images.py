@@ -1,11 +1,12 @@
 import hashlib
+import io
 import warnings
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
-from czsl.data import images
+from czsl.data import appearance, images
 from czsl.data.images import BadImage, file_digests, find_images, load_image, verify_image
 from tests.data.builders import logged, picture, write_files
 
@@ -53,7 +54,7 @@ def test_exif_rotation_is_applied(tmp_path, orientation, quarter_turns):
 
 @pytest.fixture
 def unwarned(monkeypatch):
-    monkeypatch.setattr(images, "_warned", set())
+    monkeypatch.setattr(appearance, "_warned", set())
 
 
 @pytest.mark.parametrize(
@@ -115,6 +116,49 @@ def test_size_limits_are_applied_before_decoding(tmp_path, monkeypatch, size, ca
     (tmp_path / "header_only.ppm").write_bytes(b"P6 %d %d 255\n" % size)
     with pytest.raises(BadImage, match=cause):
         load_image(tmp_path / "header_only.ppm")
+
+
+@pytest.mark.parametrize("kind", ["text", "international text", "profile"])
+def test_a_png_with_large_metadata_is_read(tmp_path, kind):
+    notes, large = PngImagePlugin.PngInfo(), "x" * 3_000_000
+    (notes.add_text if kind == "text" else notes.add_itxt)("note", large, zip=True)
+    options = {"icc_profile": large.encode()} if kind == "profile" else {"pnginfo": notes}
+    Image.new("RGB", (4, 4), "red").save(tmp_path / "a.png", **options)
+    verify_image(str(tmp_path / "a.png"))
+    assert load_image(tmp_path / "a.png").getpixel((3, 3)) == (255, 0, 0)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 1}])
+def test_a_cut_jpeg_is_read_only_if_it_has_all_its_pixels(tmp_path, mode, options):
+    file, thumbnail = tmp_path / "a.jpg", picture(1)
+    Image.open(io.BytesIO(picture(0, "PNG"))).convert(mode).save(file, comment=thumbnail, **options)
+    content, pixels = file.read_bytes(), np.asarray(load_image(file))
+    markers = [place for place, byte in enumerate(content) if byte == 0xFF]
+    for length in {*markers, *range(len(content) - 12, len(content)), *range(0, len(content), 37)}:
+        file.write_bytes(content[:length])
+        try:
+            np.testing.assert_array_equal(load_image(file), pixels)
+        except BadImage:
+            assert length < len(content) - 2
+
+
+@pytest.mark.parametrize("name", ["a.heic", "renamed.jpg"])
+def test_a_heic_photo_is_refused_with_the_fix(tmp_path, name):
+    (tmp_path / name).write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(100))
+    with pytest.raises(BadImage, match=name) as raised:
+        verify_image(str(tmp_path / name))
+    assert "HEIC photo, so convert it to JPEG" in raised.value.cause
+
+
+@pytest.mark.parametrize(("size", "decoded"), [((1400, 1023), (1023, 1400)), ((2400, 2048), (512, 600))])
+def test_only_a_large_jpeg_is_decoded_smaller(tmp_path, size, decoded):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.linear_gradient("L").resize(size).save(tmp_path / "a.jpg", exif=exif)
+    image = load_image(tmp_path / "a.jpg", 224)
+    assert image.size == decoded
+    assert np.abs(np.asarray(image, int) - np.asarray(load_image(tmp_path / "a.jpg").resize(decoded))).max() <= 2
 
 
 def test_finding_images_passes_over_junk_and_circular_links(tmp_path):

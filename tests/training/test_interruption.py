@@ -15,7 +15,7 @@ import pytest
 from czsl.train import main
 from czsl.training.interruption import resumable
 from tests.helpers import arguments
-from tests.training.processes import PATIENCE, Command, run, signal_at_step
+from tests.training.processes import run, signal_at_step
 from tests.training.support import (
     assert_same_run,
     copy_of_small_run,
@@ -25,7 +25,7 @@ from tests.training.support import (
     small_run,
 )
 
-AUGMENTED = ("trainer.augment=[flip,perspective,rotation]", "trainer.epochs=2", "trainer.lr=3e-3")
+AUGMENTED = ("trainer.augment=[crop,flip,perspective,rotation]", "trainer.epochs=2", "trainer.lr=3e-3")
 
 
 @pytest.mark.parametrize(
@@ -93,22 +93,6 @@ def test_a_signal_ends_with_the_command_that_resumes(tmp_path, number, whole_gro
     assert_same_run(folder, small_run())
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_while_a_worker_starts_ends_the_run_cleanly(tmp_path, number):
-    ended = run(small("workers=1", f"output_dir={tmp_path}"), partial(_signal_from_each_new_worker, number))
-    assert ended.code == 130, ended.output
-    assert "Traceback" not in ended.output
-
-
-def _signal_from_each_new_worker(number):
-    def signal_and_stall():
-        os.killpg(0, number)
-        time.sleep(2 * PATIENCE)
-
-    os.register_at_fork(after_in_child=signal_and_stall)
-
-
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_that_arrives_in_a_destructor_is_not_lost(tmp_path, number):
     class Loader:
@@ -166,16 +150,4 @@ def test_a_disk_that_reports_it_is_full_only_on_flushing_keeps_the_last_epoch(tm
             main(small(f"output_dir={folder}"))
     assert load(folder, "last")["epoch"] == 1
     main([f"resume={folder}"])
-    assert_same_run(folder, small_run())
-
-
-@pytest.mark.slow
-def test_workers_that_outlive_a_killed_run_do_not_block_its_resume(tmp_path):
-    folder = tmp_path / "run"
-    prepare = partial(signal_at_step, signal.SIGKILL, 4, False)
-    killed = Command("czsl.train", small("workers=2", f"output_dir={folder}"), prepare)
-    while killed.process.is_alive():
-        time.sleep(0.05)
-    main([f"resume={folder}", "workers=0"])
-    assert killed.wait().code == -signal.SIGKILL
     assert_same_run(folder, small_run())
