@@ -7,7 +7,10 @@ defaults:
   - _self_
 
 runs: ???
+baseline: null      # a run or a sweep of seeds: every row gets its paired difference from that one
+published: all      # the papers' rows beside ours: all, same_backbone or none
 html: true          # false: only the tables, which need no model library
+curves: null        # the models or rows whose curves are overlaid, as 'curves=[ade,cge]'; null is the best 20
 detailed: 4         # how many settings, best first, get figures of their own
 world: closed       # closed or open: whose predictions those figures show
 sample_images: 200  # at most this many images for each t-SNE plot, and to find neighbours among; 0 loads no model

@@ -18,12 +18,13 @@ from czsl.runs.folder import RunFolder, find_runs
 
 def report_from_config(config: Mapping[str, Any]) -> None:
     settings = parse(ReportSettings, config)
-    runs = list(dict.fromkeys(run for folder in settings.runs for run in _runs_in(folder)))
+    runs = [run for folder in settings.runs for run in _runs_in(folder, "runs")]
+    baseline = _runs_in(settings.baseline, "baseline") if settings.baseline else []
     output_dir = sweep_job_dir() or settings.output_dir or (settings.runs[0] if len(settings.runs) == 1 else None)
     refuse_inside_datasets(output_dir=output_dir or new_output_dir("report", create=False))
     output_dir = output_dir or new_output_dir("report")
 
-    comparison = compare(runs)
+    comparison = compare(runs, baseline=baseline, published=settings.published)
     show(comparison.as_text())
     first, *others = comparison.write(output_dir)
     show(f"\nTables: {printable(str(first))}, and as {' and '.join(path.suffix for path in others)}")
@@ -33,12 +34,12 @@ def report_from_config(config: Mapping[str, Any]) -> None:
         show(f"Report: {printable(str(write_report(comparison, settings, output_dir)))}")
 
 
-def _runs_in(folder: Path) -> list[RunFolder]:
+def _runs_in(folder: Path, key: str) -> list[RunFolder]:
     if not folder.is_dir():
-        raise CzslError(f"There is no folder at {folder}. Set runs= to the folder of a run or a sweep.")
+        raise CzslError(f"There is no folder at {folder}. Set {key}= to the folder of a run or a sweep.")
     if runs := find_runs(folder):
         return runs
-    raise CzslError(f"{folder} holds no run. Set runs= to a folder that czsl.train wrote, or to one above it.")
+    raise CzslError(f"{folder} holds no run. Set {key}= to a folder that czsl.train wrote, or to one above it.")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

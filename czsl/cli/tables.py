@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from czsl.output import as_table
+
 COLUMNS = {
     "auc": "AUC",
     "hm": "HM",
@@ -15,13 +17,11 @@ COLUMNS = {
 
 
 def format_metrics(rows: Mapping[str, Mapping[str, Any]]) -> str:
-    width = max(map(len, rows))
-    lines = [" " * width + "".join(f"{title:>10}" for title in COLUMNS.values()) + "   AUC, 95% interval"]
+    lines = []
     for name, metrics in rows.items():
-        cells = ("-" if metrics[key] is None else f"{metrics[key]:.2f}" for key in COLUMNS)
         interval = "{:.2f} to {:.2f}".format(*metrics["auc_interval"]) if "auc_interval" in metrics else "-"
-        lines.append(f"{name:<{width}}" + "".join(f"{cell:>10}" for cell in cells) + f"   {interval}")
-    return "\n".join(lines)
+        lines.append([name, *("-" if metrics[key] is None else f"{metrics[key]:.2f}" for key in COLUMNS), interval])
+    return as_table(["", *COLUMNS.values(), "AUC, 95% interval"], lines)
 
 
 def format_results(results: Mapping[str, Mapping[str, Any]]) -> str:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from czsl.errors import CzslError
 from czsl.output import printable
-from czsl.reporting.figures import curves, mistakes
+from czsl.reporting.figures import curves, mistakes, overlays, sweeps
 from czsl.reporting.figures.drawing import DPI, save_figure
 from czsl.reporting.figures.outcomes import Outcomes
 from czsl.reporting.settings import ReportSettings
@@ -21,6 +21,7 @@ from czsl.runs.folder import RunFolder
 log = logging.getLogger(__name__)
 
 PAGE_DPI = 100  # screen pixels for an inch of a figure, so that type has one size throughout the page
+BANDS = "A line is the mean over seeds, and its band reaches from the lowest seed to the highest."
 
 
 class Plate(NamedTuple):
@@ -61,17 +62,22 @@ class Section:
 
 def add_curves(section: Section, groups: list[Group]) -> None:
     """`groups` are of one protocol, best first."""
-    if len(groups) > curves.MOST_OVERLAID:
-        section.introduction = f"The best {curves.MOST_OVERLAID} of {len(groups)} settings, by validation."
-        groups = groups[: curves.MOST_OVERLAID]
+    overlaid = groups[: overlays.MOST_OVERLAID]
+    if len(overlaid) < len(groups):
+        section.introduction = (
+            f"The best {len(overlaid)} of {len(groups)} settings, by validation. curves= picks others."
+        )
     section.add(
         "unseen-seen",
         "Unseen-seen curves",
-        "Test accuracy as the bias for unseen pairs grows. Each line is a seed; AUC is the area under it.",
-        curves.unseen_seen_curves(groups),
+        f"Test accuracy as the bias for unseen pairs grows. {BANDS} AUC is the area under the line.",
+        curves.unseen_seen_curves(overlaid),
         otherwise="a curve needs test images of both seen and unseen pairs.",
     )
-    add_training_curves(section, {group.label: group.runs for group in groups})
+    add_training_curves(section, {group.label: group.runs for group in overlaid})
+    for number, (key, series) in enumerate(sweeps.swept_keys(groups), start=1):
+        caption = f"{BANDS} Choose a value on validation, not on test."
+        section.add(f"sweep{number}", f"AUC by {key}", caption, sweeps.auc_against(key, series))
 
 
 def add_training_curves(section: Section, runs: dict[str, list[RunFolder]]) -> None:
@@ -80,7 +86,7 @@ def add_training_curves(section: Section, runs: dict[str, list[RunFolder]]) -> N
     except CzslError as error:
         section.lacks("Training curves", error)
         return
-    caption = "Models have different losses, so compare the shapes of those curves and not their heights."
+    caption = f"{BANDS} Models have different losses, so compare the shapes of those curves and not their heights."
     section.add("training", "Training curves", caption, figure, otherwise="no epoch of training is recorded.")
 
 
@@ -125,6 +131,12 @@ def _add_mistakes(section: Section, outcomes: Outcomes) -> None:
         "Accuracy by how rare the primitive is",
         "How often the predicted pair has the right attribute, or object. The rarest are on the left.",
         mistakes.rarity_bars(outcomes),
+    )
+    section.add(
+        "acceptance",
+        "Accuracy against the share accepted",
+        "What comes of accepting the predictions above some probability, and leaving the others for review.",
+        mistakes.acceptance_curve(outcomes),
     )
 
 

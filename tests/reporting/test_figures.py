@@ -3,6 +3,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from matplotlib import _text_helpers
+from matplotlib.font_manager import findfont, get_font
 from PIL import Image
 
 from czsl import CzslError
@@ -10,14 +12,13 @@ from czsl.config.composition import compose
 from czsl.config.validation import parse
 from czsl.evaluate import main as evaluate
 from czsl.inference.matches import Match, Matches
-from czsl.reporting.figures import curves, mistakes
+from czsl.reporting.figures import mistakes
 from czsl.reporting.figures.drawing import RIGHT, WRONG, drawing
 from czsl.reporting.figures.inspection import Inspection, overlay
 from czsl.reporting.figures.outcomes import Outcomes
 from czsl.reporting.figures.projection import sample_rows
 from czsl.reporting.figures.sheets import picture_of, retrieval_sheet
 from czsl.reporting.settings import ReportSettings
-from czsl.reporting.tables import compare
 from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
 from tests.helpers import MODELS, finished_run, miniature_dataset
@@ -80,25 +81,39 @@ def test_the_sample_for_tsne_is_even_over_the_commonest_classes():
     assert np.bincount(classes[rows]).tolist() == [0] * 8 + [3] * 12
 
 
-def test_the_area_under_each_drawn_curve_is_the_auc_in_its_legend():
-    groups = compare([RunFolder(finished_run(model)) for model in ("rapr", "ade")]).groups
-    figure = curves.unseen_seen_curves(groups)
-    (names,) = figure.legends
-    colours = {name.get_text(): line.get_color() for name, line in zip(names.texts, names.get_lines(), strict=True)}
-    for world, axes in zip(("closed", "open"), figure.axes, strict=True):
-        for group, line, label in zip(groups, axes.lines, axes.get_legend().texts, strict=True):
-            x, y = line.get_xydata().T
-            assert line.get_color() == colours[group.label]
-            assert label.get_text() == f"AUC {group.runs[0].results()['test'][world]['auc']:.2f}"
-            assert np.diff(x) @ (y[1:] + y[:-1]) / 200 == pytest.approx(float(label.get_text().split()[1]), abs=0.006)
+def test_labels_are_shown_as_the_user_spelt_them(tmp_path):
+    run = RunFolder(shutil.copytree(finished_run("compcos"), tmp_path / "run"))
+    stored = run.test_predictions()
+    spellings = {f"{kind}_spellings": np.char.upper(stored[f"{kind}s"]) for kind in ("attribute", "object")}
+    run.write_results(run.results(), stored | spellings)
+    inspection = inspect(run.path)
+    with drawing():
+        shown = " ".join(texts(inspection.example_sheet(right=False).axes[0])).split()
+    assert set(shown) & set(spellings["object_spellings"])
+    assert not set(shown) & {*stored["attributes"], *stored["objects"]}
 
 
-def test_training_curves_fall_back_on_accuracy_where_validation_has_no_auc():
-    record = {"train/loss": 2.0, "val/open/auc": None, "val/open/exact_auc": None, "val/open/accuracy": 40.0}
-    figure = curves.training_curves({"a": [[record | {"epoch": 1}]], "untrained": [[]]})
-    drawn = {axes.get_title(): axes.lines[0].get_xydata().tolist() for axes in figure.axes}
-    assert drawn == {"Training loss": [[1, 2]], "Validation accuracy, open world (%)": [[1, 40]]}
-    assert curves.training_curves({"untrained": [[]]}) is None
+@pytest.mark.parametrize(("true", "predicted"), [("אדום", "כחול"), ("أحمر", "أزرق"), ("אדום", "7")])
+def test_the_true_label_stays_left_of_the_arrow_in_a_script_that_runs_from_the_right(true, predicted):
+    def left_part(text):
+        font = get_font(findfont("DejaVu Sans"))
+        glyphs = [item.glyph_index for item in sorted(_text_helpers.layout(text, font), key=lambda item: item.x)]
+        return set(glyphs[: glyphs.index(font.get_char_index(ord("→")))]) - {font.get_char_index(ord(" "))}
+
+    outcomes = replace(SMALL, names=([true, predicted], ["hat", "shoe"]))
+    assert left_part(texts(mistakes.confusion_bars(outcomes).axes[1])[0]) == left_part(f"x{true} → x") - left_part(
+        "x →"
+    )
+
+
+def test_accepting_the_surest_predictions_first():
+    assert mistakes.acceptance_curve(SMALL) is None
+    outcomes = replace(SMALL, probabilities=np.array([0.95, 0.6, 0.6, 0.2, 0.2, 0.8]))
+    (axes,) = mistakes.acceptance_curve(outcomes).axes
+    assert axes.lines[0].get_xydata() == pytest.approx(
+        np.array([[100 / 6, 100], [200 / 6, 100], [400 / 6, 75], [100, 50]])
+    )
+    assert "probability ≥ 0.5: 67% accepted, 75% of them right" in texts(axes.get_legend())
 
 
 def test_a_sheet_marks_right_and_wrong_and_stands_in_for_missing_images(tmp_path):

@@ -56,6 +56,8 @@ def report(sweep):
 def test_the_page_holds_every_figure_and_refers_to_no_other_file(report):
     page = Page(report)
     stems = [*PLAIN_FIGURES, "run1-right-examples", "run1-wrong-examples", "run1-attention", "run1-embeddings"]
+    if "closed_probability" in RunFolder(finished_run("ade")).test_predictions():
+        stems.insert(len(PLAIN_FIGURES), "run1-acceptance")
     for stem, source in zip(stems, page.values("src"), strict=True):
         embedded = Image.open(io.BytesIO(base64.b64decode(source.removeprefix("data:image/webp;base64,"))))
         assert embedded.size == Image.open(report.parent / "figures" / f"{stem}.png").size

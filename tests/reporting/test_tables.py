@@ -1,50 +1,14 @@
 """Tables from run folders whose figures are made up, so that the right answer is known."""
 
-import csv
 import json
 import re
-from copy import deepcopy
-from functools import cache
 
 import pytest
 
-from czsl.config.composition import compose, with_changes
-from czsl.reporting.tables import PaperTable, compare
-from czsl.reporting.tables.reading import METRICS_IN_FILES
-from czsl.runs.folder import RunFolder, find_runs
-
-
-@cache
-def config_of(*overrides):
-    return compose("train", ["dataset.root=data", "cache_dir=cache", *overrides])
-
-
-def metrics(auc):
-    if auc is None:
-        return dict.fromkeys(METRICS_IN_FILES) | {"accuracy": 40.0}
-    others = {"attr_acc": 61.0, "attr_acc_unseen_bias": 52.0}
-    intervals = {"auc_interval": [auc - 2, auc + 3], "hm_interval": [45.0, 56.0]}
-    return dict.fromkeys(METRICS_IN_FILES, 50.0) | {"auc": auc} | others | intervals
-
-
-@pytest.fixture
-def add_run(tmp_path):
-    def add(changes=(), *, test=30.0, val=30.0, open_val=5.0, overrides=("model=ade",), split="a" * 16, **recorded):
-        folder = RunFolder(tmp_path / "runs" / str(len(find_runs(tmp_path))))
-        config = with_changes(deepcopy(config_of(*overrides)), {"output_dir": str(folder.path), **dict(changes)})
-        folder.write_config(config, {"split_fingerprint": split, "comparability": recorded})
-        folder.write_history([{"epoch": 1}])
-        results = {"val": {"closed": val, "open": open_val}, "test": {"closed": test, "open": 4.0}}
-        results = {name: {world: metrics(auc) for world, auc in worlds.items()} for name, worlds in results.items()}
-        folder.write_results(results, {})
-        return folder
-
-    return add
-
-
-def rows(comparison, table=0):
-    lines = comparison.as_text().split("\n\n")[table].splitlines()[1:]
-    return [re.split(r" {2,}", line) for line in lines]
+from czsl.output import as_table
+from czsl.reporting.tables import PaperTable, compare, naming
+from czsl.runs.folder import find_runs
+from tests.reporting.support import csv_rows, rows
 
 
 def labels(comparison, table=0):
@@ -116,8 +80,12 @@ def test_a_benchmark_gets_the_published_rows_marked_as_such(add_run):
     by_name = {row[0]: row[1:] for row in rows(comparison)}
     assert by_name["ade"][0] == "ours"
     assert by_name["ade"][-3] == "52.0", "beside ADE's Attr, ours is that at the unseen bias"
-    assert by_name["ADE (DINO ViT-B/16)"] == ["published, ADE Table 2", "35.1", "51.1", "63.0", "64.3", "46.3", "74.0"]
-    assert by_name["RAPR (CLIP)"][:2] == ["published, RAPR Table 1", "44.5"]
+    ade = ["published, ADE Table 2", "35.1", "51.1", "63.0", "64.3", "46.3", "74.0"]
+    assert by_name["ADE (DINO ViT-B/16, frozen)"] == ade
+    assert by_name["RAPR (CLIP ViT-L/14, frozen)"][:2] == ["published, RAPR Table 1", "44.5"]
+    assert by_name["CGE (ResNet-18, tuned)"][:3] == ["published, RAPR Table 1, second hand", "33.5", "60.5*"]
+    assert "* Misprinted: CGE, in RAPR Table 1. An HM of 60.5" in comparison.as_text()
+    assert "* Misprinted: CompCos, in RAPR Table 3. This row holds SymNet's" in comparison.as_text()
     assert "held-out pair names as negatives" in comparison.as_text()
     assert "Not the published split" in comparison.as_text()
     assert comparison.as_html().count('<tr class="ours">') == 2
@@ -133,16 +101,15 @@ def test_a_papers_table_keeps_its_order_with_each_published_row_under_ours(add_r
     names = {runs[0].path: "(1) baseline", runs[1].path: "(2) RM"}
     assert [row[:2] for row in rows(compare(runs, names, PaperTable("rapr", 4)))[1:5]] == [
         ["(1) baseline", "ours"],
-        ["(1) baseline", "published, RAPR Table 4"],
+        ["(1) baseline (CLIP ViT-L/14, frozen)", "published, RAPR Table 4"],
         ["(2) RM", "ours"],
-        ["(2) RM", "published, RAPR Table 4"],
+        ["(2) RM (CLIP ViT-L/14, frozen)", "published, RAPR Table 4"],
     ]
 
 
 def test_the_csv_file_is_unrounded_and_has_both_intervals(add_run, tmp_path):
     compare([add_run(test=30.125), add_run({"seed": 1}, test=31.125)]).write(tmp_path)
-    with (tmp_path / "comparison.csv").open(newline="") as file:
-        closed, opened = csv.DictReader(file)
+    closed, opened = csv_rows(tmp_path)
     expected = {"seeds": 2, "auc": 30.625, "auc_std": 0.5**0.5, "auc_low": 28.625, "hm_low": 45, "hm_high": 56}
     assert {name: float(closed[name]) for name in expected} == pytest.approx(expected)
     assert (opened["world"], opened["auc"]) == ("open", "4.0")
@@ -152,8 +119,76 @@ def test_each_format_escapes_its_own_special_characters(add_run, tmp_path):
     run = add_run()
     comparison = compare([run], {run.path: "a_b & 5% | <i>"})
     markdown, _, latex = (path.read_text() for path in comparison.write(tmp_path))
-    assert r"| a_b & 5% \| \<i> | 1 |" in markdown
-    assert r"a\_b \& 5\% \textbar{} \textless{}i\textgreater{} & 1 &" in latex
+    assert re.search(re.escape(r"| a_b & 5% \| \<i> ") + r" *\| +1 \|", markdown)
+    assert r"a\_b \& 5\% \textbar{} \textless{}i\textgreater{} & " in latex
     assert "a_b &amp; 5% | &lt;i&gt;" in comparison.as_html()
-    table_lines = [line for line in latex.splitlines() if line.endswith(r"\\")]
-    assert {len(re.split(r"(?<!\\)&", line)) for line in table_lines} == {len(rows(comparison)[0])}
+
+
+@pytest.mark.parametrize("name", ["=1+1|x", "+x", "-x", "@x", "\uff1dA1", "1.10"])
+def test_every_text_cell_of_the_csv_file_stays_text_and_figures_stay_numbers(add_run, tmp_path, name):
+    run = add_run({"dataset.name": name}, split="12e4567890123456")
+    compare([run], {run.path: name}).write(tmp_path)
+    row = csv_rows(tmp_path)[0]
+    assert [row[key] for key in ("label", "dataset", "split_fingerprint")] == [f"'{name}"] * 2 + ["'12e4567890123456"]
+    assert (row["auc"], row["seeds"], row["topk"]) == ("30.0", "1", "1")
+
+
+def test_published_figures_stay_numbers_with_their_digits(add_run, tmp_path):
+    compare([add_run({"dataset.name": "cgqa"})]).write(tmp_path)
+    (csp,) = (row for row in csv_rows(tmp_path) if (row["label"], row["world"]) == ("CSP", "open"))
+    assert (csp["auc"], csp["tuning"], csp["origin"]) == ("1.20", "frozen", "quoted")
+
+
+def test_a_name_cannot_break_or_steer_a_table(add_run, tmp_path):
+    run = add_run()
+    comparison = compare([run], {run.path: "a\nb\x1b[2J &lt; $x$"})
+    assert rows(comparison)[1][:2] == [r"a\nb\x1b[2J &lt; $x$", "1"]
+    assert r"| a\\nb\\x1b\[2J \&lt; \$x\$ |" in comparison.write(tmp_path)[0].read_text()
+    assert as_table(["Size", "Code"], [["1.10", "007"]]).split() == ["Size", "Code", "1.10", "007"]
+
+
+def test_the_budget_is_shown_and_tells_rows_apart(add_run, tmp_path):
+    short = add_run({"budget": "cpu"}, val=40.0)
+    assert "(budget=cpu), not the published one: all our rows." in compare([short]).as_text()
+    comparison = compare([short, add_run()])
+    assert labels(comparison) == ["ade budget=cpu", "ade budget=published"]
+    comparison.write(tmp_path)
+    assert [row["budget"] for row in csv_rows(tmp_path)[:2]] == ["cpu", "published"]
+
+
+@pytest.mark.parametrize(
+    ("negatives", "recorded", "noted"),
+    [
+        ("seen", {}, False),
+        ("open", {}, True),
+        *((n, {"held_out_names": n == "seen"}, n == "seen") for n in ("seen", "open")),
+    ],
+)
+def test_the_note_on_held_out_names_follows_the_record_and_else_the_negatives(add_run, negatives, recorded, noted):
+    assert ("held-out pair names" in compare([add_run({"model.negatives": negatives}, **recorded)]).as_text()) == noted
+
+
+def test_published_rows_can_be_limited_to_our_backbone_or_left_out(add_run):
+    run = add_run(overrides=["+experiment=ade_ut_zappos", "backbone=resnet18_tv"])
+    theirs = labels(compare([run], published="same_backbone"))[1:]
+    assert "ADE, ResNet-18 (frozen)" in theirs
+    assert all("ResNet-18" in name for name in theirs)
+    assert sum(name.startswith("OADis") for name in theirs) == 1, "two tables print this one measurement"
+    assert labels(compare([run], published="none")) == ["ade"]
+
+
+def test_a_row_that_the_papers_table_lacks_stands_beside_another_papers(add_run):
+    run = add_run({"dataset.name": "cgqa"})
+    comparison = compare([run], {run.path: "CAMS"}, PaperTable("rapr", 1))
+    assert rows(comparison)[2][1:3] == ["published, CAMS", "17.4"]
+    assert labels(comparison, table=1) == ["CAMS"]
+
+
+def test_naming_takes_work_in_step_with_the_number_of_settings(monkeypatch):
+    def work(settings):
+        calls = []
+        monkeypatch.setattr(naming, "as_override", lambda value: calls.append(value) or str(value))
+        naming.names_of([{"model._target_": "a.b.C", **dict.fromkeys("vwxyz", number)} for number in range(settings)])
+        return len(calls)
+
+    assert work(200) == 10 * work(20)

@@ -61,5 +61,26 @@ def test_a_table_has_the_papers_figures_digit_for_digit(paper, number, world, bl
             assert re.search(r"[\w-]+", row.name)[0] in start, row
 
 
-def test_no_table_goes_unchecked():
-    assert {row.table for row in published_rows()} == {PaperTable(*layout[:2]) for layout in LAYOUTS}
+def test_no_table_of_the_two_papers_goes_unchecked():
+    checked = {PaperTable(*layout[:2]) for layout in LAYOUTS} | {PaperTable("ade", 11)}
+    assert {row.table for row in published_rows() if row.table.paper in ("rapr", "ade")} == checked
+
+
+def test_ades_table_11_has_protoprops_figures():
+    text = (SHARED / "papers" / "ade.txt").read_text(encoding="utf-8")
+    (line,) = re.findall(r"^ProtoProp \[†\].*", text, flags=re.MULTILINE)
+    firsts = [cell.split()[0] if cell.strip() else None for cell in line.split("\t")[1:]]  # the seconds are OADis's
+    stored = {row.dataset: row.figures for row in published_rows() if row.table == PaperTable("ade", 11)}
+    for block, dataset in enumerate(ADE):
+        assert stored[dataset].items() <= dict(zip(COLUMNS, firsts[6 * block :], strict=False)).items()
+
+
+def test_rows_from_other_papers_are_in_the_reference_and_none_is_unconfirmed():
+    pages = [(SHARED / "design" / f"{name}-methods.md").read_text(encoding="utf-8") for name in ("frozen", "clip")]
+    lines = [line for page in pages for line in page.splitlines()]
+    for row in published_rows():
+        figures = " / ".join(list(row.figures.values())[:4])
+        found = [line for line in lines if line.startswith(f"| {row.method}") and f"| {figures} |" in line]
+        assert not any("[unconfirmed]" in line for line in found), row
+        if row.table.paper not in ("rapr", "ade") and row.name != "CompCos (open)":
+            assert found, row

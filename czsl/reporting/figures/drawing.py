@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from czsl.files import atomic_write
-from czsl.output import printable
+from czsl.output import isolated, printable
 
 log = logging.getLogger(__name__)
 
@@ -72,9 +72,9 @@ def save_figure(figure: Figure, stem: Path) -> Image.Image:
 
 
 def fitted(name: str, characters: int) -> str:
-    """Cut in the middle, as names that share a start or an end are common."""
+    """Cut in the middle, as names that share a start or an end are common. Safe to join with other text."""
     name = printable(name)
-    if len(name) <= characters:
-        return name
-    tail = (characters - 1) // 2
-    return f"{name[: characters - 1 - tail]}…{name[-tail:]}"
+    if len(name) > characters:
+        tail = (characters - 1) // 2
+        name = f"{name[: characters - 1 - tail]}…{name[-tail:]}"
+    return isolated(name)

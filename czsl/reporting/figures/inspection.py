@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from czsl.errors import CzslError
 from czsl.files import file_sha256
 from czsl.inference.embedding import embed, read_pixels, tokens_of
 from czsl.inference.gallery import Entry, Gallery, database_neighbours, entries_of
-from czsl.inference.matches import Matches
+from czsl.inference.matches import Matches, Pair
 from czsl.labels.base import PRIMITIVES
 from czsl.reporting.figures.drawing import DPI, fitted
 from czsl.reporting.figures.outcomes import Outcomes
@@ -50,6 +51,8 @@ class Inspection:
             raise CzslError(f"The checkpoint has changed since {run.path} was scored. Evaluate it again.")
         dataset = read_layout(run_settings.dataset)
         require_vocabulary(dataset, stored.vocabulary)
+        stored_names = stored.vocabulary.attributes, stored.vocabulary.objects
+        self._spellings = [dict(zip(*both, strict=True)) for both in zip(stored_names, outcomes.names, strict=True)]
         self.training = entries_of(dataset.splits["train"], stored.vocabulary)
         by_name = {entry.name: entry for entry in entries_of(dataset.splits["test"], stored.vocabulary)}
         self.tested = {row: by_name[name] for row, name in enumerate(outcomes.images) if name in by_name}
@@ -71,7 +74,7 @@ class Inspection:
             if not right:
                 heading += f", taken for {fitted(outcomes.label(outcomes.predicted[row]), 42)}"
             query = Strip("Test image", [Tile(picture_of(entry.file), [Path(entry.name).name])])
-            rows.append(Row([query, *map(strip_of, self._neighbours(example))], heading, right))
+            rows.append(Row([query, *map(self._strip_of, self._neighbours(example))], heading, right))
         return contact_sheet(rows) if rows else None
 
     @torch.no_grad()
@@ -87,7 +90,7 @@ class Inspection:
         frames = [Image.fromarray(example.pixels.permute(1, 2, 0).numpy()) for example in examples]
         is_right = self.outcomes.is_right()[[example.row for example in examples]].tolist()
         inputs = [
-            Tile(frame, example.entry.pair or (), right, "right" if right else "wrong")
+            Tile(frame, self._spelt(example.entry.pair) or (), right, "right" if right else "wrong")
             for frame, example, right in zip(frames, examples, is_right, strict=True)
         ]
         rows = [Row([Strip("What the model sees, with the true pair", inputs)])]
@@ -113,6 +116,13 @@ class Inspection:
             title = f"{path.capitalize()} embeddings of {len(rows):,} test images, by {primitive}"
             clouds[title] = Cloud(embeddings, labels)
         return tsne_plots(clouds, self.seed)
+
+    def _spelt(self, pair: Pair | None) -> Pair | None:
+        return pair and (self._spellings[0][pair[0]], self._spellings[1][pair[1]])
+
+    def _strip_of(self, matches: Matches) -> Strip:
+        spelt = [replace(match, pair=self._spelt(match.pair)) for match in matches.best_first]
+        return strip_of(replace(matches, best_first=spelt))
 
     def _draw_examples(self, right: bool) -> list[Example]:
         examples: list[Example] = []

@@ -1,4 +1,4 @@
-"""Where a run goes wrong: by pair, by confusion, and by how rare the primitive is."""
+"""Where a run goes wrong: by pair, by confusion, by how rare the primitive is, and by how sure it is."""
 
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from czsl.reporting.figures.outcomes import COLUMNS, Outcomes
 MOST_ATTRIBUTES, MOST_OBJECTS = 24, 26  # on the map: what fits a page in legible type
 FEW_IMAGES = 10  # below this, a percentage would hide how little it rests on
 CONFUSIONS = 10
+MARKED_PROBABILITIES = (0.9, 0.7, 0.5, 0.3)
 
 
 class MapExtent(NamedTuple):
@@ -112,4 +113,26 @@ def rarity_bars(outcomes: Outcomes) -> Figure:
         axes.grid(axis="y")
     key = [Patch(color=colour, label=f"images of {name}") for name, _, colour, _ in kinds]
     figure.legend(handles=key, loc="outside lower center", ncols=2)
+    return figure
+
+
+def acceptance_curve(outcomes: Outcomes) -> Figure | None:
+    """None for a run that stored no probabilities."""
+    if (acceptance := outcomes.acceptance()) is None:
+        return None
+    thresholds, shares, accuracies = acceptance
+    figure = Figure((0.7 * PAGE_INCHES, 4), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(shares, accuracies, color=SEEN, lw=1.8, clip_on=False)
+    # Where two thresholds accept the same images, the higher one stays.
+    marked = {int((thresholds >= least).sum()) - 1: least for least in sorted(MARKED_PROBABILITIES)}
+    for (last, least), marker in zip(sorted(marked.items()), "osD^", strict=False):
+        if last >= 0:
+            label = f"probability ≥ {least}: {shares[last]:.0f}% accepted, {accuracies[last]:.0f}% of them right"
+            axes.plot(shares[last], accuracies[last], marker, color=UNSEEN, label=label, clip_on=False)
+    axes.plot(100, accuracies[-1], "v", color=MUTED, label=f"all: {accuracies[-1]:.0f}% right", clip_on=False)
+    axes.set(xlabel="Test images accepted, the surest first (%)", ylabel="Accuracy of those (%)")
+    axes.set(xlim=(0, 100), ylim=(0, 102))
+    axes.grid()
+    axes.legend(frameon=True)
     return figure

@@ -30,20 +30,32 @@ class Band(NamedTuple):
     rows: np.ndarray  # their test images
 
 
+class Acceptance(NamedTuple):
+    """Of the predictions whose probability is at least the threshold, in percent."""
+
+    thresholds: np.ndarray
+    shares: np.ndarray
+    accuracies: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Outcomes:
     images: list[str]
-    names: tuple[list[str], list[str]]  # of attributes and of objects
+    names: tuple[list[str], list[str]]  # of attributes and of objects, as the user spelt them
     train_images: np.ndarray  # [A, O]
     true: np.ndarray  # [N, 2]
     predicted: np.ndarray  # [N, 2], at the bias chosen on validation
+    probabilities: np.ndarray | None = None  # [N], of those predictions
 
     @classmethod
     def read(cls, run: RunFolder, world: str) -> "Outcomes":
         stored = run.test_predictions()
         try:
-            names = stored["attributes"].tolist(), stored["objects"].tolist()
-            return cls(stored["images"].tolist(), names, stored["train_images"], stored["true"], stored[world])
+            attributes, objects = (
+                stored.get(f"{kind}_spellings", stored[f"{kind}s"]).tolist() for kind in ("attribute", "object")
+            )
+            pairs = stored["train_images"], stored["true"], stored[world]
+            return cls(stored["images"].tolist(), (attributes, objects), *pairs, stored.get(f"{world}_probability"))
         except KeyError as error:
             raise CzslError(f"The predictions in {run.path} lack {error}. czsl.evaluate writes new ones.") from error
 
@@ -69,6 +81,14 @@ class Outcomes:
         totals = Counter(true)
         mistakes = Counter((true[row], predicted[row]) for row in np.flatnonzero(~self.is_right(path)))
         return [Confusion(*labels, images, totals[labels[0]]) for labels, images in mistakes.most_common(count)]
+
+    def acceptance(self) -> Acceptance | None:
+        """At each probability that occurs, highest first. None for a run that stored no probabilities."""
+        if self.probabilities is None:
+            return None
+        negated, levels = np.unique(-self.probabilities, return_inverse=True)
+        accepted, right = np.bincount(levels).cumsum(), np.bincount(levels, self.is_right()).cumsum()
+        return Acceptance(-negated, 100 * accepted / accepted[-1], 100 * right / accepted)
 
     def rarity_bands(self, primitive: str) -> list[Band]:
         """The tested primitives in bands of about equal size, rarest first. Equal counts share a band."""

@@ -41,7 +41,7 @@ def tsne_plots(clouds: Mapping[str, Cloud], seed: int) -> Figure:
         for name, marker, colour in zip(names, MARKERS, _PALETTE, strict=False):
             own = points[np.array(labels) == name]
             # Red things drawn in blue would mislead.
-            colour = str(XKCD_COLORS.get(f"xkcd:{as_words(name)}", colour))
+            colour = str(XKCD_COLORS.get(f"xkcd:{as_words(name).lower()}", colour))
             dots.append(axes.scatter(*own.T, s=34, color=colour, marker=marker, edgecolors="#333333", lw=0.4))
         axes.set(title=title, xticks=[], yticks=[])
         axes.spines[:].set(visible=True, color="#c9ced4")

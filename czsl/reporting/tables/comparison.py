@@ -1,20 +1,25 @@
 """From run folders to tables."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from html import escape
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 from czsl.data.vocabulary import WORLDS
 from czsl.errors import CzslError
 from czsl.files import write_text
 from czsl.reporting.tables import spreadsheet
-from czsl.reporting.tables.formats import Grid, Line
+from czsl.reporting.tables.baseline import Paired, against_baseline, can_be_paired
+from czsl.reporting.tables.formats import Grid, Line, html, markdown
 from czsl.reporting.tables.groups import Group, LeftOut, group_runs, ranked
-from czsl.reporting.tables.layout import LEGEND, results_grid
-from czsl.reporting.tables.published import MAIN_TABLES, PaperTable, PublishedRow, published_rows
+from czsl.reporting.tables.latex import as_latex
+from czsl.reporting.tables.layout import LEGEND, Results, results_grid
+from czsl.reporting.tables.published import PaperTable, PublishedRow, compared_methods, rows_of_table
 from czsl.reporting.tables.reading import FinishedRun, Protocol
 from czsl.runs.folder import RunFolder
+
+WhichPublished = Literal["all", "same_backbone", "none"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +29,10 @@ class Comparison:
     paper_table: PaperTable | None = None
     row_order: Sequence[str] = ()
     remarks: Sequence[str] = ()  # shown under the tables
+    published: WhichPublished = "all"
+    paired: Mapping[Protocol, Mapping[str, Paired]] = field(default_factory=dict)  # by world; empty without a baseline
 
-    @property
+    @cached_property
     def groups(self) -> list[Group]:
         """Section by section, best first: by validation in the world that picked the epochs, closed if they differ."""
         groups = []
@@ -39,70 +46,104 @@ class Comparison:
 
     def as_html(self) -> str:
         """A fragment. Rows have the class `ours` or `published`, and cells `text` or `number`."""
-        legend = (f'<p class="note">{escape(text)}</p>' for text in self._legend())
+        legend = (f'<p class="note">{html(text)}</p>' for text in self._legend())
         return "\n".join([*(grid.as_html() for grid in self._grids()), *legend])
 
     def write(self, folder: Path) -> list[Path]:
         """Writes comparison.md, .csv and .tex, and returns their paths."""
-        grids, legend = self._grids(), self._legend()
-        latex_notes = [f"% {text}" for text in (r"Needs \usepackage{booktabs}.", *legend)]
+        parts = [*(grid.as_markdown() for grid in self._grids()), *map(markdown, self._legend())]
+        comments = [*self.remarks, *(f"Not in the tables: {run.path}: {reason}" for run, reason in self.left_out)]
         contents = {
-            "md": "\n\n".join([*(grid.as_markdown() for grid in grids), *legend]) + "\n",
-            "csv": spreadsheet.as_csv(self._records()),
-            "tex": "\n\n".join(["\n".join(latex_notes), *(grid.as_latex() for grid in grids)]) + "\n",
+            "md": "\n\n".join(parts) + "\n",
+            "csv": spreadsheet.as_csv(self._records(), with_differences=bool(self.paired)),
+            "tex": as_latex(list(self._tables()), comments),
         }
         for suffix, text in contents.items():
             write_text(folder / f"comparison.{suffix}", text)
         return [folder / f"comparison.{suffix}" for suffix in contents]
 
+    def left_out_grids(self) -> list[Grid]:
+        """Empty where every run is in a table."""
+        lines = [Line([str(run.path), reason.replace("\n", " ")]) for run, reason in self.left_out]
+        return [Grid("Runs that are not in the tables", ["Run", "Why"], lines, text_columns=2)] if lines else []
+
     def _legend(self) -> list[str]:
         order = "in the paper's order" if self.row_order else "ranked by validation"
         return [f"{LEGEND} Our rows are {order}.", *self.remarks] if self.sections else []
 
-    def _tables(self) -> Iterator[tuple[list[Group], list[PublishedRow], str]]:
-        sources = (self.paper_table,) if self.paper_table else MAIN_TABLES
+    def _tables(self) -> Iterator[Results]:
+        places = {label: place for place, label in enumerate(self.row_order)}
         for protocol, section in self.sections.items():
+            published = self._published_beside(section)
             for world in WORLDS:
-                published = [
-                    row
-                    for row in published_rows()
-                    if row.table in sources and (row.dataset, row.world, 1) == (protocol.dataset, world, protocol.topk)
-                ]
-                yield sorted(ranked(section, world), key=self._place), published, world
+                groups = sorted(ranked(section, world), key=lambda group: places.get(group.label, len(places)))
+                paired = self.paired[protocol][world] if self.paired else Paired()
+                yield Results(world, groups, [row for row in published if row.world == world], paired)
 
-    def _place(self, group: Group) -> int:
-        return self.row_order.index(group.label) if group.label in self.row_order else len(self.row_order)
+    def _published_beside(self, section: Sequence[Group]) -> list[PublishedRow]:
+        protocol = section[0].protocol
+        if self.published == "none" or protocol.topk != 1:
+            return []
+        rows = rows_of_table(self.paper_table, set(self.row_order)) if self.paper_table else compared_methods()
+        if self.published == "same_backbone":
+            backbones = {group.name.usual_backbone for group in section}
+            rows = [row for row in rows if row.backbone in backbones]
+        return [row for row in rows if row.dataset == protocol.dataset]
 
     def _grids(self) -> list[Grid]:
-        grids = [results_grid(*table) for table in self._tables()]
-        if self.left_out:
-            lines = [Line([str(run.path), reason]) for run, reason in self.left_out]
-            grids.append(Grid("Runs that are not in the tables", ["Run", "Why"], lines, text_columns=2))
-        return grids
+        return [*map(results_grid, self._tables()), *self.left_out_grids()]
 
     def _records(self) -> Iterator[spreadsheet.Record]:
-        for groups, published, world in self._tables():
-            yield from (spreadsheet.our_record(group, world) for group in groups)
+        for world, groups, published, paired in self._tables():
+            yield from (spreadsheet.our_record(group, world, paired.differences.get(group, {})) for group in groups)
             yield from map(spreadsheet.published_record, published)
         yield from map(spreadsheet.left_out_record, self.left_out)
 
 
 def compare(
-    runs: Sequence[RunFolder], names: Mapping[Path, str] | None = None, paper_table: PaperTable | None = None
+    runs: Sequence[RunFolder],
+    names: Mapping[Path, str] | None = None,
+    paper_table: PaperTable | None = None,
+    *,
+    baseline: Sequence[RunFolder] = (),
+    published: WhichPublished = "all",
 ) -> Comparison:
-    """To lay out one of a paper's tables, give it, and in `names` each run's row there, in the paper's order."""
+    """`names` has each run's row. To lay out one of a paper's tables, give it, and `names` in the paper's order.
+
+    The `baseline` runs join the tables, and every row gets its difference from theirs.
+    """
     names = names or {}
     by_protocol: dict[Protocol, list[FinishedRun]] = {}
     left_out = []
-    for folder in runs:
+    for folder in dict.fromkeys([*runs, *baseline]):
         try:
             run = FinishedRun.read(folder)
         except CzslError as error:
             left_out.append(LeftOut(folder, str(error)))
         else:
             by_protocol.setdefault(run.protocol, []).append(run)
+    if baseline:
+        _require_common_images(by_protocol, runs, baseline, dict(left_out))
     sections = {}
     for protocol, comparable in by_protocol.items():
-        sections[protocol], repeats = group_runs(comparable, names)
+        sections[protocol], repeats = group_runs(comparable, names, lambda run: not baseline or can_be_paired(run))
         left_out += repeats
-    return Comparison(sections, left_out, paper_table, list(dict.fromkeys(names.values())))
+    paired = {protocol: against_baseline(groups, baseline) for protocol, groups in sections.items() if baseline}
+    row_order = list(dict.fromkeys(names.values())) if paper_table else []
+    return Comparison(sections, left_out, paper_table, row_order, published=published, paired=paired)
+
+
+def _require_common_images(
+    by_protocol: Mapping[Protocol, Sequence[FinishedRun]],
+    runs: Sequence[RunFolder],
+    baseline: Sequence[RunFolder],
+    unusable: Mapping[RunFolder, str],
+) -> None:
+    if all(run in unusable for run in baseline):
+        raise CzslError(f"The baseline {baseline[0].path} is {unusable[baseline[0]]}. Choose a finished run.")
+    folders = ({run.folder for run in comparable} for comparable in by_protocol.values())
+    if not any(found.intersection(runs) and found.intersection(baseline) for found in folders):
+        raise CzslError(
+            f"The baseline {baseline[0].path} has another dataset, split or topk than every finished run. "
+            "Choose one that was tested on the same images."
+        )

@@ -1,20 +1,12 @@
-"""A grid of text as plain text, Markdown, HTML or LaTeX."""
+"""A grid of text for a terminal, or as Markdown or HTML."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from html import escape
 from typing import NamedTuple
 
-_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "±": r"$\pm$",
-}
+from czsl.output import as_table, printable
 
 
 class Line(NamedTuple):
@@ -31,62 +23,34 @@ class Grid:
     notes: Sequence[str] = ()
 
     def as_text(self) -> str:
-        rows = self._rows()
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [
-            "  ".join(
-                f"{cell:{side}{width}}" for cell, side, width in zip(row, self._sides("<", ">"), widths, strict=True)
-            )
-            for row in rows
-        ]
-        return "\n".join([self.title, *map(str.rstrip, lines), *self.notes])
+        return "\n".join([printable(self.title), self._table("plain", printable), *map(printable, self.notes)])
 
     def as_markdown(self) -> str:
-        header, *rows = ([_markdown(cell) for cell in row] for row in self._rows())
-        table = "\n".join(f"| {' | '.join(row)} |" for row in (header, self._sides("---", "---:"), *rows))
-        return "\n\n".join([f"### {_markdown(self.title)}", table, *map(_markdown, self.notes)])
+        return "\n\n".join([f"### {markdown(self.title)}", self._table("pipe", markdown), *map(markdown, self.notes)])
 
     def as_html(self) -> str:
         def cells(tag: str, row: Sequence[str]) -> str:
-            kinds = self._sides("text", "number")
-            return "".join(f'<{tag} class="{kind}">{escape(c)}</{tag}>' for c, kind in zip(row, kinds, strict=True))
+            kinds = ("text" if column < self.text_columns else "number" for column in range(len(row)))
+            return "".join(f'<{tag} class="{kind}">{html(c)}</{tag}>' for c, kind in zip(row, kinds, strict=True))
 
         rows = (f'<tr class="{"published" if p else "ours"}">{cells("td", row)}</tr>' for row, p in self.lines)
         return "\n".join(
             [
-                f'<table class="comparison">\n<caption>{escape(self.title)}</caption>',
+                f'<table class="comparison">\n<caption>{html(self.title)}</caption>',
                 f"<thead><tr>{cells('th', self.header)}</tr></thead>",
                 *("<tbody>", *rows, "</tbody>\n</table>"),
-                *(f'<p class="note">{escape(note)}</p>' for note in self.notes),
+                *(f'<p class="note">{html(note)}</p>' for note in self.notes),
             ]
         )
 
-    def as_latex(self) -> str:
-        """Needs the booktabs package."""
-        # The braces keep a label that starts with [ or * from becoming an argument of the line break before it.
-        header, *rows = ("{}" * row[0].startswith(("[", "*")) + " & ".join(map(_latex, row)) for row in self._rows())
-        return "\n".join(
-            [
-                r"\begin{table}",
-                r"\centering",
-                rf"\caption{{{_latex(' '.join([f'{self.title}.', *self.notes]))}}}",
-                rf"\begin{{tabular}}{{{''.join(self._sides('l', 'r'))}}}",
-                *(r"\toprule", rf"{header} \\", r"\midrule", *(rf"{row} \\" for row in rows), r"\bottomrule"),
-                r"\end{tabular}",
-                r"\end{table}",
-            ]
-        )
-
-    def _rows(self) -> list[Sequence[str]]:
-        return [self.header, *(line.cells for line in self.lines)]
-
-    def _sides(self, text: str, number: str) -> list[str]:
-        return [text if column < self.text_columns else number for column in range(len(self.header))]
+    def _table(self, style: str, as_literal: Callable[[str], str]) -> str:
+        rows = [list(map(as_literal, line.cells)) for line in self.lines]
+        return as_table(list(map(as_literal, self.header)), rows, self.text_columns, style)
 
 
-def _markdown(text: str) -> str:
-    return re.sub(r"([\\|*`<\[\]]|(?<!\w)_|_(?!\w))", r"\\\1", text)
+def markdown(text: str) -> str:
+    return re.sub(r"([\\|*`<\[\]~$]|&(?=#?\w+;)|(?<!\w)_|_(?!\w))", r"\\\1", printable(text))
 
 
-def _latex(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in text)
+def html(text: str) -> str:
+    return escape(printable(text))

@@ -1,12 +1,12 @@
 """Runs that differ only in their seed."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from czsl.reporting.tables.naming import as_override, differing_keys, labels_of
+from czsl.reporting.tables.naming import Name, as_override, differing_keys, names_of
 from czsl.reporting.tables.reading import FinishedRun, Protocol
 from czsl.runs.folder import RunFolder
 
@@ -23,9 +23,14 @@ class LeftOut(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    label: str
+    name: Name
     members: Sequence[FinishedRun]  # one per seed
     differences: Mapping[str, Any]  # its values of the keys that differ among the groups of its protocol
+    repeats: Sequence[RunFolder]  # further runs of one of its seeds
+
+    @property
+    def label(self) -> str:
+        return self.name.label
 
     @property
     def runs(self) -> list[RunFolder]:
@@ -38,6 +43,16 @@ class Group:
     @property
     def settings(self) -> Mapping[str, Any]:
         return self.members[0].settings
+
+    @property
+    def budget(self) -> str:
+        return str(self.settings.get("budget", "published"))
+
+    @property
+    def saw_held_out_names(self) -> bool:
+        """Runs from before `held_out_names` was recorded could see them only as negatives."""
+        as_negatives = self.settings.get("model.negatives") in ("closed", "open")
+        return bool(self.members[0].comparability.get("held_out_names", as_negatives))
 
     def spread(self, split: str, world: str, metric: str) -> Spread | None:
         values = [value for member in self.members if (value := member.values[split, world, metric]) is not None]
@@ -56,23 +71,30 @@ def ranked(groups: Sequence[Group], world: str) -> list[Group]:
     return sorted(groups, key=lambda group: -(group.spread("val", world, metric) or Spread(0, None)).mean)
 
 
-def group_runs(runs: Sequence[FinishedRun], names: Mapping[Path, str]) -> tuple[list[Group], list[LeftOut]]:
+def group_runs(
+    runs: Sequence[FinishedRun], names: Mapping[Path, str], is_preferred: Callable[[RunFolder], bool]
+) -> tuple[list[Group], list[LeftOut]]:
     """Of one protocol. A seed counts once, since a copy or a second evaluation would shrink the spread."""
     keys = differing_keys([run.settings for run in runs])
-    by_identity: dict[tuple[str, ...], dict[int, FinishedRun]] = {}
-    repeats = {}
-    # Training runs first: only they have the checkpoints and history that a report shows.
-    for run in sorted(runs, key=lambda run: not run.folder.is_training_run):
-        name = names.get(run.folder.path, "")
-        identity = name, *(as_override(run.settings.get(key)) for key in keys if not name)
-        first = by_identity.setdefault(identity, {}).setdefault(run.seed, run)
-        if first is not run:
-            repeats[run.folder] = f"same settings and seed as {first.folder.path}"
+    by_identity: dict[tuple[str, ...], dict[int, list[FinishedRun]]] = {}
+    # Then training runs: only they have the checkpoints and history that a report shows.
+    for run in sorted(runs, key=lambda run: (not is_preferred(run.folder), not run.folder.is_training_run)):
+        given = names.get(run.folder.path, "")
+        identity = given, *(as_override(run.settings.get(key)) for key in keys if not given)
+        by_identity.setdefault(identity, {}).setdefault(run.seed, []).append(run)
 
-    seeds = [sorted(by_seed.values(), key=lambda run: run.seed) for by_seed in by_identity.values()]
-    labels = labels_of([members[0].settings for members in seeds])
-    groups = []
-    for (name, *_), members, label in zip(by_identity, seeds, labels, strict=True):
-        differences = {key: members[0].settings[key] for key in keys if key in members[0].settings}
-        groups.append(Group(name or label, members, differences))
-    return groups, [LeftOut(*repeat) for repeat in repeats.items()]
+    seeds = [[by_seed[seed] for seed in sorted(by_seed)] for by_seed in by_identity.values()]
+    settings = [of_group[0][0].settings for of_group in seeds]
+    groups, left_out = [], []
+    for (given, *_), of_group, name, own in zip(by_identity, seeds, names_of(settings), settings, strict=True):
+        repeats = [
+            LeftOut(run.folder, f"same settings and seed as {first.folder.path}")
+            for first, *others in of_group
+            for run in others
+        ]
+        if given:
+            name = name._replace(label=given, usual=given.removesuffix(f", {name.usual_backbone}"))
+        differences = {key: own[key] for key in keys if key in own}
+        groups.append(Group(name, [first for first, *_ in of_group], differences, [run for run, _ in repeats]))
+        left_out += repeats
+    return groups, left_out

@@ -1,16 +1,24 @@
 """Short labels that tell configs apart."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 from czsl.config.schema import model_name
+from czsl.reporting.tables.usual_names import BACKBONES, METHODS
 
 Config = Mapping[str, Any]  # dotted keys
 
 MOST_KEYS = 3
 # Each of these sets many other keys, so it is the better name for a difference.
-_LEADING_KEYS = ("recipe", "labels._target_")
+_LEADING_KEYS = ("recipe", "budget", "labels._target_")
+
+
+class Name(NamedTuple):
+    label: str  # in the words of the configs: "ade resnet18.a1_in1k lr=0.1"
+    model: str  # "ade"
+    usual: str  # for a paper: "ADE (lr=0.1)"
+    usual_backbone: str
 
 
 def differing_keys(configs: Sequence[Config]) -> list[str]:
@@ -18,20 +26,21 @@ def differing_keys(configs: Sequence[Config]) -> list[str]:
     return [key for key in keys if _kinds(configs, [key]) > 1]
 
 
-def labels_of(configs: Sequence[Config]) -> list[str]:
+def names_of(configs: Sequence[Config]) -> list[Name]:
     """The model, the backbone if there are several, and the keys that differ among the runs of that pair."""
-    backbones = _short_backbones(str(config.get("backbone.name")) for config in configs)
-    heads = [model_name({"_target_": config.get("model._target_")}) for config in configs]
-    if len(backbones) > 1:
-        heads = [f"{head} {backbones[str(c.get('backbone.name'))]}" for head, c in zip(heads, configs, strict=True)]
-    labels = []
+    heads = [(model_name({"_target_": c.get("model._target_")}), str(c.get("backbone.name"))) for c in configs]
+    backbones = _short_backbones(backbone for _, backbone in heads)
+    siblings: dict[tuple[str, str], list[Config]] = {}
     for head, config in zip(heads, configs, strict=True):
-        siblings = [other for other_head, other in zip(heads, configs, strict=True) if other_head == head]
-        keys = differing_keys(siblings)
-        shown = keys if len(keys) <= MOST_KEYS else _telling_keys(siblings, keys)
-        parts = [f"{_short_key(key, keys)}={_short_value(key, config)}" for key in shown]
-        labels.append(" ".join([head, *parts] + [f"(+{len(keys) - len(shown)} keys)"] * (shown != keys)))
-    return labels
+        siblings.setdefault(head, []).append(config)
+    variants = {head: _variants(alike) for head, alike in siblings.items()}
+    names = []
+    for model, backbone in heads:
+        variant = next(variants[model, backbone])
+        label = " ".join(filter(None, [model, backbones[backbone] * (len(backbones) > 1), variant]))
+        usual = METHODS.get(model, model) + f" ({variant})" * bool(variant)
+        names.append(Name(label, model, usual, BACKBONES.get(backbone, backbones[backbone])))
+    return names
 
 
 def as_override(value: Any) -> str:
@@ -41,6 +50,15 @@ def as_override(value: Any) -> str:
     if isinstance(value, float):  # weight=1 and weight=1.0 are one setting
         return str(value).removesuffix(".0")
     return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _variants(configs: Sequence[Config]) -> Iterator[str]:
+    keys = differing_keys(configs)
+    shown = keys if len(keys) <= MOST_KEYS else _telling_keys(configs, keys)
+    short_keys = {key: _short_key(key, keys) for key in shown}
+    for config in configs:
+        parts = [f"{short}={_short_value(key, config)}" for key, short in short_keys.items()]
+        yield " ".join(parts + [f"(+{len(keys) - len(shown)} keys)"] * (len(shown) < len(keys)))
 
 
 def _kinds(configs: Sequence[Config], keys: Sequence[str]) -> int:

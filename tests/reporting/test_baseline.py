@@ -1,0 +1,131 @@
+"""Paired differences: their interval, on simulated methods, and `baseline=`."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from czsl import CzslError
+from czsl.evaluation.metrics import TurningPoints
+from czsl.evaluation.paired import paired_differences, resampled_metrics
+from czsl.report import main
+from czsl.reporting.tables import compare
+from czsl.runs.folder import find_runs
+from tests.reporting.support import csv_rows, rows, write_run
+
+IS_SEEN = np.arange(600) % 2 == 0
+SHARED_PART, OWN_PART, SEED_PART = np.sqrt([0.7, 0.15, 0.15])  # of an image's margin, whose variance is 1
+
+
+def simulated(skill, difficulty, rng, seeds=1, seed_spread=0.0):
+    """Per seed, the values per image. An image's margin is normal around the seed's skill."""
+    of_method = SHARED_PART * difficulty + OWN_PART * rng.normal(size=len(IS_SEEN))
+    runs = []
+    for _ in range(seeds):
+        margins = rng.normal(skill, seed_spread) + of_method + SEED_PART * rng.normal(size=len(IS_SEEN))
+        turning_points = np.where(IS_SEEN, margins, -margins)
+        runs.append({"turning_point": turning_points, "gap": turning_points, "is_seen": IS_SEEN})
+    return runs
+
+
+def expected(skill, seed_spread):
+    """AUC is the chance that a seen and an unseen margin have a positive sum. The best HM is at bias 0."""
+    return 100 * stats.norm.cdf([2 * skill / np.sqrt(2 + 4 * seed_spread**2), skill / np.sqrt(1 + seed_spread**2)])
+
+
+def coverage(trials, resamples, seeds, seed_spread):
+    rng, covered = np.random.default_rng(0), []
+    truths = expected(0.2, seed_spread) - expected(0.1, seed_spread)
+    for _ in range(trials):
+        difficulty = rng.normal(size=len(IS_SEEN))
+        methods = (simulated(skill, difficulty, rng, seeds, seed_spread) for skill in (0.2, 0.1))
+        both = (np.stack([resampled_metrics(TurningPoints.of_images(**run), resamples) for run in m]) for m in methods)
+        found = paired_differences(*both).values()
+        covered.append([low <= truth <= high for (_, low, high), truth in zip(found, truths, strict=True)])
+    return 100 * np.mean(covered, axis=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("seeds", "seed_spread"), [(1, 0.0), (3, 0.0), (3, 0.05)])
+def test_the_interval_covers_a_known_difference_in_95_percent_of_trials(seeds, seed_spread):
+    found = coverage(1000, 100, seeds, seed_spread)
+    print(found)
+    assert found == pytest.approx([95, 95], abs=2)
+
+
+def test_the_interval_covers_a_known_difference_in_most_of_a_few_trials():
+    assert coverage(80, 25, 2, 0.05).min() >= 85
+
+
+def test_where_only_seeds_differ_the_interval_is_welchs():
+    ours, theirs = np.array([31.0, 34.0, 30.0]), np.array([28.0, 28.5])
+    found = paired_differences(*(np.tile(aucs[:, None, None], (1, 2, 5)) for aucs in (ours, theirs)))
+    assert found["auc"][1:] == pytest.approx(stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval())
+
+
+def stored(values, order=slice(None)):
+    arrays = {f"{world}_{name}": array for world in ("closed", "open") for name, array in values.items()}
+    arrays["images"] = np.array([f"{number}.jpg" for number in range(len(IS_SEEN))])
+    return {name: array[order] for name, array in arrays.items()}
+
+
+@pytest.fixture
+def methods():
+    rng = np.random.default_rng(1)
+    difficulty = rng.normal(size=len(IS_SEEN))
+    return simulated(0.1, difficulty, rng, seeds=2), simulated(0.3, difficulty, rng)
+
+
+def test_the_command_adds_each_rows_difference_and_the_baselines_own_is_exactly_0(add_run, tmp_path, methods, capsys):
+    weak, (strong,) = methods
+    for seed, values in enumerate(weak):
+        write_run(tmp_path / f"elsewhere/{seed}", {"seed": seed}, stored=stored(values))
+    add_run({"trainer.lr": 0.1}, val=40.0, stored=stored(strong, np.random.default_rng(0).permutation(len(IS_SEEN))))
+    main([f"runs={tmp_path / 'runs'}", f"baseline={tmp_path / 'elsewhere'}", "html=false"])
+
+    better, baseline, *_ = csv_rows(tmp_path / "runs")
+    columns = [f"{metric}_diff{end}" for metric in ("auc", "hm") for end in ("", "_low", "_high")]
+    assert [baseline[column] for column in columns] == ["0.0"] * 6
+    value, low, high = (float(better[column]) for column in columns[:3])
+    aucs = [100 * TurningPoints.of_images(**values).curve().auc for values in (strong, *weak)]
+    assert value == pytest.approx(aucs[0] - np.mean(aucs[1:]))
+    assert 0 < low < value < high
+    assert f"{value:+.2f} ({low:+.2f} to {high:+.2f})" in capsys.readouterr().out
+    assert f"${value:+.2f}$" in (tmp_path / "runs/comparison.tex").read_text()
+
+
+def test_pairing_narrows_the_interval(methods):
+    (weak, _), (strong,) = methods
+    ours, theirs = (resampled_metrics(TurningPoints.of_images(**values), 200) for values in (strong, weak))
+    _, low, high = paired_differences(ours[None], theirs[None])["auc"]
+    assert high - low < 0.7 * 2 * 1.96 * np.hypot(ours[0].std(), theirs[0].std())
+
+
+def test_a_run_without_values_per_image_says_how_to_get_them_and_the_new_result_takes_its_place(add_run, methods):
+    (values, _), _ = methods
+    old, new = add_run(), add_run({"trainer.lr": 0.1}, stored=stored(values))
+    advice = f"python -m czsl.evaluate checkpoint={old.path} output_dir={old.path / 'again'}"
+    with pytest.raises(CzslError, match=advice):
+        compare([new], baseline=[old])
+    comparison = compare([old, new], baseline=[new])
+    assert advice in comparison.as_text()
+    assert sorted(row[-1] for row in rows(comparison)[1:3]) == ["-", "0"]
+
+    again = write_run(old.path / "again", stored=stored(values))
+    (again.path / "metrics.jsonl").unlink()  # an evaluation has none
+    assert [row[-1] for row in rows(compare([new], baseline=find_runs(old.path)))[1:3]] == ["0", "0"]
+
+
+def test_a_baseline_that_cannot_serve_is_refused(add_run, methods):
+    values = stored(methods[1][0])
+    one, other = add_run(stored=values), add_run({"trainer.lr": 0.1}, stored=values)
+    renamed = add_run({"trainer.lr": 0.2}, stored=values | {"images": np.char.add("x", values["images"])})
+    unfinished = add_run({"seed": 1})
+    unfinished.mark_unfinished()
+    for baseline, message in [
+        ([one, other], "several settings"),
+        ([add_run(split="b" * 16, stored=values)], "another dataset, split or topk"),
+        ([unfinished], "is unfinished"),
+        ([renamed], "other test images"),
+    ]:
+        with pytest.raises(CzslError, match=message):
+            compare([one], baseline=baseline)
