@@ -2,6 +2,7 @@
 
 python scripts/reproduce.py rapr-4
 python scripts/reproduce.py ade-4 dataset.root=DIR trainer.epochs=5 --datasets fashion --seeds 0,1,2
+python scripts/reproduce.py zappos budget=cpu dataset.root=DIR --models compcos,ade
 
 The same command again skips the finished runs and resumes the others.
 """
@@ -12,11 +13,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from reproduction.leaderboard import leaderboards
 from reproduction.tables import TABLES, Table
 
 from czsl.cli.commands import plain_errors, start_logging
 from czsl.errors import CzslError
-from czsl.reporting.tables import compare
+from czsl.files import write_text
+from czsl.output import printable, show
+from czsl.reporting.tables import Comparison, compare
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -40,6 +44,7 @@ def _parser() -> argparse.ArgumentParser:
         help="for czsl.train; MODEL:KEY=VALUE or BACKBONE:KEY=VALUE reaches only those rows",
     )
     parser.add_argument("--datasets", type=lambda text: text.split(","), metavar="A,B", help="default: the paper's")
+    parser.add_argument("--models", type=lambda text: text.split(","), metavar="A,B", help="default: all rows")
     parser.add_argument("--seeds", type=_seeds, default=[0, 1, 2], metavar="0,1,2", help="default: 0,1,2")
     parser.add_argument(
         "--output-dir", type=Path, default=Path("outputs/reproduce"), metavar="DIR", help="default: outputs/reproduce"
@@ -56,19 +61,22 @@ def _seeds(text: str) -> list[int]:
 
 
 def _reproduce(table: Table, options: argparse.Namespace) -> None:
-    from reproduction.planning import Override, plan  # here, so that --help starts without torch
+    from reproduction.planning import Override, plan, require_word_vectors  # here: --help needs no torch
     from reproduction.running import describe, run_all
 
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise CzslError("This script does not run under torchrun. Start it once per GPU, each with other --seeds.")
     output_dir = options.output_dir.expanduser().absolute()
     overrides = [Override.parse(text) for text in options.overrides]
-    jobs = plan(table, options.datasets or table.datasets, options.seeds, overrides, output_dir / "runs")
+    jobs = plan(
+        table, options.datasets or table.datasets, options.seeds, overrides, output_dir / "runs", options.models
+    )
     if options.dry_run:
         print("\n".join(map(describe, jobs)))
         return
 
-    name = "_".join([table.name, *(options.datasets or ())])
+    require_word_vectors(jobs)
+    name = "_".join([table.name, *(options.datasets or ()), *(options.models or ())])
     try:
         failures = run_all(jobs, name)
     except KeyboardInterrupt:
@@ -76,15 +84,26 @@ def _reproduce(table: Table, options: argparse.Namespace) -> None:
     # A failed job's folder may hold another dataset's results.
     usable = [job for job in jobs if not (job in failures and job.result.is_finished)]
     names = {job.result.path: job.row.name for job in usable}
-    comparison = compare([job.result for job in usable], names, table.source)
+    comparison = compare(
+        [job.result for job in usable], names, table.source, published="all" if table.source else "same_backbone"
+    )
     if comparison.sections:
         remarks = [f"Overrides: {' '.join(options.overrides)}"] if options.overrides else []
-        comparison = replace(comparison, remarks=remarks)
-        comparison.write(output_dir / "tables" / name)
-        print(f"\n{table.source}\n\n{comparison.as_text()}\nSaved in {output_dir / 'tables' / name}")
+        _present(replace(comparison, remarks=remarks), table, output_dir / "tables" / name)
     if failures:
         reasons = "\n".join(dict.fromkeys(failures.values()))
         raise CzslError(f"{len(failures)} of {len(jobs)} runs failed. Mend this and run the command again:\n{reasons}")
+
+
+def _present(comparison: Comparison, table: Table, folder: Path) -> None:
+    comparison.write(folder)
+    if table.source:
+        text = f"{table.source}\n\n{comparison.as_text()}"
+    else:
+        boards = leaderboards(comparison)
+        write_text(folder / "leaderboard.md", "\n\n".join(board.as_markdown() for board in boards) + "\n")
+        text = "\n\n".join(grid.as_text() for grid in (*boards, *comparison.left_out_grids()))
+    show(f"\n{text}\nSaved in {printable(str(folder))}")
 
 
 if __name__ == "__main__":

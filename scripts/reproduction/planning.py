@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,8 @@ from czsl.errors import CzslError, did_you_mean
 from czsl.reporting.tables.reading import method_settings
 from czsl.runs.folder import RunFolder
 
-from .tables import BACKBONES, Row, Table
+from .rows import BACKBONES, Row
+from .tables import Table
 
 log = logging.getLogger("czsl.reproduce")
 
@@ -65,18 +67,24 @@ class Job:
 
 
 def plan(
-    table: Table, datasets: Sequence[str], seeds: Sequence[int], overrides: Sequence[Override], runs_dir: Path
+    table: Table,
+    datasets: Sequence[str],
+    seeds: Sequence[int],
+    overrides: Sequence[Override],
+    runs_dir: Path,
+    models: Sequence[str] | None = None,
 ) -> list[Job]:
     """Checks every job's config. Seed by seed, so that a sweep that is stopped early has whole tables."""
     _refuse_idle(overrides, table)
+    chosen = _rows_of(table, models)
     if len(datasets) > 1 and any(override.key == "dataset.root" for override in overrides):
         raise CzslError(
             f"dataset.root cannot serve {', '.join(datasets)} at once. Choose one with --datasets, or set data_dir."
         )
     rows = []
     for dataset in dict.fromkeys(datasets):
-        experiments = {model: _experiment(model, dataset) for model in dict.fromkeys(row.model for row in table.rows)}
-        rows += [(row, *_configure(row, experiments[row.model], overrides)) for row in table.rows]
+        experiments = {model: _experiment(model, dataset) for model in dict.fromkeys(row.model for row in chosen)}
+        rows += [(row, *_configure(row, experiments[row.model], overrides)) for row in chosen]
     return [
         Job(
             row,
@@ -87,6 +95,36 @@ def plan(
         for seed in dict.fromkeys(seeds)
         for row, given, settings in rows
     ]
+
+
+def require_word_vectors(jobs: Sequence[Job]) -> None:
+    """Before the first run starts, so that a missing file is not found hours later."""
+    missing: dict[tuple[str, Path], dict[str, None]] = {}
+    for job in jobs:
+        if job.training.is_finished:
+            continue
+        wanted = re.findall(r"\w+", f"{job.settings.labels.get('vectors')} {job.settings.feasibility.vectors}")
+        for source, file in job.settings.word_vectors:
+            if source in wanted and isinstance(file, Path) and not file.is_file():
+                missing.setdefault((source, file), {})[job.row.model] = None
+    lines = [
+        f"There are no word vectors at {file}, for {', '.join(models)}. Set word_vectors.{source}=FILE, or fetch them "
+        f"with: python -m czsl.prepare vectors={source}"
+        for (source, file), models in missing.items()
+    ]
+    if lines:
+        raise CzslError(
+            "\n".join([*lines, "MODEL:labels.vectors= gives a model other vectors. --models leaves it out."])
+        )
+
+
+def _rows_of(table: Table, models: Sequence[str] | None) -> list[Row]:
+    known = list(dict.fromkeys(row.model for row in table.rows))
+    for model in models or ():
+        if model not in known:
+            hint = did_you_mean(model, known) or f" Choose from: {', '.join(known)}."
+            raise CzslError(f"{table.name} has no row of '{model}'.{hint}")
+    return [row for row in table.rows if row.model in (models or known)]
 
 
 def _refuse_idle(overrides: Sequence[Override], table: Table) -> None:
@@ -106,16 +144,19 @@ def _experiment(model: str, dataset: str) -> list[str]:
     if dataset not in known:
         hint = did_you_mean(dataset, known) or f" Choose from: {', '.join(known)}."
         raise CzslError(f"There is no dataset called '{dataset}'.{hint}")
-    if (CONFIG_DIR / "experiment" / f"{model}_{dataset}.yaml").is_file():
+    experiments = {path.stem for path in (CONFIG_DIR / "experiment").glob("*.yaml")}
+    if f"{model}_{dataset}" in experiments:
         return [f"+experiment={model}_{dataset}"]
-    log.warning("There is no experiment %s_%s, so its rows take the values of %s_custom.", model, dataset, model)
-    return [f"+experiment={model}_custom", f"dataset={dataset}"]
+    has_custom = f"{model}_custom" in experiments
+    stand_in = f"{model}_custom" if has_custom else f"model={model}"
+    log.warning("There is no experiment %s_%s, so its rows take the values of %s.", model, dataset, stand_in)
+    return [f"+experiment={stand_in}" if has_custom else stand_in, f"dataset={dataset}"]
 
 
 def _configure(row: Row, experiment: Sequence[str], overrides: Sequence[Override]) -> tuple[list[str], RunSettings]:
     ordered = sorted(overrides, key=lambda override: override.scope is not None)
     chosen = {override.key: override.value for override in ordered if override.reaches(row)}
-    values = {"trainer.select_world": "open"} if row.open_world else {}
+    values = dict(row.defaults) | ({"trainer.select_world": "open"} if row.open_world else {})
     if row.backbone and "backbone" not in chosen:
         values |= BACKBONES[row.backbone]
     values |= {**chosen, **row.switches}
@@ -125,9 +166,8 @@ def _configure(row: Row, experiment: Sequence[str], overrides: Sequence[Override
         return given, RunSettings.of(compose("train", given))
 
     given, settings = composed()
-    # ADE's authors train on all pairs for the open world. That lets held-out names in, so only benchmarks follow them.
-    if row.open_world and settings.dataset.is_benchmark and "model.negatives" not in values:
-        values["model.negatives"] = "open"
+    if settings.dataset.is_benchmark and row.benchmark_defaults.keys() - values.keys():
+        values = {**row.benchmark_defaults, **values}
         given, settings = composed()
     Blueprint(settings)
     return given, settings

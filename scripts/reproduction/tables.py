@@ -1,38 +1,24 @@
 """Which runs make up each table of the papers. A row has the name that published.csv gives it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
+from czsl.config.composition import CONFIG_DIR
 from czsl.reporting.tables import PaperTable
 
-Overrides = Mapping[str, str]
-
-BACKBONES: Mapping[str, Overrides] = {
-    "resnet18": {"backbone": "resnet18", "backbone.name": "resnet18.tv_in1k"},
-    "dino": {"backbone": "dino", "backbone.name": "vit_base_patch16_224.dino"},
-}
-
-
-@dataclass(frozen=True)
-class Row:
-    name: str
-    model: str
-    switches: Overrides = field(default_factory=dict)  # they define the row, so no override changes them
-    backbone: str | None = None  # a key of BACKBONES; None is the experiment's own
-    open_world: bool = False  # trained for the open world, and its epoch chosen there
-    at_inference: Overrides = field(default_factory=dict)  # applied to the trained model
+from .rows import ALL_PAIRS, FROZEN, Row, on_dino, on_frozen_resnet, on_resnet, open_form, row_of
 
 
 @dataclass(frozen=True)
 class Table:
-    source: PaperTable
+    source: PaperTable | None  # None for our own leaderboard
     subject: str
     datasets: Sequence[str]
     rows: Sequence[Row]
 
     @property
     def name(self) -> str:
-        return f"{self.source.paper}-{self.source.number}"
+        return f"{self.source.paper}-{self.source.number}" if self.source else "zappos"
 
 
 def _rapr_without(name: str, *parts: str) -> Row:
@@ -46,7 +32,7 @@ def _rapr_without(name: str, *parts: str) -> Row:
 
 def _ade_with(name: str, pair: str = "self", primitive: str = "cross", regulariser: str = "none") -> Row:
     switches = {"model.pair_attention": pair, "model.primitive_attention": primitive, "model.regulariser": regulariser}
-    return Row(name, "ade", switches, open_world=True)
+    return Row(name, "ade", switches, open_world=True, benchmark_defaults=ALL_PAIRS)
 
 
 def _ade_inference(name: str, rule: str | None) -> Row:
@@ -56,10 +42,9 @@ def _ade_inference(name: str, rule: str | None) -> Row:
 _RAPR_DATASETS = ("mit_states", "cgqa", "ut_zappos")
 _ADE_DATASETS = ("clothing16k", "ut_zappos", "cgqa")
 
-_COMPCOS = Row("CompCos", "compcos")
-_OPEN_COMPCOS = Row("CompCos", "compcos", {"model.negatives": "open"}, open_world=True)
-_CLIP_ROWS = (Row("CSP", "csp"), Row("RAPR", "rapr"))  # the same weights serve both worlds
-_ADE = Row("ADE", "ade")
+_COMPCOS, _ADE = row_of("compcos"), row_of("ade")
+# The same weights serve both worlds.
+_CLIP_ROWS = [row_of(model) for model in ("coop", "csp", "dfsp", "drpt", "troika", "plid", "cams", "rapr")]
 _ADE_PARTS = (
     _ade_with("(0) no attention", "none", "none"),
     _ade_with("(1) CA", primitive="none"),
@@ -69,9 +54,23 @@ _ADE_PARTS = (
 )
 
 _TABLES = (
-    Table(PaperTable("rapr", 1), "closed world", _RAPR_DATASETS, (replace(_COMPCOS, backbone="resnet18"), *_CLIP_ROWS)),
     Table(
-        PaperTable("rapr", 3), "open world", _RAPR_DATASETS, (replace(_OPEN_COMPCOS, backbone="resnet18"), *_CLIP_ROWS)
+        PaperTable("rapr", 1),
+        "closed world",
+        _RAPR_DATASETS,
+        (*on_resnet("compcos", "oadis", "cge", "co_cge", "canet", "cape"), *_CLIP_ROWS),
+    ),
+    Table(
+        PaperTable("rapr", 3),
+        "open world",
+        _RAPR_DATASETS,
+        (
+            open_form(row_of("compcos", "resnet18")),
+            *on_resnet("cge", "kg_sp"),
+            Row("Co-CGE (CW)", "co_cge", backbone="resnet18"),
+            open_form(row_of("co_cge", "resnet18"), "Co-CGE (open)"),
+            *_CLIP_ROWS,
+        ),
     ),
     Table(
         PaperTable("rapr", 4),
@@ -86,8 +85,25 @@ _TABLES = (
             _rapr_without("(6) RM + Lde + Lre"),
         ),
     ),
-    Table(PaperTable("ade", 2), "closed world", _ADE_DATASETS, (_COMPCOS, _ADE)),
-    Table(PaperTable("ade", 3), "open world", _ADE_DATASETS, (_OPEN_COMPCOS, replace(_ADE, open_world=True))),
+    Table(
+        PaperTable("ade", 2),
+        "closed world",
+        _ADE_DATASETS,
+        (*on_dino("symnet"), _COMPCOS, *on_dino("cge", "co_cge", "scen", "ivr", "oadis"), _ADE),
+    ),
+    Table(
+        PaperTable("ade", 3),
+        "open world",
+        _ADE_DATASETS,
+        (
+            *on_dino("symnet"),
+            open_form(_COMPCOS),
+            *on_dino("cge"),
+            *map(open_form, on_dino("co_cge")),
+            *on_dino("scen", "ivr", "oadis"),
+            replace(_ADE, open_world=True, benchmark_defaults=ALL_PAIRS),
+        ),
+    ),
     Table(PaperTable("ade", 4), "attention and the regulariser", ["ut_zappos"], _ADE_PARTS),
     Table(
         PaperTable("ade", 5),
@@ -104,7 +120,13 @@ _TABLES = (
         PaperTable("ade", 6),
         "backbones",
         _ADE_DATASETS,
-        (Row("ADE, ResNet-18", "ade", backbone="resnet18"), Row("ADE, DINO ViT-B/16", "ade", backbone="dino")),
+        (
+            row_of("protoprop", "resnet18"),  # of ADE's Table 11, which adds it to the rows on ResNet-18
+            Row("OADis, ResNet-18", "oadis", backbone="resnet18"),
+            Row("ADE, ResNet-18", "ade", backbone="resnet18"),
+            Row("OADis, DINO ViT-B/16", "oadis", FROZEN, backbone="dino"),
+            Row("ADE, DINO ViT-B/16", "ade", backbone="dino"),
+        ),
     ),
     Table(
         PaperTable("ade", 7),
@@ -122,7 +144,35 @@ _TABLES = (
             for row in _ADE_PARTS
         ],
     ),
-    Table(PaperTable("ade", 12), "closed world", ["vaw_czsl"], (_COMPCOS, _ADE)),
+    Table(
+        PaperTable("ade", 12),
+        "closed world",
+        ["vaw_czsl"],
+        (
+            *on_dino("symnet"),
+            _COMPCOS,
+            *on_dino("cge", "scen", "ivr"),
+            Row("OADis, ResNet-18", "oadis", backbone="resnet18"),
+            *on_dino("oadis"),
+            _ADE,
+        ),
+    ),
+    Table(
+        None,
+        "a leaderboard on the frozen ResNet-18, in both worlds",
+        ["ut_zappos"],
+        (
+            *on_resnet("primitives", "compcos"),
+            open_form(row_of("compcos", "resnet18"), "CompCos (open)"),
+            row_of("ade", "resnet18", {"recipe": "released"}),
+            *on_frozen_resnet("cge", "co_cge"),
+            open_form(row_of("co_cge", "resnet18", FROZEN), "Co-CGE (open)"),
+            *on_frozen_resnet("kg_sp"),
+            *on_resnet("symnet", "oadis", "scen", "ivr", "canet"),  # frozen in their own papers
+            *on_frozen_resnet("cape", "protoprop"),
+        ),
+    ),
 )
 
 TABLES = {table.name: table for table in _TABLES}
+TABLES = {n: replace(t, rows=[r for r in t.rows if (CONFIG_DIR / f"model/{r.model}.yaml").is_file()]) for n, t in TABLES.items()}  # noqa: E501  # fmt: skip
