@@ -1,9 +1,12 @@
-# OpenAI's CLIP ViT-L/14. Any plain open_clip ViT works, also as local-dir:FOLDER or hf-hub:REPOSITORY.
+# OpenAI's CLIP ViT-L/14. Other open_clip models, such as SigLIP, work by name, folder or hf-hub:REPOSITORY.
 _target_: czsl.backbones.clip.ClipBackbone
 name: ViT-L-14-quickgelu
 pretrained: openai
 mirror: false  # average the global token with that of the mirrored image
 random_weights: false
-lora_blocks: 0  # the top blocks of the image tower that get LoRA
+tuned_blocks: 0  # top blocks (a CNN's stages) that are trained whole; `all` includes the stem
+lora_blocks: 0  # top blocks of a ViT that get LoRA, or all
 lora_rank: 4
-gradient_checkpointing: false  # of those blocks
+adapter_blocks: 0  # top blocks of a ViT that get bottleneck adapters, or all
+adapter_rank: 64
+gradient_checkpointing: false  # of the trained blocks

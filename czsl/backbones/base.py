@@ -1,14 +1,15 @@
 """What a model may ask of a backbone. Shapes: B images, T tokens (the global one first), D width."""
 
 import hashlib
+import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Annotated, Self
+from contextlib import contextmanager, nullcontext
+from typing import Self
 
 import torch
-from pydantic import AfterValidator
 from torch import Tensor, nn
 
+from czsl.backbones.adapters import Bottleneck
 from czsl.backbones.text_tower import TextTower
 from czsl.data.transforms import Preprocessing
 from czsl.errors import CzslError, brief
@@ -17,21 +18,12 @@ CPU_SLICE = 16  # images at a time: bounds memory, and is faster than a large ba
 GPU_SLICE = 256
 
 
-def _must_be_zero(blocks: int) -> int:
-    if blocks != 0:
-        raise ValueError("LoRA needs a CLIP backbone, so set backbone.lora_blocks=0")
-    return blocks
-
-
-NoLora = Annotated[int, AfterValidator(_must_be_zero)]
-
-
 class Backbone(nn.Module):
     """Two stages: `encode` is frozen, so its output can be cached; `tuned_tokens` holds whatever is trained."""
 
     mean: Tensor
     std: Tensor
-    has_frozen_part = True  # if not, there is nothing to cache
+    has_frozen_part = True  # if not, there is nothing to cache, and `encode` may be trained
 
     def __init__(self, width: int, preprocessing: Preprocessing, mirror: bool = False) -> None:
         super().__init__()
@@ -50,20 +42,31 @@ class Backbone(nn.Module):
     def tokens(self, inputs: Tensor, patches: bool) -> Tensor:
         """uint8 pixels [B, 3, H, W], or their cached frozen tokens -> [B, T, D]. Without `patches`, T is 1."""
         if inputs.dtype == torch.uint8:
-            inputs = self.frozen_tokens(inputs, patches)
+            inputs = (
+                self.frozen_tokens(inputs, patches) if self.has_frozen_part else self.encode(self.normalise(inputs))
+            )
         tokens = self.tuned_tokens(inputs.float())
-        return tokens if patches else tokens[:, :1]
+        return (tokens if patches else tokens[:, :1]).float()
+
+    def block_tokens(self, inputs: Tensor) -> Tensor:
+        """As `tokens`, but the output of each of the M tuned blocks, lowest first: [B, M, T, D]."""
+        raise CzslError("This model reads the tuned blocks of a ViT. Use one, and set backbone.adapter_blocks above 0.")
 
     def tuned_names(self) -> set[str]:
         """The entries of `state_dict` that training changes, and so a checkpoint stores."""
-        return {name for name, parameter in self.named_parameters() if parameter.requires_grad}
+        statistics = {name for key, norm in tuned_batch_norms(self).items() for name, _ in norm.named_buffers(key)}
+        return statistics | {name for name, parameter in self.named_parameters() if parameter.requires_grad}
 
     def frozen_state(self) -> dict[str, Tensor]:
         """The tensors that decide what `encode` returns."""
         return self.state_dict()
 
     def train(self, mode: bool = True) -> Self:
-        return super().train(False)  # batch statistics and dropout stay as pretrained
+        """Only adapters and trained BatchNorms follow `mode`. All other dropout and statistics stay as pretrained."""
+        super().train(False)
+        for module in *tuned_batch_norms(self).values(), *(m for m in self.modules() if isinstance(m, Bottleneck)):
+            module.train(mode)
+        return self
 
     def normalise(self, pixels: Tensor) -> Tensor:
         return (pixels / 255 - self.mean) / self.std
@@ -73,7 +76,10 @@ class Backbone(nn.Module):
         """uint8 images -> float16 tokens. Rounded with or without a cache, so that the cache changes no result."""
         kept = slice(None if patches or self.is_tuned else 1)
         parts = pixels.split(CPU_SLICE if pixels.is_cpu else GPU_SLICE)
-        tokens = [self._encode_views(self.normalise(part))[:, kept].half() for part in parts]
+        # bf16 would lose three bits that the float16 result can keep.
+        is_mixed_on_gpu = pixels.is_cuda and torch.is_autocast_enabled("cuda")
+        with torch.autocast("cuda", torch.float16) if is_mixed_on_gpu else nullcontext():
+            tokens = [self._encode_views(self.normalise(part))[:, kept].half() for part in parts]
         with torch.autocast(pixels.device.type, enabled=False):  # under bf16, cat refuses float16
             return torch.cat(tokens)
 
@@ -130,6 +136,21 @@ def text_backbone(backbone: Backbone) -> TextBackbone:
     return backbone
 
 
+def tuned_batch_norms(network: nn.Module) -> dict[str, nn.Module]:
+    norms = ((name, m) for name, m in network.named_modules() if isinstance(m, nn.modules.batchnorm._BatchNorm))
+    return {name: norm for name, norm in norms if norm.affine and norm.weight.requires_grad}
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    before = logging.root.manager.disable
+    logging.disable(max(before, logging.WARNING))
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
 @contextmanager
 def loading_weights(name: str, key: str = "backbone.name") -> Iterator[None]:
     """Words a failure to load. Random weights, where asked for, come out the same whatever the run's seed."""
@@ -143,5 +164,5 @@ def loading_weights(name: str, key: str = "backbone.name") -> Iterator[None]:
         raise CzslError(
             f"Cannot load the pretrained weights of {name}: {brief(error)}\n"
             f"Check the name and your connection to the model hub, or set {key} to a local copy "
-            "(docs/configuration.md, Backbones)."
+            "(docs/backbones.md)."
         ) from error

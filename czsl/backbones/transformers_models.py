@@ -1,13 +1,17 @@
-"""Frozen ViTs and CNNs through transformers, such as DINOv2 and torchvision's ResNet-18."""
+"""ViTs and CNNs through transformers, such as DINOv2 and torchvision's ResNet-18."""
 
+import math
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from czsl.backbones.base import Backbone, NoLora, loading_weights
+from czsl.backbones.base import loading_weights, without_warnings
 from czsl.backbones.depths import evenly_spaced, side_by_side
+from czsl.backbones.folders import name_for
+from czsl.backbones.tunable import TunableBackbone, reading_crop, with_global_token
+from czsl.backbones.tuning import Blocks, Tuning
 from czsl.config.validation import Count
 from czsl.data.transforms import Preprocessing
 from czsl.errors import CzslError, first_few
@@ -18,14 +22,18 @@ def load_pretrained(name: str) -> Any:
     import transformers
 
     transformers.logging.disable_progress_bar()
-    network, report = transformers.AutoModel.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
-    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
+    with without_warnings():  # its report lists the unused classifier; what matters in it is checked here
+        network, report = transformers.AutoModel.from_pretrained(
+            name, dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True
+        )
+    unusable = [*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]
+    if missing := sorted(key for key in unusable if not key.startswith("pooler.")):
         raise CzslError(f"{name} has no weights for {first_few(missing)}. Download it again, or use another model.")
     return network.requires_grad_(False).eval()
 
 
-class TransformersBackbone(Backbone):
-    """A CNN gets the mean of its grid as the global token."""
+class TransformersBackbone(TunableBackbone):
+    """A model without a class token gets the mean of its grid as the global token."""
 
     def __init__(
         self,
@@ -36,38 +44,60 @@ class TransformersBackbone(Backbone):
         depths: Count = 1,
         mirror: bool = False,
         random_weights: bool = False,
-        lora_blocks: NoLora = 0,
+        tuned_blocks: Blocks = 0,
+        lora_blocks: Blocks = 0,
+        lora_rank: Count = 4,
+        adapter_blocks: Blocks = 0,
+        adapter_rank: Count = 64,
+        gradient_checkpointing: bool = False,
     ) -> None:
         import transformers
 
+        tuning = Tuning(tuned_blocks, lora_blocks, lora_rank, adapter_blocks, adapter_rank, gradient_checkpointing)
         with loading_weights(name):
-            config = transformers.AutoConfig.from_pretrained(name)
-            processor = transformers.AutoImageProcessor.from_pretrained(name)
-            network = transformers.AutoModel.from_config(config) if random_weights else load_pretrained(name)
-        is_cnn = not hasattr(config, "patch_size")
-        interpolation = "bilinear" if is_cnn else "bicubic"  # torchvision's, which the field uses for its ResNet
-        statistics = tuple(processor.image_mean), tuple(processor.image_std)
+            source = name_for("transformers", name)
+            config = transformers.AutoConfig.from_pretrained(source)
+            processor = transformers.AutoImageProcessor.from_pretrained(source)
+            statistics = tuple(processor.image_mean), tuple(processor.image_std)
+            network = transformers.AutoModel.from_config(config) if random_weights else load_pretrained(source)
+        if hasattr(config, "vision_config"):  # a model of images and text
+            config, network = config.vision_config, getattr(network, "vision_model", network)
+        has_patches = hasattr(config, "patch_size")
+        interpolation = "bicubic" if has_patches else "bilinear"  # torchvision's, which the field uses for its ResNet
         super().__init__(0, Preprocessing(resize, crop, interpolation, *statistics), mirror)
-        self.network = network.requires_grad_(False)
-        self.patches = None if is_cnn else (crop // config.patch_size) ** 2
-        stages = len(config.hidden_sizes) if is_cnn else config.num_hidden_layers
-        self.stages = evenly_spaced(depths, stages, name) if depths > 1 else []
-        self.eval()
-        self.width = self.encode(torch.zeros(1, 3, crop, crop)).shape[-1]
+        self.network = network.eval()
+        self.memory_format = torch.preserve_format if has_patches else torch.channels_last
+        has_class_token = any(key.endswith(("cls_token", "class_embedding")) for key, _ in network.named_parameters())
+        self.patches_after_class_token = (crop // config.patch_size) ** 2 if has_class_token and has_patches else None
+        usual_crop = getattr(config, "image_size", 224)
+        self.stages: list[int] = []
+        if depths > 1:
+            with reading_crop(name, crop, usual_crop), torch.no_grad():
+                states = network(pixel_values=self.test_pattern(), output_hidden_states=True).hidden_states
+            self.stages = evenly_spaced(depths, len(states) - 1, name)
+        self.set_up(network, name, tuning, usual_crop)
 
-    def encode(self, images: Tensor) -> Tensor:
-        if self.patches is None:
-            images = images.contiguous(memory_format=torch.channels_last)
-        output = self.network(pixel_values=images, output_hidden_states=bool(self.stages))
+    def features(self, images: Tensor) -> Tensor:
+        images = images.to(memory_format=self.memory_format)
+        if not self.stages:
+            return self.network(pixel_values=images).last_hidden_state
+        output = self.network(pixel_values=images, output_hidden_states=True)
         states = [output.hidden_states[1 + stage] for stage in self.stages]  # [0] is the input
-        tokens = [self._tokens(state, output.last_hidden_state) for state in states or [output.last_hidden_state]]
-        return side_by_side(tokens) if self.stages else tokens[0]
+        return side_by_side([self._tokens(state, output.last_hidden_state) for state in states])
+
+    def as_tokens(self, features: Tensor) -> Tensor:
+        return features if self.stages else self._tokens(features, features)
 
     def _tokens(self, state: Tensor, last: Tensor) -> Tensor:
-        if self.patches is not None:
-            return torch.cat([state[:, :1], state[:, -self.patches :]], dim=1)  # register tokens lie between
-        grid = F.adaptive_avg_pool2d(state, last.shape[-2:]).flatten(2).mT
-        return torch.cat([grid.mean(dim=1, keepdim=True), grid], dim=1)
+        """A finer grid is averaged down to that of `last`."""
+        if patches := self.patches_after_class_token:
+            return with_global_token(state[:, -patches:], state[:, 0])  # register tokens lie between
+        return with_global_token(F.adaptive_avg_pool2d(_as_maps(state), _as_maps(last).shape[-2:]).flatten(2).mT)
 
     def extra_repr(self) -> str:
         return f"stages={self.stages}" if self.stages else ""  # part of the token cache's key
+
+
+def _as_maps(state: Tensor) -> Tensor:
+    """[B, D, side, side], also from [B, side * side, D]."""
+    return state if state.ndim == 4 else state.mT.unflatten(2, (math.isqrt(state.shape[1]),) * 2)

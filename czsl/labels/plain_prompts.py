@@ -7,8 +7,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from czsl.backbones.base import text_backbone
-from czsl.backbones.text_tower import TextTower
-from czsl.config.validation import Count
+from czsl.backbones.text_tower import ChunkSize, TextTower
 from czsl.data.vocabulary import as_words
 from czsl.labels.base import LabelContext, Labels
 
@@ -22,14 +21,14 @@ def name_ids(tower: TextTower, names: Sequence[str]) -> Tensor:
 
 
 @torch.no_grad()
-def encode_prompts(tower: TextTower, prefix: str, parts: Sequence[Tensor], chunk_size: int) -> Tensor:
+def encode_prompts(tower: TextTower, prefix: str, parts: Sequence[Tensor], chunk_size: ChunkSize) -> Tensor:
     """Embeds `prefix` followed by the padded ids `parts`. Words are tokenised singly, so their ids can be joined."""
     count = len(parts[0])
-    opening = parts[0].new_tensor([tower.start_id, *tower.token_ids(prefix)]).expand(count, -1)
+    opening = parts[0].new_tensor([*tower.start_ids, *tower.token_ids(prefix, first=True)]).expand(count, -1)
     ids = torch.cat([opening, *parts, parts[0].new_full((count, 1), tower.end_id)], dim=1)
     ids = ids.gather(1, (ids == _PAD).byte().argsort(dim=1, stable=True))  # the padding goes last
-    chunks = (chunk[:, : int((chunk != _PAD).sum(dim=1).max())] for chunk in ids.split(chunk_size))
-    return torch.cat([tower.encode_ids(chunk.clamp(min=0)) for chunk in chunks])
+    chunks = (chunk[:, : int((chunk != _PAD).sum(dim=1).max())] for chunk in ids.split(tower.chunk_size(chunk_size)))
+    return torch.cat([tower.encode_ids(chunk.masked_fill(chunk == _PAD, tower.pad_id)) for chunk in chunks])
 
 
 class PlainPrompts(Labels):
@@ -37,7 +36,7 @@ class PlainPrompts(Labels):
     attribute_ids: Tensor
     object_ids: Tensor
 
-    def __init__(self, context: LabelContext, *, prefix: str = "a photo of", chunk_size: Count = 2048) -> None:
+    def __init__(self, context: LabelContext, *, prefix: str = "a photo of", chunk_size: ChunkSize = "auto") -> None:
         backbone = text_backbone(context.backbone)
         super().__init__(context, backbone.embedding_width)
         self.tower, self.prefix, self.chunk_size = backbone.text_tower, prefix, chunk_size

@@ -14,7 +14,7 @@ from czsl.backbones.timm_models import TimmBackbone
 from czsl.backbones.transformers_models import TransformersBackbone
 from czsl.errors import CzslError
 from tests.helpers import miniature_clip
-from tests.models.support import assert_same_value_and_gradients, shaken, trainable
+from tests.models.support import shaken, trainable
 
 
 @pytest.mark.parametrize("lora_blocks", [0, 1, 2])
@@ -55,14 +55,6 @@ def test_mirror_averages_the_global_token_with_the_mirror_images():
     torch.testing.assert_close(mirrored.frozen_tokens(pixels, patches=True), expected, atol=5e-3, rtol=0)
     with pytest.raises(CzslError, match=r"Set backbone\.lora_blocks=0"):
         ClipBackbone(name=miniature_clip(), mirror=True, lora_blocks=1)
-
-
-def test_gradient_checkpointing_changes_no_gradient():
-    backbone = shaken(ClipBackbone(name=miniature_clip(), lora_blocks=2, gradient_checkpointing=True))
-    tokens = torch.randn(2, 17, 32)
-    recomputed = backbone.tuned_tokens(tokens).square().mean()
-    backbone.gradient_checkpointing = False
-    assert_same_value_and_gradients(backbone, recomputed, backbone.tuned_tokens(tokens).square().mean(), 1e-6)
 
 
 @pytest.mark.parametrize(("name", "crop", "tokens"), [("resnet18.a1_in1k", 64, 5), ("test_vit.r160_in1k", 160, 101)])

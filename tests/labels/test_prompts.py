@@ -3,6 +3,8 @@ import pytest
 import torch
 
 from czsl.data.vocabulary import Vocabulary
+from czsl.errors import CzslError
+from tests.backbones.miniatures import folder_of
 from tests.helpers import miniature_clip
 from tests.models.support import assert_same_value_and_gradients, build, shaken
 from tests.plain import prompts as plain
@@ -62,3 +64,61 @@ def test_the_activations_kept_for_backward_do_not_grow_with_the_pairs():
         return sum(sizes)
 
     assert 0 < kept(20) == kept(2) < kept(1)
+
+
+def test_prompts_on_siglip_are_its_own_text_embeddings():
+    folder = folder_of("open_siglip")
+    clip, tokenizer = (
+        open_clip.create_model(f"local-dir:{folder}").eval(),
+        open_clip.get_tokenizer(f"local-dir:{folder}"),
+    )
+    texts = "old hat", "red dog", "red hat", "wet car", "old object", "red object", "wet object", "car", "dog", "hat"
+    expected = clip.encode_text(tokenizer([f"a photo of {text}" for text in texts]))
+    for options in ["labels.chunk_size=3"], ["labels=plain_prompts"]:
+        labels, pairs = labels_for(ONE_TOKEN, "model=rapr", f"backbone.name={folder}", *options)
+        torch.testing.assert_close(torch.cat(labels(pairs)), expected)
+    with pytest.raises(CzslError, match="causal text tower"):
+        labels_for(ONE_TOKEN, "model=csp", f"backbone.name={folder}")[0].map_pair_states(pairs, lambda *_: None)
+
+
+def test_with_frozen_names_only_the_prefix_is_trained():
+    labels, pairs = labels_for(ONE_TOKEN, "model=csp", "labels.train_prefix=true", "labels.train_names=false")
+    assert {name: tensor.shape for name, tensor in labels.state_dict().items()} == {"pair_tokens.prefix": (3, 16)}
+    torch.testing.assert_close(labels.pair_table(pairs), encode_text("old hat", "red dog", "red hat", "wet car"))
+
+
+def test_the_shared_layout_has_one_name_table_and_one_mask_under_three_prefixes():
+    labels, pairs = labels_for(ONE_TOKEN, "model=rapr", "labels.layout=shared")
+    torch.testing.assert_close(torch.cat(labels(pairs)[1:]), encode_text("old", "red", "wet", "car", "dog", "hat"))
+    assert sum(tensor.numel() for tensor in labels.parameters()) == (3 * 3 + 6) * 16
+
+    labels.tower.clip.double()
+    shaken(labels).double().train()
+    dropped = []
+    labels.dropout.register_forward_hook(lambda _, __, output: dropped.append(output))
+    fast = torch.cat(labels(pairs))
+    slow, direction = torch.cat(plain.shared_tables(labels, pairs, *dropped)), torch.randn_like(fast)
+    assert_same_value_and_gradients(labels, (fast * direction).sum(), (slow * direction).sum())
+
+
+@pytest.mark.parametrize("chunk_size", [3, "auto"])
+def test_the_states_at_every_position_and_one_past_the_end(chunk_size):
+    labels, pairs = labels_for(ONE_TOKEN, "model=csp", "labels.train_prefix=true", f"labels.chunk_size={chunk_size}")
+    labels.tower.clip.double()
+    shaken(labels).double()
+    fast = torch.cat(labels.map_pair_states(pairs, lambda states, _: states))
+    slow, direction = plain.pair_states(labels, pairs), torch.randn_like(fast)
+    assert (fast.shape, labels.end_position) == ((4, 8, 16), 6)
+    assert_same_value_and_gradients(labels, (fast * direction).sum(), (slow * direction).sum())
+    torch.testing.assert_close(labels.tower.read(fast[:, 6]), labels.pair_table(pairs))
+
+
+def test_the_automatic_chunk_goes_by_free_memory_once(monkeypatch):
+    tower = labels_for(ONE_TOKEN, "model=csp")[0].tower
+    assert (tower.chunk_size("auto"), tower.chunk_size(7)) == (2048, 7)
+    per_prompt = 3 * 2 * 16 * 80  # tokens, blocks, width, bytes
+    free = iter([4 * 100 * per_prompt, 0])
+    monkeypatch.setattr("czsl.backbones.text_tower.free_bytes", lambda _: next(free))
+    for index, expected in (0, 64), (0, 64), (1, 1):
+        monkeypatch.setattr(type(tower), "device", torch.device("cuda", index))
+        assert tower.chunk_size("auto") == expected

@@ -24,7 +24,10 @@ class Anchor(nn.Module):
         if not labels.uses_text_tower:
             raise CzslError("model.anchor_weight needs CLIP's prompts. Set it to 0, or use labels=soft_prompts.")
         if backbone.is_tuned:
-            raise CzslError("model.anchor_weight needs the untuned CLIP's embeddings. Set backbone.lora_blocks=0.")
+            raise CzslError(
+                "model.anchor_weight needs the untuned CLIP's embeddings. "
+                "Set backbone.lora_blocks=0, and likewise tuned_blocks and adapter_blocks."
+            )
         unseen = np.random.default_rng(0).permutation(np.argwhere(~labels.vocabulary.seen))[:most_pairs]
         if not len(unseen):
             raise CzslError("Every pair is a training pair, so there is none to anchor. Set model.anchor_weight=0.")
