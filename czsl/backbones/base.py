@@ -74,6 +74,8 @@ class Backbone(nn.Module):
     @torch.no_grad()
     def frozen_tokens(self, pixels: Tensor, patches: bool) -> Tensor:
         """uint8 images -> float16 tokens. Rounded with or without a cache, so that the cache changes no result."""
+        if not self.has_frozen_part:
+            raise RuntimeError("No part of this backbone is frozen, so its tokens must not be cached.")
         kept = slice(None if patches or self.is_tuned else 1)
         parts = pixels.split(CPU_SLICE if pixels.is_cpu else GPU_SLICE)
         # bf16 would lose three bits that the float16 result can keep.

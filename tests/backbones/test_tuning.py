@@ -7,7 +7,7 @@ from torch import nn
 
 from czsl.backbones.adapters import BlockAdapters
 from czsl.errors import CzslError
-from tests.backbones.miniatures import backbone_of
+from tests.backbones.miniatures import backbone_of, folder_of
 from tests.helpers import miniature_clip
 from tests.models.support import shaken, trainable
 
@@ -39,7 +39,8 @@ def test_tuning_starts_as_the_frozen_backbone_and_a_checkpoint_holds_what_it_cha
         backbone = backbone_of(kind, **options)
         torch.testing.assert_close(exact_tokens(backbone), exact_tokens(frozen), atol=1e-5, rtol=1e-4)
         assert backbone.has_frozen_part == ("all" not in options.values())
-        digest, cached = backbone.frozen_digest(), backbone.frozen_tokens(PIXELS, patches=False)
+        digest = backbone.frozen_digest()
+        cached = backbone.frozen_tokens(PIXELS, patches=False) if backbone.has_frozen_part else None
 
         untrained = copy.deepcopy(backbone)
         assert step(shaken(backbone)) == backbone.tuned_names()
@@ -119,6 +120,7 @@ def test_only_adapters_and_tuned_batch_norms_follow_the_mode():
     ],
 )
 def test_gradient_checkpointing_changes_no_step(kind, options):
+    folder_of(kind)  # making it draws random numbers
     states = []
     for recompute in False, True:
         torch.manual_seed(0)
