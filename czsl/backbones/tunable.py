@@ -50,15 +50,14 @@ class TunableBackbone(Backbone):
         self.width = tokens.shape[-1]
         self._signature = {"image encoder": tokens[0].mean(dim=0)}
 
-        frozen_blocks = len(blocks) - len(self.top_blocks)
         self.cut = None
-        if self.is_tuned and frozen_blocks:
+        if self.is_tuned and not tuning.reaches_all:
             inner = {norm for block in blocks for norm in norms_of(block)}
             self.cut = Cut.below(self.top_blocks, [call for call in calls if call.module not in inner], features)
             if self.cut is None:
                 log.warning(f"No tokens are cached: the output of {name} needs more than its top blocks' input.")
         self.has_frozen_part = not self.is_tuned or self.cut is not None
-        self._description = repr(self) + (f" below block {frozen_blocks}" if self.is_tuned else "")
+        self._description = repr(self) + (f" without {len(self.top_blocks)} blocks" if self.is_tuned else "")
         self._network_name = next(key for key, module in self.named_modules() if module is network)
 
         tuning.apply(blocks, calls, name)

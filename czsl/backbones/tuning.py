@@ -33,6 +33,11 @@ class Tuning:
     def keys_in_use(self) -> list[str]:
         return [key for key in ("tuned_blocks", "lora_blocks", "adapter_blocks") if getattr(self, key)]
 
+    @property
+    def reaches_all(self) -> bool:
+        """If so, at most the stem is frozen, and its output is not worth caching."""
+        return "all" in (self.tuned_blocks, self.lora_blocks, self.adapter_blocks)
+
     def top(self, key: str, blocks: Sequence[nn.Module], name: str) -> Sequence[nn.Module]:
         """The blocks that `key` asks for."""
         wanted = getattr(self, key)
