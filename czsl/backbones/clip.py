@@ -109,7 +109,7 @@ def _load(name: str, pretrained: str | None, random_weights: bool) -> Any:
         return open_clip.create_model(name, tag, load_weights=not random_weights, require_pretrained=not random_weights)
     with without_warnings():  # it would say that the weights are random
         clip = open_clip.create_model(name, load_weights=False)
-    weights = {key: tensor for key, tensor in archived.items() if key not in NOT_WEIGHTS}
+    weights = {key: tensor for key, tensor in archived.items() if not key.endswith(NOT_WEIGHTS)}
     if {key: t.shape for key, t in weights.items()} != {key: t.shape for key, t in clip.state_dict().items()}:
         raise CzslError(f"{tag} holds another model than {name}. Set backbone.name to the model in the file.")
     clip.load_state_dict(weights)
