@@ -7,6 +7,7 @@ defaults:
 
 checkpoint: null
 scores: null
+save_scores: false  # also write each split's scores and embeddings as .npz files
 
 # Null keeps the checkpoint's value.
 topk: null
@@ -19,12 +20,17 @@ backbone:
 labels:
   chunk_size: null
 model:
-  fusion: null     # ADE
-  inference: null  # ADE
+  fusion: null        # ADE, Troika
+  inference: null     # ADE
+  shortlist: null     # Troika
+  descriptions: null  # PLID
 feasibility:
-  vectors: null    # glove, word2vec, text_encoder or clip; none turns the filter off
+  vectors: null       # any of word_vectors, or clip; none turns the filter off
+  measure: null
   threshold: null
-word_vectors:      # for a new feasibility.vectors
+word_vectors:         # for a new feasibility.vectors
   glove: null
   word2vec: null
+  fasttext: null
+  numberbatch: null
   text_encoder: null

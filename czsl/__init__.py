@@ -1,24 +1,66 @@
 """Compositional zero-shot learning. The names in `__all__` are the public Python API."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
+
+if TYPE_CHECKING:
+    from czsl.api import Run, fit, list_models, load
+    from czsl.backbones.base import Backbone, TextBackbone
+    from czsl.data.transforms import Preprocessing
+    from czsl.errors import CzslError
+    from czsl.evaluation.score_matrix import evaluate_scores
+    from czsl.inference.predictor import Predictor
+    from czsl.labels.base import LabelContext, Labels, Paths
+    from czsl.models.base import Batch, Losses, Model
+    from czsl.models.fusion import Fusion
+    from czsl.models.parts import BatchNorm, Negatives, PairClasses, cosine_cross_entropy, cosines, embedder
+    from czsl.models.scoring import Scoring, dot_products
 
 # Imported on first use, so that `--help` and the evaluator start without torch.
-_HOMES = {
-    "CzslError": "czsl.errors",
-    "Predictor": "czsl.inference.predictor",
-    "evaluate_scores": "czsl.evaluation.score_matrix",
-    # The model contract: docs/adding-a-model.md
-    "Batch": "czsl.models.base",
-    "Fusion": "czsl.models.fusion",
-    "Losses": "czsl.models.base",
-    "Model": "czsl.models.base",
-    "Paths": "czsl.labels.base",
+_MODULES = {
+    "czsl.api": ("Run", "fit", "list_models", "load"),
+    "czsl.backbones.base": ("Backbone", "TextBackbone"),
+    "czsl.data.transforms": ("Preprocessing",),
+    "czsl.errors": ("CzslError",),
+    "czsl.evaluation.score_matrix": ("evaluate_scores",),
+    "czsl.inference.predictor": ("Predictor",),
+    "czsl.labels.base": ("LabelContext", "Labels", "Paths"),
+    "czsl.models.base": ("Batch", "Losses", "Model"),
+    "czsl.models.fusion": ("Fusion",),
+    "czsl.models.parts": ("BatchNorm", "Negatives", "PairClasses", "cosine_cross_entropy", "cosines", "embedder"),
+    "czsl.models.scoring": ("Scoring", "dot_products"),
 }
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
-__all__ = list(_HOMES)
+__all__ = [
+    "Backbone",
+    "Batch",
+    "BatchNorm",
+    "CzslError",
+    "Fusion",
+    "LabelContext",
+    "Labels",
+    "Losses",
+    "Model",
+    "Negatives",
+    "PairClasses",
+    "Paths",
+    "Predictor",
+    "Preprocessing",
+    "Run",
+    "Scoring",
+    "TextBackbone",
+    "cosine_cross_entropy",
+    "cosines",
+    "dot_products",
+    "embedder",
+    "evaluate_scores",
+    "fit",
+    "list_models",
+    "load",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -2,22 +2,21 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
 
-from czsl.backbones.base import Backbone
-from czsl.backbones.clip import ClipBackbone
+from czsl.backbones.base import Backbone, TextBackbone
 from czsl.config.schema import RunSettings
+from czsl.config.targets import class_of
 from czsl.config.validation import parse_options
 from czsl.data.vocabulary import Vocabulary
-from czsl.errors import CzslError, brief
-from czsl.evaluation.evaluator import Feasibility
-from czsl.labels.base import LabelContext, Labels, WordSource
-from czsl.labels.feasibility import feasibility_scores
-from czsl.labels.word_sources import WordSources
+from czsl.errors import CzslError
+from czsl.evaluation.candidates import Feasibility
+from czsl.labels.base import LabelContext, Labels, WordSources
+from czsl.labels.feasibility import feasibility_scores, relatedness_scores
+from czsl.labels.word_sources import WordLookup
 from czsl.models.base import Model
 
 T = TypeVar("T")
@@ -32,11 +31,7 @@ class Part(Generic[T]):
     def of(cls, section: str, values: Mapping[str, Any], base: type[T]) -> "Part[T]":
         options = dict(values)
         target = str(options.pop("_target_", ""))
-        module, _, name = target.rpartition(".")
-        try:
-            kind = getattr(import_module(module), name)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise CzslError(f"Cannot import {section}._target_={target}: {brief(error)}. Check the name.") from error
+        kind = class_of(target, f"{section}._target_")
         if not (isinstance(kind, type) and issubclass(kind, base)):
             raise CzslError(f"{section}._target_={target} is not a subclass of {base.__name__}.")
         return cls(kind, parse_options(kind, options, section))
@@ -53,13 +48,13 @@ class Blueprint:
         self.backbone = Part.of("backbone", settings.backbone, Backbone)
         self.labels = Part.of("labels", settings.labels, Labels)
         self.model = Part.of("model", settings.model, Model)
-        is_clip = issubclass(self.backbone.kind, ClipBackbone)
-        if self.model.kind.needs_prompts and not (is_clip and self.labels.kind.uses_text_tower):
+        reads_text = issubclass(self.backbone.kind, TextBackbone)
+        if self.model.kind.needs_prompts and not (reads_text and self.labels.kind.uses_text_tower):
             raise CzslError(
                 f"model={settings.model_name} compares CLIP's image embedding with prompts. "
                 "Use backbone=clip and the model's own labels."
             )
-        if self.labels.kind.uses_text_tower and not is_clip:
+        if self.labels.kind.uses_text_tower and not reads_text:
             raise CzslError(
                 f"Prompts need CLIP's text tower, and {settings.backbone.get('name')} has none. "
                 "Use labels=word_tables or backbone=clip."
@@ -76,21 +71,24 @@ class Blueprint:
         if wanted.vectors is None:
             return None
         attributes, objects = self._words(vocabulary, backbone)(wanted.vectors).split(list(vocabulary.shape))
-        scores = feasibility_scores(attributes, objects, torch.from_numpy(vocabulary.pairs["train"]))
+        if wanted.measure == "relatedness":
+            scores = relatedness_scores(attributes, objects)
+        else:
+            scores = feasibility_scores(attributes, objects, torch.from_numpy(vocabulary.pairs["train"]))
         return Feasibility(scores.numpy(), wanted.threshold)
 
     def build_blank(self, vocabulary: Vocabulary, label_width: int) -> Model:
         """A model to load a checkpoint into, so it needs no word vectors."""
         blank = torch.zeros(sum(vocabulary.shape), label_width)
-        return self._assemble(vocabulary, self.backbone.build(), lambda source: blank)
+        with torch.random.fork_rng(devices=[]):
+            return self._assemble(vocabulary, self.backbone.build(), lambda sources: blank)
 
-    def _words(self, vocabulary: Vocabulary, backbone: Backbone) -> WordSources:
-        settings = self.settings
-        return WordSources(
-            vocabulary, settings.dataset.aliases, backbone, cache_dir=settings.cache_dir, **dict(settings.word_vectors)
-        )
+    def _words(self, vocabulary: Vocabulary, backbone: Backbone) -> WordLookup:
+        settings, vectors = self.settings, self.settings.word_vectors
+        aliases = settings.dataset.aliases
+        return WordLookup(vocabulary, aliases, backbone, vectors.files, vectors.text_encoder, settings.cache_dir)
 
-    def _assemble(self, vocabulary: Vocabulary, backbone: Backbone, words: Callable[[WordSource], Tensor]) -> Model:
+    def _assemble(self, vocabulary: Vocabulary, backbone: Backbone, words: Callable[[WordSources], Tensor]) -> Model:
         if self.settings.topk > (pairs := len(vocabulary.candidates("closed", "val", "test"))):
             raise CzslError(f"topk={self.settings.topk}, but the dataset has only {pairs} pairs. Lower topk.")
         labels = self.labels.build(LabelContext(vocabulary, backbone, self.model.kind.paths, words))

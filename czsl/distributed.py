@@ -2,7 +2,7 @@
 
 import atexit
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from itertools import zip_longest
@@ -98,7 +98,7 @@ def gather_shares(results: list[T]) -> list[T]:
     return [result for turn in zip_longest(*shares) for result in turn if result is not None]
 
 
-def sum_over_ranks(tensor: torch.Tensor) -> torch.Tensor:
+def copy_from_main(tensors: Iterable[torch.Tensor]) -> None:
     if count() > 1:
-        dist.all_reduce(tensor)
-    return tensor
+        for tensor in tensors:
+            dist.broadcast(tensor, 0)

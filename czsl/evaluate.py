@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from czsl.cli.commands import run_command, sweep_job_dir
-from czsl.cli.tables import format_metrics
+from czsl.cli.tables import format_metrics, format_results
 from czsl.config.composition import given_values, new_output_dir
-from czsl.config.schema import MachineSettings
+from czsl.config.schema import MachineSettings, RunSettings
+from czsl.config.stored import refuse_fixed_keys
 from czsl.config.validation import Count, UserPath, parse
 from czsl.data.layout import refuse_inside_datasets
 from czsl.errors import CzslError
@@ -15,47 +16,49 @@ from czsl.evaluation.score_file import evaluate_score_file
 from czsl.files import write_json
 from czsl.runs.folder import RunFolder
 
-# The keys of a run that may change at evaluation. Most others would be recorded and have no effect.
-CHANGEABLE_KEYS = (
-    *("precision", "dataset.root", "dataset.skip_bad_images", "backbone.name", "labels.chunk_size"),
-    *("model.fusion", "model.inference", "feasibility.vectors", "feasibility.threshold"),
-    *("word_vectors.glove", "word_vectors.word2vec", "word_vectors.text_encoder"),
-)
-
 
 class EvaluateSettings(MachineSettings):
     checkpoint: UserPath | None
     scores: UserPath | None
+    save_scores: bool
     topk: Count | None
 
 
 def evaluate_from_config(config: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the content of results.json."""
-    stored = {key.partition(".")[0] for key in CHANGEABLE_KEYS}
+    stored = {key for key in config if key in RunSettings.model_fields and key not in EvaluateSettings.model_fields}
+    stored.add("precision")  # null keeps the checkpoint's
     settings = parse(EvaluateSettings, {key: value for key, value in config.items() if key not in stored})
     changes = given_values({key: value for key, value in config.items() if key in stored})
-    if fixed := [key for key in changes if key not in CHANGEABLE_KEYS]:
-        raise CzslError(f"{', '.join(fixed)} cannot change at evaluation. These can: {', '.join(CHANGEABLE_KEYS)}.")
+    refuse_fixed_keys(changes)
     if (settings.checkpoint is None) == (settings.scores is None):
         raise CzslError("Give either checkpoint=RUN_DIR_OR_FILE or scores=FILE.npz.")
     output_dir = sweep_job_dir() or settings.output_dir
     if output_dir is not None and RunFolder(output_dir).is_training_run:
         raise CzslError(f"{output_dir} holds a training run, whose results would be lost. Choose another output_dir.")
     if settings.scores is not None:
-        if changes:
-            raise CzslError(f"{', '.join(changes)} applies to checkpoint=, not to scores=. Remove it.")
+        if idle := [*changes, *["save_scores"] * settings.save_scores]:
+            raise CzslError(f"{', '.join(idle)} applies to checkpoint=, not to scores=. Remove it.")
         return _evaluate_scores(settings.scores, settings.topk or 1, output_dir)
 
-    from czsl.runs.evaluating import evaluate_checkpoint  # here, so that scores= needs no torch
+    from czsl import distributed  # here, so that scores= needs no torch
+    from czsl.runs.evaluating import evaluate_checkpoint
 
     assert settings.checkpoint is not None
-    if "feasibility.vectors" in changes:  # the run's threshold belongs to the run's vectors
-        changes.setdefault("feasibility.threshold", None)
-        if changes["feasibility.vectors"] == "none":
+    if changes.keys() & {
+        "feasibility.vectors",
+        "feasibility.measure",
+    }:
+        changes.setdefault("feasibility.threshold", None)  # the run's belongs to the run's own feasibility
+        if changes.get("feasibility.vectors") == "none":
             changes["feasibility.vectors"] = None
     changes |= {key: getattr(settings, key) for key in MachineSettings.model_fields if key not in stored}
-    changes["output_dir"] = output_dir
-    return evaluate_checkpoint(settings.checkpoint, changes | ({"topk": settings.topk} if settings.topk else {}))
+    changes |= {"output_dir": output_dir} | ({"topk": settings.topk} if settings.topk else {})
+    folder = evaluate_checkpoint(settings.checkpoint, changes, settings.save_scores)
+    results = distributed.from_main(folder.results)
+    if distributed.is_main():
+        print(f"{format_results(results)}\nSaved in {folder.path}")
+    return results
 
 
 def _evaluate_scores(path: Path, topk: int, output_dir: Path | None) -> dict[str, Any]:

@@ -32,6 +32,7 @@ def predict_from_config(config: Mapping[str, Any]) -> None:
     from czsl.inference.predictor import Predictor
 
     options = settings.model_dump(include={"world", "split", "pairs", "bias", "device", "precision", "workers"})
+    options["trust_code"] = settings.trust_code
     predictor = Predictor(settings.checkpoint, backbone=settings.backbone.name, **options)
     label_images(predictor, files, settings.topk, (output_dir or new_output_dir("predict")) / "predictions.csv")
 

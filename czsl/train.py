@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from czsl.cli.commands import as_changes, run_command, sweep_job_dir, sweep_name
-from czsl.config.composition import flatten, with_changes
+from czsl.cli.commands import as_changes, run_command, sweep_job_dir, sweep_name, typed_keys
+from czsl.cli.tables import format_results
 from czsl.config.schema import RunSettings
 from czsl.config.validation import Settings, UserPath, parse
-from czsl.errors import CzslError, did_you_mean
 from czsl.runs.folder import RunFolder
+from czsl.training.selection import objective
 
 
 class _ResumeSettings(Settings):
@@ -20,37 +20,30 @@ class _ResumeSettings(Settings):
 def train_from_config(config: Mapping[str, Any]) -> float:
     """Returns the validation metric that picked the epoch, for Hydra's optimising sweepers."""
     settings = RunSettings.of(config)
-    if job_dir := sweep_job_dir():
-        from czsl.training.sweeping import run_job
+    from czsl.training.fitting import fit  # here, so that --help starts without torch
+    from czsl.training.sweeping import run_job
 
-        return _objective(settings, run_job(settings, RunFolder(job_dir), sweep_name()))
-    return _train(settings, resume=False)
+    if job_dir := sweep_job_dir():
+        return _shown(run_job(settings, RunFolder(job_dir), sweep_name(), typed_keys()), settings)
+    return _shown(fit(settings, given=typed_keys()), settings)
 
 
 def resume_run(path: Path, changes: Mapping[str, Any]) -> float:
-    folder = RunFolder(path.parents[1] if path.is_file() and path.parent.name == "checkpoints" else path)
-    if not folder.is_training_run:
-        raise CzslError(f"There is no training run at {path}. Set resume= to the folder that holds its config.yaml.")
-    if "output_dir" in changes:
-        raise CzslError("A resumed run stays in its folder. Remove output_dir, or copy the folder and resume the copy.")
-    stored = folder.config()
-    for key in changes:
-        if key.partition(".")[0] not in stored:
-            hint = did_you_mean(key, flatten(stored)) or " Use the names in that file."
-            raise CzslError(f"{key} is not a key of {folder.path / 'config.yaml'}.{hint}")
-    return _train(RunSettings.of(with_changes(stored, {**changes, "output_dir": folder.path})), resume=True)
+    from czsl.training.fitting import fit
+    from czsl.training.resuming import resumed_settings
+
+    settings = resumed_settings(path, changes)
+    return _shown(fit(settings, resume=True, given=changes), settings)
 
 
-def _train(settings: RunSettings, resume: bool) -> float:
-    from czsl.training.job import train  # here, so that --help starts without torch
+def _shown(folder: RunFolder, settings: RunSettings) -> float:
+    from czsl import distributed
 
-    return _objective(settings, train(settings, resume))
-
-
-def _objective(settings: RunSettings, results: Mapping[str, Any]) -> float:
-    from czsl.training.run import selection_value
-
-    return selection_value(results["val"][settings.trainer.select_world], settings.trainer.select_metric)
+    results, history = distributed.from_main(lambda: (folder.results(), folder.history()))
+    if distributed.is_main():
+        title = f"{settings.model_name}_{settings.dataset.name}, epoch {results['val']['closed']['epoch']}, in percent"
+        print(f"\n{title}\n{format_results(results)}\nSaved in {folder.path}\n", flush=True)
+    return objective(results, history, settings.trainer)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -17,7 +17,7 @@ REPOSITORY = Path(__file__).resolve().parents[1]
 SHARED = REPOSITORY.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the reference data in ../shared")
 
-MODELS = ("rapr", "ade", "clip_zero_shot", "csp", "compcos", "primitives")
+MODELS = ("rapr", "ade", "clip_zero_shot", "csp", "compcos", "primitives")  # of the first release
 
 
 @cache
@@ -75,8 +75,9 @@ def arguments(*overrides):
 
     config = compose("train", merged())
     defaults["trainer.epochs"] = min(config["trainer"]["epochs"], 1)
-    if config["backbone"].get("lora_blocks"):
-        defaults["backbone.lora_blocks"] = 1
+    for key in "lora_blocks", "adapter_blocks", "tuned_blocks":
+        if config["backbone"].get(key):
+            defaults[f"backbone.{key}"] = 1
     for section in "labels", "feasibility":
         if config[section].get("vectors") not in (None, "random"):
             defaults[f"{section}.vectors"] = "clip" if "backbone" not in given else "random"
@@ -91,9 +92,9 @@ def settings_for(*overrides):
 
 def train(output_dir, *overrides):
     """Trains in this process, as in `train(folder, "model=ade", "seed=1")`, and returns the results."""
-    from czsl.training import job
+    from czsl.training.fitting import fit
 
-    return job.train(settings_for(f"output_dir={output_dir}", *overrides))
+    return fit(settings_for(f"output_dir={output_dir}", *overrides)).results()
 
 
 @cache

@@ -30,5 +30,5 @@ def test_a_training_step(tmp_path, experiment, width):
 
     trainer.refresh()
     assert math.isfinite(trainer.train_epoch()["loss"])
-    assert (trainer.steps_done, model.backbone.width) == (1, width)
+    assert (trainer.optimiser.steps_done, model.backbone.width) == (1, width)
     assert [name for name, tensor in trainable(model).items() if torch.equal(tensor, before[name])] == []

@@ -1,5 +1,6 @@
 """Where the YAML files live, the resolvers they use, and composing them from Python."""
 
+import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
@@ -8,9 +9,12 @@ from pathlib import Path
 from typing import Any, cast
 
 import hydra
+from hydra.core.global_hydra import GlobalHydra
 from omegaconf import DictConfig, OmegaConf
 
 from czsl.errors import CzslError
+
+log = logging.getLogger(__name__)
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the configs inside the package; a checkout has them beside it.
@@ -34,15 +38,26 @@ OmegaConf.register_new_resolver("published_or_cpu", _published_or_cpu, replace=T
 OmegaConf.register_new_resolver("or_else", _folder_or_else, replace=True)
 
 
-def compose(command: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
-    """The resolved config that `python -m czsl.<command> <overrides>` runs with."""
-    with hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
-        return resolve(hydra.compose(command, list(overrides)))
+def compose(command: str, overrides: Sequence[str] = (), values: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """The resolved config that `python -m czsl.<command> <overrides>` runs with, once the dotted `values` are set."""
+    outer = GlobalHydra.instance().hydra  # the caller may be a Hydra program itself
+    GlobalHydra.instance().clear()
+    try:
+        with hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
+            config = hydra.compose(command, list(overrides))
+    finally:
+        GlobalHydra.instance().hydra = outer
+    for key, value in (values or {}).items():
+        OmegaConf.update(config, key, value, merge=key != "model", force_add=True)  # the settings refuse unknown keys
+    return resolve(config)
 
 
 def resolve(config: DictConfig) -> dict[str, Any]:
-    if config.get("recipe") == "released" and "${paper_or_released:" not in OmegaConf.to_yaml(config):
+    unresolved = str(OmegaConf.to_container(config))
+    if config.get("recipe") == "released" and "${paper_or_released:" not in unresolved:
         raise CzslError("recipe=released changes nothing here: only RAPR and ADE have two recipes. Remove it.")
+    if config.get("budget") == "cpu" and "${published_or_cpu:" not in unresolved:
+        log.warning("budget=cpu changes nothing here: no value of this run has a shorter schedule to take.")
     return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
 
 

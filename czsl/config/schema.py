@@ -1,12 +1,16 @@
 """The settings of a run, as `configs/train.yaml` lays them out and `config.yaml` stores them."""
 
 import os
+import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from czsl.config.validation import Count, CountOrZero, Positive, Settings, UserPath, Weight, parse
+from czsl.config.composition import flatten
+from czsl.config.roles import Keys, Role
+from czsl.config.validation import Count, CountOrZero, Dropout, Fraction, Positive, Settings, UserPath, Weight, parse
 from czsl.data.settings import DatasetSettings
 from czsl.data.vocabulary import World
 
@@ -17,28 +21,52 @@ Augmentation = Literal["crop", "flip", "perspective", "rotation"] | dict[str, An
 
 
 class TrainerSettings(Settings):
-    epochs: CountOrZero
+    epochs: Annotated[CountOrZero, Role.RESUME]
     batch_size: Count
     accumulate: Count = 1
+    optimizer: Literal["adam", "adamw", "sgd"] = "adam"
     lr: Positive
+    group_lr: dict[str, Positive] = Field(default_factory=dict)  # the name of a module or parameter -> its own rate
     weight_decay: Weight = 0.0
-    schedule: Literal["constant", "cosine"] = "constant"
+    momentum: Dropout = 0.9
+    eps: Positive = 1e-8
+    clip_norm: Positive | None = None
+    schedule: Literal["constant", "cosine", "step"] = "constant"
+    warmup_epochs: Weight = 0.0
+    step_epochs: Count | list[Count] = 10  # every so many epochs, or after each of these
+    step_factor: Fraction = 0.1
     average_epochs: Weight = 0.0
     augment: list[Augmentation] = Field(default_factory=list)
     select_world: World = "closed"
-    select_metric: Literal["auc", "hm", "seen", "unseen", "exact_auc", "accuracy"] = "auc"
-    gradient_norms: bool = True
-    compile: bool = False
+    select_metric: Literal["auc", "hm", "seen", "unseen", "exact_auc", "accuracy", "loss"] = "auc"
+    select_from: Count = 1
+    patience: Annotated[Count | None, Role.RESUME] = None
+    gradient_norms: Annotated[bool, Role.INCIDENTAL] = True
+    compile: Annotated[bool, Role.INCIDENTAL] = False
+
+    @field_validator("group_lr", mode="before")
+    @classmethod
+    def _dotted(cls, rates: object) -> object:
+        if not isinstance(rates, Mapping):
+            return rates
+        return {name: rate for name, rate in flatten(rates).items() if rate is not None}
 
 
 class WordVectorSettings(Settings):
     glove: UserPath
     word2vec: UserPath
+    fasttext: UserPath
+    numberbatch: UserPath
     text_encoder: str
+
+    @property
+    def files(self) -> dict[str, Path]:
+        return {source: place for source, place in self if isinstance(place, Path)}
 
 
 class FeasibilitySettings(Settings):
-    vectors: Literal["glove", "word2vec", "text_encoder", "clip"] | None = None
+    vectors: Literal["glove", "word2vec", "fasttext", "numberbatch", "text_encoder", "clip"] | None = None
+    measure: Literal["companions", "relatedness"] = "companions"
     threshold: Annotated[float, Field(ge=-1, le=1, strict=True)] | None = None
 
     @field_validator("threshold")
@@ -59,32 +87,56 @@ class WandbSettings(Settings):
 class MachineSettings(Settings):
     """What every command that runs a model takes."""
 
-    device: str = "auto"
-    precision: Precision = "auto"
-    workers: Workers = "auto"
-    cache_dir: UserPath
-    cache_tokens: bool = True
-    cache_limit_gb: Positive | None = None
-    cache_memory_gb: Weight | None = None
-    trust_code: bool = False
-    output_dir: UserPath | None = None
+    device: Annotated[str, Role.MACHINE] = "auto"
+    precision: Annotated[Precision, Role.EVALUATE | Role.UNLISTED] = "auto"
+    workers: Annotated[Workers, Role.MACHINE] = "auto"
+    cache_dir: Annotated[UserPath, Role.MACHINE | Role.LOCAL]
+    cache_tokens: Annotated[bool, Role.MACHINE] = True
+    cache_limit_gb: Annotated[Positive | None, Role.MACHINE | Role.LOCAL] = None
+    cache_memory_gb: Annotated[Weight | None, Role.MACHINE | Role.LOCAL] = None
+    trust_code: Annotated[bool, Role.MACHINE | Role.LOCAL] = False
+    output_dir: Annotated[UserPath | None, Role.MACHINE | Role.LOCAL] = None
 
 
 class RunSettings(MachineSettings):
-    seed: Seed
+    seed: Annotated[Seed, Role.UNLISTED]
     recipe: Literal["paper", "released"]
     budget: Literal["published", "cpu"] = "published"
-    topk: Count
-    data_dir: UserPath
-    dataset: DatasetSettings
+    topk: Annotated[Count, Role.EVALUATE | Role.UNLISTED]
+    data_dir: Annotated[UserPath, Role.INCIDENTAL]
+    dataset: Annotated[
+        DatasetSettings,
+        Keys(
+            root=Role.MACHINE,
+            skip_bad_images=Role.MACHINE,
+            tolerate=Role.INCIDENTAL,
+            sources=Role.INCIDENTAL,
+            **dict.fromkeys(("name", "folder_names", "published", "fetch_by_hand"), Role.UNLISTED),
+        ),
+    ]
     # Each of these three is checked against the constructor that its `_target_` names.
-    backbone: dict[str, Any]
-    labels: dict[str, Any]
-    model: dict[str, Any]
+    backbone: Annotated[
+        dict[str, Any],
+        Keys(
+            name=Role.RESUME | Role.EVALUATE | Role.BY_CONTENT,
+            pretrained=Role.RESUME | Role.BY_CONTENT,
+            gradient_checkpointing=Role.INCIDENTAL,
+        ),
+    ]
+    labels: Annotated[dict[str, Any], Keys(chunk_size=Role.MACHINE)]
+    model: Annotated[
+        dict[str, Any],
+        Keys(
+            fusion=Role.EVALUATE,
+            inference=Role.EVALUATE,
+            shortlist=Role.EVALUATE,
+            descriptions=Role.RESUME | Role.EVALUATE,
+        ),
+    ]
     trainer: TrainerSettings
-    word_vectors: WordVectorSettings
-    feasibility: FeasibilitySettings
-    wandb: WandbSettings
+    word_vectors: Annotated[WordVectorSettings, Role.RESUME | Role.EVALUATE]
+    feasibility: Annotated[FeasibilitySettings, Role.EVALUATE]
+    wandb: Annotated[WandbSettings, Role.INCIDENTAL]
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "RunSettings":
@@ -104,13 +156,22 @@ class RunSettings(MachineSettings):
     def model_name(self) -> str:
         return model_name(self.model)
 
+    @property
+    def word_sources(self) -> set[str]:
+        """Those that the labels or the feasibility filter start from."""
+        wanted = self.labels.get("vectors")
+        return {*(wanted if isinstance(wanted, list) else [wanted]), self.feasibility.vectors} - {None}
+
     def to_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
 
 
 def model_name(model_config: Mapping[str, Any]) -> str:
-    """The module of the model's class: `rapr` for `czsl.models.rapr.Rapr`."""
-    return str(model_config["_target_"]).rpartition(".")[0].rpartition(".")[2]
+    """The module of the model's class: `rapr` for `czsl.models.rapr.Rapr`. For a class of a notebook, its own name."""
+    module, _, name = str(model_config["_target_"]).rpartition(".")
+    if module == "__main__" or module.endswith("<locals>"):
+        return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
+    return module.rpartition(".")[2]
 
 
 def _absolute_if_local(name: str) -> str:

@@ -1,50 +1,29 @@
-"""From image embeddings to each image's best pairs, without ever holding the [N, P] scores.
+"""From a batch of images to each one's best pairs, without ever holding the [N, P] scores.
 
-Shapes: B images, P candidate pairs, K kept per image, F fusions, L feasibility thresholds. Scores are laid out
-[pairs, B], so that looking up a pair's primitives copies whole rows and a maximum runs down vectorised columns.
+Shapes: B images, P candidate pairs, K kept per image, F fusions, L feasibility thresholds.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from czsl.evaluation.candidates import Candidates
 from czsl.evaluation.summary import Ranking, Summary
-from czsl.labels.base import Paths
+from czsl.evaluation.tiles import Tiles
 from czsl.models.fusion import Fusion
+from czsl.models.scoring import Scoring
+from czsl.runtime import Runtime
 
-CPU_TILE_SCORES = 2**19  # stays in the processor's cache across the fusions
-GPU_TILE_SCORES = 2**25
 
+class Images(NamedTuple):
+    """A batch, as a model's `Scoring.images` left it."""
 
-@dataclass(frozen=True, eq=False)
-class Candidates:
-    """The pairs of a world: seen first, then unseen from most to least feasible, so each threshold keeps a prefix."""
-
-    pairs: np.ndarray  # [P, 2]
-    seen: np.ndarray  # bool [A, O]
-    thresholds: Sequence[float | None]  # highest first; None is no filter
-    ends: Sequence[int]  # the number of seen pairs, then the prefix that each threshold keeps
-
-    @classmethod
-    def of(
-        cls,
-        pairs: np.ndarray,
-        seen: np.ndarray,
-        feasibility: np.ndarray | None = None,
-        thresholds: Sequence[float] = (),
-    ) -> "Candidates":
-        is_seen = seen[pairs[:, 0], pairs[:, 1]]
-        if feasibility is None or not len(thresholds):
-            return cls(pairs[np.argsort(~is_seen, kind="stable")], seen, [None], [int(is_seen.sum()), len(pairs)])
-        priority = np.where(is_seen, np.inf, feasibility[pairs[:, 0], pairs[:, 1]].astype(np.float64))
-        order = np.argsort(-priority, kind="stable")
-        descending = sorted(map(float, thresholds), reverse=True)
-        ends = np.searchsorted(-priority[order], -np.array([np.inf, *descending]), side="right")
-        return cls(pairs[order], seen, descending, ends.tolist())
+    state: Any
+    size: int
 
 
 class Best(NamedTuple):
@@ -54,48 +33,70 @@ class Best(NamedTuple):
     pairs: np.ndarray  # [B, F, 1 + L, K], as ids
     true_scores: np.ndarray  # [B, F], before any filter
 
+    @classmethod
+    def joined(cls, batches: Sequence["Best"]) -> "Best":
+        return cls(*map(np.concatenate, zip(*batches, strict=True)))
+
     def rankings(self, fusion: int = 0, threshold: int = 0) -> tuple[Ranking, Ranking]:
         seen, unseen = (Ranking(self.scores[:, fusion, at], self.pairs[:, fusion, at]) for at in (0, 1 + threshold))
         return seen, unseen
 
 
 class Scorer:
-    def __init__(self, tables: Paths, candidates: Candidates, fusions: Sequence[Fusion], topk: int) -> None:
-        """`tables` are unit vectors, the pair table in the order of `candidates.pairs`."""
-        self.tables, self.candidates, self.fusions, self.kept = tables, candidates, fusions, topk + 1
-        self.device = next(table.device for table in tables if table is not None)
-        self.attributes, self.objects = torch.from_numpy(candidates.pairs.T.copy()).to(self.device)
+    def __init__(self, scoring: Scoring, candidates: Candidates, fusions: Sequence[Fusion], runtime: Runtime) -> None:
+        self.scoring, self.candidates, self.fusions, self.runtime = scoring, candidates, fusions, runtime
         pairs, shape = candidates.pairs, candidates.seen.shape
         self.ids = np.append(pairs[:, 0] * shape[1] + pairs[:, 1], -1)  # row -1 marks an empty place
         self.row_of = np.full(shape, -1)
         self.row_of[pairs[:, 0], pairs[:, 1]] = np.arange(len(pairs))
-        self._buffer = torch.empty(0, device=self.device)
+        self._tiles = Tiles(scoring, pairs, runtime)
 
     @torch.no_grad()
-    def best(self, embeddings: Paths, true_pairs: np.ndarray | None = None) -> Best:
-        """`embeddings` are unit vectors of B images; `true_pairs` is [B, 2]."""
-        images = next(len(embedding) for embedding in embeddings if embedding is not None)
-        true_rows = np.full(images, -1) if true_pairs is None else self.row_of[true_pairs[:, 0], true_pairs[:, 1]]
-        true_rows_on_device = torch.from_numpy(true_rows).to(self.device)
-        shape = (images, len(self.fusions), len(self.candidates.ends), self.kept)
-        scores = torch.full(shape, -torch.inf, device=self.device)
-        rows = torch.full(shape, -1, device=self.device)
-        true_scores = torch.full(shape[:2], -torch.inf, device=self.device)
-        fuser = _Fuser(self._cosines(embeddings), self.fusions, self._tile_rows(images))
+    def images(self, tokens: Tensor) -> Images:
+        with self.runtime.autocast():
+            return Images(self.scoring.images(tokens), len(tokens))
 
-        for group, end in enumerate(self.candidates.ends):
-            if group > 1:  # a lower threshold keeps all that the one before it kept
-                scores[:, :, group], rows[:, :, group] = scores[:, :, group - 1], rows[:, :, group - 1]
-            for start in range(self.candidates.ends[group - 1] if group else 0, end, fuser.tile_rows):
-                tile = slice(start, min(start + fuser.tile_rows, end))
-                has_true_pairs = ((true_rows >= tile.start) & (true_rows < tile.stop)).any()
-                offsets = true_rows_on_device - start
-                for index, fused in enumerate(fuser.scores(tile, self.attributes[tile], self.objects[tile])):
-                    _keep_best(scores[:, index, group], rows[:, index, group], fused, start)
-                    if has_true_pairs:  # read from the tile, as a score computed apart could miss a tie by a bit
-                        inside = offsets.clamp(0, len(fused) - 1)
-                        found = fused.gather(0, inside[None])[0]
-                        true_scores[:, index] = torch.where(inside == offsets, found, true_scores[:, index])
+    @torch.no_grad()
+    def tiles(self, images: Images, filtered: bool = True) -> Iterator[tuple[slice, Tensor]]:
+        """The first fusion's scores [pairs, B], for one run of `candidates.pairs` after another."""
+        ends = [*self.candidates.ends, *([] if filtered else [len(self.candidates.pairs)])]
+        for tile, fused in self._tiles.fused(*images, self.fusions[:1], ends):
+            yield tile, next(fused)
+
+    def dense(self, images: Images) -> Tensor:
+        """[B, P]: the first fusion's scores, of the pairs that a filter removes too."""
+        return torch.cat([scores for _, scores in self.tiles(images, filtered=False)]).T
+
+    def cross_entropies(self, images: Images, true_pairs: np.ndarray) -> np.ndarray:
+        """[B], with the first fusion's scores of all candidates as logits."""
+        rows = torch.from_numpy(self.row_of[true_pairs[:, 0], true_pairs[:, 1]]).to(self.runtime.device)
+        total = true = torch.full((images.size,), -torch.inf, device=self.runtime.device)
+        for tile, scores in self.tiles(images, filtered=False):
+            total, true = total.logaddexp(scores.logsumexp(dim=0)), _read(scores, rows - tile.start, true)
+        return (total - true).cpu().numpy()
+
+    @torch.no_grad()
+    def best(self, images: Images, topk: int, true_pairs: np.ndarray | None = None) -> Best:
+        """`true_pairs` is [B, 2]."""
+        device, ends = self.runtime.device, self.candidates.ends
+        true_rows = np.full(images.size, -1) if true_pairs is None else self.row_of[true_pairs[:, 0], true_pairs[:, 1]]
+        true_rows_on_device = torch.from_numpy(true_rows).to(device)
+        shape = (images.size, len(self.fusions), len(ends), topk + 1)
+        scores, rows = torch.full(shape, -torch.inf, device=device), torch.full(shape, -1, device=device)
+        true_scores = torch.full(shape[:2], -torch.inf, device=device)
+
+        reached = 1  # a lower threshold keeps all that the one before it kept, so each starts from that one's best
+        for tile, per_fusion in self._tiles.fused(*images, self.fusions, ends):
+            group = bisect_right(ends, tile.start)
+            if group > reached:
+                _carry_on(scores, rows, reached, group)
+                reached = group
+            has_true_pairs = ((true_rows >= tile.start) & (true_rows < tile.stop)).any()
+            for index, fused in enumerate(per_fusion):
+                _keep_best(scores[:, index, group], rows[:, index, group], fused, tile.start)
+                if has_true_pairs:  # read from the tile, as a score computed apart could miss a tie by a bit
+                    true_scores[:, index] = _read(fused, true_rows_on_device - tile.start, true_scores[:, index])
+        _carry_on(scores, rows, reached, len(ends) - 1)
         return Best(scores.cpu().numpy(), self.ids[rows.cpu().numpy()], true_scores.cpu().numpy())
 
     def summary(self, best: Best, true_pairs: np.ndarray, fusion: int = 0, threshold: int = 0) -> Summary:
@@ -106,48 +107,16 @@ class Scorer:
         ids = attributes * seen.shape[1] + objects
         return Summary(*best.rankings(fusion, threshold), true_scores, ids, seen[attributes, objects], seen.shape[1])
 
-    def _tile_rows(self, images: int) -> int:
-        return max((CPU_TILE_SCORES if self.device.type == "cpu" else GPU_TILE_SCORES) // images, 1)
 
-    def _cosines(self, embeddings: Paths) -> Paths:
-        pair = attribute = obj = None
-        if embeddings.pair is not None:
-            size = len(self.candidates.pairs) * len(embeddings.pair)
-            if len(self._buffer) < size:  # reused, since fresh memory of this size costs as much as the fusion
-                self._buffer = torch.empty(size, device=self.device)
-            out = self._buffer[:size].view(-1, len(embeddings.pair))
-            pair = torch.mm(self.tables.get("pair"), embeddings.pair.T, out=out)
-        if embeddings.attribute is not None:
-            attribute = self.tables.get("attribute") @ embeddings.attribute.T
-            obj = self.tables.get("object") @ embeddings.get("object").T
-        return Paths(pair, attribute, obj)
+def _carry_on(scores: Tensor, rows: Tensor, source: int, last: int) -> None:
+    for kept in scores, rows:
+        kept[:, :, source + 1 : last + 1] = kept[:, :, source, None].clone()
 
 
-class _Fuser:
-    """Fuses one batch's cosines tile by tile. Fusions that differ only in their weights share both terms."""
-
-    def __init__(self, cosines: Paths, fusions: Sequence[Fusion], tile_rows: int) -> None:
-        self.pair, self.fusions, self.tile_rows = cosines.pair, fusions, tile_rows
-        self.normalisers: dict[Fusion, Tensor | None] = {}
-        self.primitives: dict[Fusion, tuple[Tensor, Tensor]] = {}
-        for form in {fusion.form for fusion in fusions}:
-            if cosines.pair is not None:
-                self.normalisers[form] = form.normaliser(cosines.pair.split(tile_rows))
-            if cosines.attribute is not None:
-                attribute, obj = (form.score(c, form.normaliser([c])) for c in map(cosines.get, Paths._fields[1:]))
-                self.primitives[form] = attribute, obj
-
-    def scores(self, tile: slice, attributes: Tensor, objects: Tensor) -> Iterator[Tensor]:
-        form = pair = primitive = None
-        for fusion in self.fusions:
-            if fusion.form != form:
-                form = fusion.form
-                if self.pair is not None:
-                    pair = form.score(self.pair[tile], self.normalisers[form])
-                if self.primitives:
-                    attribute, obj = self.primitives[form]
-                    primitive = form.combine(attribute.index_select(0, attributes), obj.index_select(0, objects))
-            yield fusion.mix(pair, primitive)
+def _read(tile: Tensor, rows: Tensor, otherwise: Tensor) -> Tensor:
+    """[B]: each image's score at its row of a tile [pairs, B], where that lies inside it."""
+    inside = rows.clamp(0, len(tile) - 1)
+    return torch.where(inside == rows, tile.gather(0, inside[None])[0], otherwise)
 
 
 def _keep_best(scores: Tensor, rows: Tensor, tile: Tensor, start: int) -> None:

@@ -9,11 +9,10 @@ from czsl.config.schema import Precision, Workers
 from czsl.data.images import BadImage
 from czsl.data.vocabulary import WORLDS, World
 from czsl.errors import CzslError
-from czsl.inference.embedding import Picture, embed, is_picture, read_batches, tokens_of
+from czsl.inference.embedding import Picture, is_picture, read_batches, tokens_of
 from czsl.inference.names import Names
 from czsl.inference.ranking import PairRanker, Prediction, calibration_for
-from czsl.runs.loading import open_checkpoint, restore
-from czsl.runtime import Runtime
+from czsl.runs.loading import open_run
 
 
 class Predictor:
@@ -26,6 +25,7 @@ class Predictor:
         pairs: a file of pairs, or (attribute, object) names. Only they are ranked, with the world's scores.
         bias: added to the score of unseen pairs; by default the one chosen on validation for `world`.
         backbone: where the pretrained backbone is now, if it has moved.
+        trust_code: allows the run to import code that lies in its own folder.
     """
 
     def __init__(
@@ -40,6 +40,7 @@ class Predictor:
         device: str = "auto",
         precision: Precision = "auto",
         workers: Workers = "auto",
+        trust_code: bool = False,
     ) -> None:
         if world not in WORLDS or split not in (None, "val", "test"):
             raise CzslError(f"world must be closed or open, and split val or test; got {world} and {split}.")
@@ -47,16 +48,15 @@ class Predictor:
             raise CzslError(f"split={split} narrows the closed world, so it cannot go with world=open or pairs.")
         if bias is not None and not math.isfinite(bias):
             raise CzslError(f"bias must be a finite number, not {bias}.")
-        changes = {"device": device, "precision": precision, "workers": workers}
+        changes = {"device": device, "precision": precision, "workers": workers, "trust_code": trust_code}
         changes |= {"backbone.name": backbone} if backbone else {}
-        stored, settings = open_checkpoint(Path(checkpoint).expanduser(), changes)
-        self.vocabulary = stored.vocabulary
+        run = open_run(Path(checkpoint).expanduser(), changes)
+        self.vocabulary = run.checkpoint.vocabulary
         candidates = self.vocabulary.candidates(world, *([split] if split else ["val", "test"]))
         listed = None if pairs is None else Names(self.vocabulary).pairs(pairs)
 
-        self.trained = restore(stored, settings, Runtime.choose(settings.device, settings.precision, settings.workers))
-        calibration = calibration_for(self.trained, stored, world, bias)
-        self.ranker = PairRanker(self.trained, candidates, calibration, listed)
+        self.trained = run.trained
+        self.ranker = PairRanker(self.trained, world, candidates, calibration_for(run, world, bias), listed)
 
     @overload
     def predict(self, images: Picture, topk: int = 5) -> list[Prediction]: ...  # type: ignore[overload-overlap]
@@ -80,6 +80,6 @@ class Predictor:
         for batch in read_batches(self.trained, several):
             ranked: Iterator[list[Prediction]] = iter(())
             if batch.pixels is not None:
-                ranked = iter(self.ranker.rank(embed(self.trained, tokens_of(self.trained, batch.pixels)), topk))
+                ranked = iter(self.ranker.rank(tokens_of(self.trained, batch.pixels), topk))
             for image, error in zip(batch.images, batch.errors, strict=True):
                 yield image, error or next(ranked)

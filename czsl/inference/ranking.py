@@ -5,15 +5,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from czsl.data.vocabulary import World
 from czsl.errors import CzslError
-from czsl.evaluation.evaluator import Calibration
-from czsl.evaluation.scoring import Candidates, Scorer
+from czsl.evaluation.calibration import Calibration
+from czsl.evaluation.candidates import Candidates
+from czsl.evaluation.scoring import Scorer
 from czsl.evaluation.summary import merge
-from czsl.labels.base import Paths
-from czsl.runs.checkpoint import Checkpoint
-from czsl.runs.loading import Trained
+from czsl.runs.loading import StoredRun, Trained
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +26,9 @@ class Prediction(NamedTuple):
     seen: bool  # whether the pair is a training pair
 
 
-def calibration_for(trained: Trained, stored: Checkpoint, world: World, bias: float | None) -> Calibration:
+def calibration_for(run: StoredRun, world: World, bias: float | None) -> Calibration:
     """What validation chose for `world`, with the user's `bias` if there is one."""
+    stored, trained = run.checkpoint, run.trained
     if world in stored.calibration:
         return stored.calibration[world] if bias is None else replace(stored.calibration[world], bias=bias)
     if bias is None:
@@ -42,15 +44,19 @@ def calibration_for(trained: Trained, stored: Checkpoint, world: World, bias: fl
 
 class PairRanker:
     def __init__(
-        self, trained: Trained, pairs: np.ndarray, calibration: Calibration, listed: np.ndarray | None = None
+        self,
+        trained: Trained,
+        world: World,
+        pairs: np.ndarray,
+        calibration: Calibration,
+        listed: np.ndarray | None = None,
     ) -> None:
         """`pairs` [P, 2] are the world's, before its feasibility filter. `listed` are ranked instead, unfiltered."""
         self.vocabulary = trained.model.vocabulary
         self.calibration = calibration if listed is None else replace(calibration, threshold=None)
         feasibility = trained.feasibility.scores if trained.feasibility else None
-        thresholds = [] if self.calibration.threshold is None else [self.calibration.threshold]
         self.candidates = Candidates.of(
-            pairs if listed is None else listed, self.vocabulary.seen, feasibility, thresholds
+            pairs if listed is None else listed, self.vocabulary.seen, feasibility, self.calibration.thresholds
         )
         if listed is not None and calibration.fusion.rule == "probability":
             # The bias fits a softmax over the whole world. Pairs past the last end count in it, but are not ranked.
@@ -58,8 +64,8 @@ class PairRanker:
             is_other[tuple(pairs.T)] = True
             is_other[tuple(listed.T)] = False
             self.candidates = replace(self.candidates, pairs=np.vstack([self.candidates.pairs, np.argwhere(is_other)]))
-        with trained.runtime.autocast():
-            self.tables = trained.model.label_tables(self.candidates.pairs)
+        with torch.no_grad(), trained.runtime.autocast():
+            self.scorer = Scorer(trained.model.scoring(world), self.candidates, [calibration.fusion], trained.runtime)
 
     def describe(self) -> str:
         seen, kept = self.candidates.ends
@@ -67,12 +73,12 @@ class PairRanker:
         filtered = f" ({removed:,} more are filtered out as infeasible)" if removed else ""
         return f"{seen:,} seen and {kept - seen:,} unseen pairs{filtered}, bias {self.calibration.bias:.4g}"
 
-    def rank(self, embeddings: Paths, topk: int) -> list[list[Prediction]]:
+    def rank(self, tokens: Tensor, topk: int) -> list[list[Prediction]]:
         """Per image, best first. Fewer than `topk` where the candidates run out."""
         if topk < 1:
             raise CzslError(f"topk must be at least 1, not {topk}.")
         topk = min(topk, self.candidates.ends[-1])
-        best = Scorer(self.tables, self.candidates, [self.calibration.fusion], topk).best(embeddings)
+        best = self.scorer.best(self.scorer.images(tokens), topk)
         if np.isnan(best.scores).any():
             raise CzslError("The model's scores are NaN. Try precision=fp32, or a checkpoint of an earlier epoch.")
         scores, ids = (part[:, :topk].tolist() for part in merge(*best.rankings(), self.calibration.bias))

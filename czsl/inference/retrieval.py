@@ -11,7 +11,6 @@ from torch import Tensor
 
 from czsl.data.dataset import Dataset
 from czsl.data.layout import read_layout
-from czsl.data.opening import open_dataset
 from czsl.data.vocabulary import SPLITS, World
 from czsl.errors import CzslError
 from czsl.inference.embedding import embed, read_pixels, tokens_of
@@ -22,8 +21,7 @@ from czsl.inference.names import Concept, Names
 from czsl.inference.ranking import PairRanker, calibration_for
 from czsl.labels.base import PRIMITIVES
 from czsl.output import printable
-from czsl.runs.loading import open_checkpoint, require_vocabulary, restore
-from czsl.runtime import Runtime
+from czsl.runs.loading import open_run, require_vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -32,11 +30,9 @@ Among = str | ImageFiles  # a split of the dataset, or any images
 
 class Retriever:
     def __init__(self, checkpoint: Path, changes: Mapping[str, Any]) -> None:
-        self.stored, settings = open_checkpoint(checkpoint, changes)
-        self.trained = restore(
-            self.stored, settings, Runtime.choose(settings.device, settings.precision, settings.workers)
-        )
-        self.vocabulary, self.names = self.stored.vocabulary, Names(self.stored.vocabulary)
+        self.run = open_run(checkpoint, changes)
+        self.trained, self.vocabulary = self.run.trained, self.run.checkpoint.vocabulary
+        self.names = Names(self.vocabulary)
 
     def by_text(self, text: str, among: Among, topk: int) -> list[Matches]:
         """ADE Fig. 5a, for each way to read `text`."""
@@ -56,8 +52,8 @@ class Retriever:
         truth = self.names.pair(label) if label is not None else None
         tokens = tokens_of(self.trained, read_pixels(self.trained, image)[None])
         embeddings = embed(self.trained, tokens)
-        calibration = calibration_for(self.trained, self.stored, world, bias)
-        ranker = PairRanker(self.trained, self.vocabulary.candidates(world, "val", "test"), calibration)
+        calibration = calibration_for(self.run, world, bias)
+        ranker = PairRanker(self.trained, world, self.vocabulary.candidates(world, "val", "test"), calibration)
 
         known = self._dataset_entries()
         truth = truth or _label_of(image, known)
@@ -65,7 +61,7 @@ class Retriever:
             log.info('The image has no known label, so nothing is marked. Add label="ATTRIBUTE OBJECT" for that.')
         pairs = [
             Match(None, None, (attribute, obj), score, is_right((attribute, obj), as_truth(truth)))
-            for attribute, obj, score, _ in ranker.rank(embeddings, topk)[0]
+            for attribute, obj, score, _ in ranker.rank(tokens, topk)[0]
         ]
         found = [Matches(f"Best pairs, {world} world", "score", pairs)]
         if gallery := self._gallery_if_on_disk(among, known):
@@ -106,9 +102,7 @@ class Retriever:
 
     def _gallery(self, among: Among) -> Gallery:
         if isinstance(among, str):
-            settings = self.trained.settings
-            dataset = self._checked(open_dataset(settings.dataset, settings.cache_dir, checked_splits=[among]))
-            return Gallery.of_split(self.trained, dataset.splits[among], among)
+            return Gallery.of_split(self.trained, self.run.dataset([among]).splits[among], among)
         gallery = Gallery.of_files(self.trained, [Entry(among.name_of(file), str(file), None) for file in among])
         for error in gallery.unreadable:
             log.warning("%s", printable(str(error)))

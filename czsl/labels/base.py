@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor, nn
 
 from czsl.backbones.base import Backbone
@@ -12,7 +13,8 @@ from czsl.data.vocabulary import Vocabulary
 from czsl.errors import CzslError
 
 PRIMITIVES = ("attribute", "object")  # in the order of a pair's two columns
-WordSource = Literal["text_encoder", "clip", "word2vec", "glove", "random"]
+WordSource = Literal["text_encoder", "clip", "word2vec", "glove", "fasttext", "random"]
+WordSources = WordSource | Annotated[list[WordSource], Field(min_length=1)]  # several lie side by side
 
 
 class Paths(NamedTuple):
@@ -37,7 +39,7 @@ class LabelContext:
     vocabulary: Vocabulary
     backbone: Backbone
     paths: Collection[str]  # those that the model reads; no parameter is made for another
-    word_vectors: Callable[[WordSource], Tensor]  # -> [A + O, width], attributes first
+    word_vectors: Callable[[WordSources], Tensor]  # -> [A + O, width], attributes first
 
 
 class Labels(nn.Module):
@@ -53,11 +55,18 @@ class Labels(nn.Module):
         return Paths(pair, *(self.primitive_tables() if "attribute" in self.paths else ()))
 
     def pair_table(self, pairs: Tensor) -> Tensor:
-        raise NotImplementedError
+        raise CzslError(f"The model needs pair embeddings, which {type(self).__name__} lacks. Use labels=word_tables.")
 
     def primitive_tables(self) -> tuple[Tensor, Tensor]:
-        raise NotImplementedError
+        raise CzslError(f"The model needs word vectors, which {type(self).__name__} lacks. Use labels=word_vectors.")
 
     def pair_ingredients(self) -> tuple[Tensor, Tensor]:
         """The vectors per attribute and per object that pairs are composed from."""
         return self.primitive_tables()
+
+
+class NoLabels(Labels):
+    """For a model that embeds no names."""
+
+    def __init__(self, context: LabelContext) -> None:
+        super().__init__(context, width=1)

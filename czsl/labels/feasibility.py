@@ -15,6 +15,11 @@ def feasibility_scores(attributes: Tensor, objects: Tensor, seen_pairs: Tensor) 
     return scores
 
 
+def relatedness_scores(attributes: Tensor, objects: Tensor) -> Tensor:
+    """[A, O]: the cosine between a pair's two words, which is KG-SP's measure (Karthik et al., 2022)."""
+    return F.normalize(attributes.float(), dim=1) @ F.normalize(objects.float(), dim=1).T
+
+
 def _nearest_companion(vectors: Tensor, companions: Tensor, owners: Tensor, owner_count: int) -> Tensor:
     """[owners, words]: each word's highest cosine with any word seen beside that owner; -1 where there is none."""
     unit = F.normalize(vectors.float(), dim=1)

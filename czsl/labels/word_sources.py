@@ -8,12 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from czsl.backbones.base import Backbone, loading_weights
-from czsl.backbones.clip import ClipBackbone
+from czsl.backbones.base import Backbone, TextBackbone, loading_weights
 from czsl.backbones.transformers_models import load_pretrained
 from czsl.data.vocabulary import Vocabulary, as_words
 from czsl.errors import CzslError
-from czsl.labels.base import WordSource
 from czsl.labels.plain_prompts import encode_prompts, name_ids
 from czsl.labels.word_vectors import read_word_vectors
 
@@ -22,26 +20,28 @@ NAMES_AT_A_TIME = 256
 
 
 @dataclass(frozen=True)
-class WordSources:
+class WordLookup:
     vocabulary: Vocabulary
     aliases: Mapping[str, str]
     backbone: Backbone
-    glove: Path
-    word2vec: Path
+    files: Mapping[str, Path]  # by source
     text_encoder: str
     cache_dir: Path
 
-    def __call__(self, source: WordSource) -> Tensor:
+    def __call__(self, sources: str | Sequence[str]) -> Tensor:
         """[A + O, width], attributes first. A name without a vector gets zeros."""
+        return torch.cat([self._vectors(s) for s in ([sources] if isinstance(sources, str) else sources)], dim=1)
+
+    def _vectors(self, source: str) -> Tensor:
         names = [*self.vocabulary.attributes, *self.vocabulary.objects]
         if source == "random":
             return torch.zeros(len(names), RANDOM_WIDTH)
-        if source in ("glove", "word2vec"):
-            return torch.from_numpy(read_word_vectors(getattr(self, source), names, self.aliases, self.cache_dir))
+        if source in self.files:
+            return torch.from_numpy(read_word_vectors(self.files[source], names, self.aliases, self.cache_dir))
         phrases = [as_words(self.aliases.get(name, name)) for name in names]
         if source == "text_encoder":
             return encode_sentences(self.text_encoder, phrases)
-        if not isinstance(self.backbone, ClipBackbone):
+        if not isinstance(self.backbone, TextBackbone):
             raise CzslError("vectors=clip needs a CLIP backbone. Use vectors=text_encoder.")
         tower = self.backbone.text_tower
         ids = name_ids(tower, phrases).to(self.backbone.mean.device)

@@ -1,5 +1,8 @@
 """CompCos (Mancini et al., 2021): an embedded image against composed word vectors."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -49,7 +52,14 @@ class CompCos(Model):
     def fusions(self) -> list[Fusion]:
         return [Fusion()]
 
+    @staticmethod
+    def idle_options(options: Mapping[str, Any]) -> dict[str, str]:
+        margins = dict.fromkeys(("margin", "margin_epochs"), "model.negatives=open or closed")
+        return margins if options["negatives"] == "seen" else {}
+
     def refresh(self, training: TrainingImages, epochs_done: int) -> None:
+        if self.classes.negatives == "seen":
+            return
         seen = torch.from_numpy(self.vocabulary.pairs["train"]).to(self.device)
         feasibility = feasibility_scores(*self.labels.pair_ingredients(), seen)  # 0 at seen pairs
         margin = self.margin * min(epochs_done / self.margin_epochs, 1.0)

@@ -1,6 +1,8 @@
-"""How the three paths' cosines become one score per pair. Cosines are [labels, B]."""
+"""How the three paths' scores, which are cosines unless a model has its own, become one score per pair.
 
-from collections.abc import Iterable
+Scores are laid out [labels, B].
+"""
+
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -31,11 +33,9 @@ class Fusion:
         """Without the weights: fusions of one form share both terms."""
         return Fusion(self.rule, self.scale)
 
-    def normaliser(self, tiles: Iterable[Tensor]) -> Tensor | None:
-        """[B]: the log of the softmax's denominator over all `tiles`, if the rule has one."""
-        if self.rule != "probability":
-            return None
-        return torch.stack([(self.scale * tile).logsumexp(dim=0) for tile in tiles]).logsumexp(dim=0)
+    def log_total(self, cosines: Tensor) -> Tensor:
+        """[B]: the log of a softmax's denominator."""
+        return (self.scale * cosines).logsumexp(dim=0)
 
     def score(self, cosines: Tensor, normaliser: Tensor | None) -> Tensor:
         if normaliser is not None:

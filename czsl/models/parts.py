@@ -1,5 +1,7 @@
 """Pieces that several models are built from."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -23,25 +25,34 @@ def cosine_cross_entropy(embeddings: Tensor, table: Tensor, targets: Tensor, sca
     return F.cross_entropy(scale * cosines(embeddings, table), targets)
 
 
-def embedder(width: int, hidden_width: int, label_width: int, dropout: float) -> nn.Sequential:
-    """The two-layer MLP from a token into the labels' space."""
-    return nn.Sequential(
-        nn.Linear(width, hidden_width),
-        nn.LayerNorm(hidden_width),
-        nn.ReLU(),
-        nn.Dropout(dropout),
-        nn.Linear(hidden_width, label_width),
-    )
+def embedder(width: int, hidden_width: int | Sequence[int], label_width: int, dropout: float = 0.5) -> nn.Sequential:
+    """An MLP into the labels' space: Linear, LayerNorm, ReLU and dropout for each hidden width, then a Linear."""
+    widths = [width, *([hidden_width] if isinstance(hidden_width, int) else hidden_width)]
+    layers: list[nn.Module] = []
+    for before, after in pairwise(widths):
+        layers += [nn.Linear(before, after), nn.LayerNorm(after), nn.ReLU(), nn.Dropout(dropout)]
+    return nn.Sequential(*layers, nn.Linear(widths[-1], label_width))
+
+
+class BatchNorm(nn.BatchNorm1d):
+    """Over every axis but the last. A lone row, as an epoch's last batch may be, takes the running statistics."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        rows = features.flatten(0, -2)
+        if len(rows) > 1:
+            return super().forward(rows).view_as(features)
+        return F.batch_norm(rows, self.running_mean, self.running_var, self.weight, self.bias).view_as(features)
 
 
 class PairClasses(nn.Module):
     """The classes of the pair loss: the training pairs, every pair of the dataset, or all attribute x object."""
 
     pairs: Tensor  # [P, 2]
-    index: Tensor  # [A, O]
+    index: Tensor  # [A, O]: a pair's class, or -1
 
-    def __init__(self, vocabulary: Vocabulary, negatives: Negatives) -> None:
+    def __init__(self, vocabulary: Vocabulary, negatives: Negatives = "seen") -> None:
         super().__init__()
+        self.negatives = negatives
         splits = SPLITS if negatives == "closed" else ()
         pairs = vocabulary.candidates("open" if negatives == "open" else "closed", *splits)
         index = np.full(vocabulary.shape, -1)

@@ -4,21 +4,22 @@ import io
 import pickle
 import zipfile
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from czsl.config.stored import upgraded
 from czsl.data.vocabulary import Vocabulary, World
 from czsl.errors import CzslError, brief
-from czsl.evaluation.evaluator import Calibration
+from czsl.evaluation.calibration import Calibration
 from czsl.files import atomic_write
 from czsl.runs.folder import RunFolder
 
 FORMAT = "czsl-checkpoint"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FOLDER_ATTRIBUTE = 0x10  # torch.load fills a tensor whose entry has this bit with arbitrary memory
 
 
@@ -34,9 +35,10 @@ class Checkpoint:
     model: dict[str, Any]  # trained tensors, and RAPR's databases
     calibration: dict[World, Calibration]  # until a run has finished, only of the world that picks the epoch
     trainer: dict[str, Any] | None = None  # only in last.pt
+    source_digests: dict[str, str] = field(default_factory=dict)  # of the classes that are not czsl's; from version 2
 
     def write(self, path: Path) -> None:
-        content = {field.name: getattr(self, field.name) for field in fields(self)}
+        content = {entry.name: getattr(self, entry.name) for entry in fields(self)}
         content["vocabulary"] = self.vocabulary.to_dict()
         content["calibration"] = {world: asdict(calibration) for world, calibration in self.calibration.items()}
         packed = io.BytesIO()  # torch.save would report a full disk as an obscure RuntimeError
@@ -55,6 +57,7 @@ class Checkpoint:
                 f"{path} has checkpoint format {version}, and this czsl reads up to {FORMAT_VERSION}. Upgrade czsl."
             )
         try:
+            content["config"] = upgraded(content["config"])
             content["vocabulary"] = Vocabulary.from_dict(content["vocabulary"])
             content["calibration"] = {world: Calibration.from_dict(c) for world, c in content["calibration"].items()}
             return cls(**content)

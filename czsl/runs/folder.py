@@ -1,6 +1,5 @@
 """The files of a run folder. Nothing here imports torch. docs/runs.md describes the format."""
 
-import io
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ import numpy as np
 import yaml
 from filelock import FileLock, Timeout
 
+from czsl.config.stored import upgraded
 from czsl.errors import CzslError, brief
 from czsl.files import atomic_write, write_json, write_text
 
@@ -32,6 +32,11 @@ class RunFolder:
     @property
     def last_checkpoint(self) -> Path:
         return self.path / "checkpoints" / "last.pt"
+
+    @property
+    def closed_results(self) -> Path:
+        """Stands in for results.json while the open world is being scored, and if that fails."""
+        return self.path / "results_closed.json"
 
     @property
     def is_taken(self) -> bool:
@@ -62,7 +67,7 @@ class RunFolder:
 
     def config(self) -> dict[str, Any]:
         self.provenance()  # refuses a newer format before its config can puzzle anyone
-        return self._read("config.yaml", yaml.safe_load, dict)
+        return upgraded(self._read("config.yaml", yaml.safe_load, dict))
 
     def provenance(self) -> dict[str, Any]:
         provenance = self._read("provenance.json", json.loads, dict)
@@ -100,14 +105,17 @@ class RunFolder:
         write_text(self.path / "metrics.jsonl", "".join(json.dumps(record) + "\n" for record in history))
 
     def write_results(self, results: Mapping[str, Any], test_predictions: Mapping[str, Any]) -> None:
-        packed = io.BytesIO()
-        np.savez_compressed(packed, **test_predictions)
-        with atomic_write(self.path / "test_predictions.npz") as file:
-            file.write(packed.getbuffer())
+        self.write_arrays("test_predictions.npz", test_predictions, compressed=True)
         write_json(self.path / "results.json", results)  # last, as it marks the run as finished
+        self.closed_results.unlink(missing_ok=True)
+
+    def write_arrays(self, name: str, arrays: Mapping[str, Any], compressed: bool = False) -> None:
+        with atomic_write(self.path / name) as file:
+            (np.savez_compressed if compressed else np.savez)(file, **arrays)
 
     def mark_unfinished(self) -> None:
-        (self.path / "results.json").unlink(missing_ok=True)
+        for path in self.path / "results.json", self.closed_results:
+            path.unlink(missing_ok=True)
 
     def _read(self, name: str, parse: Callable[[str], Any], kind: type) -> Any:
         path = self.path / name

@@ -1,24 +1,32 @@
 """From a checkpoint back to a model."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
+from torch import Tensor
 
 from czsl.building import Blueprint
-from czsl.config.composition import with_changes
 from czsl.config.schema import RunSettings
+from czsl.config.stored import settings_here
 from czsl.data.dataset import Dataset
 from czsl.data.feeding import Feeder
+from czsl.data.opening import open_dataset
+from czsl.data.staging import is_vacant
 from czsl.data.vocabulary import SPLITS, Vocabulary
 from czsl.errors import CzslError, brief, first_few
-from czsl.evaluation.evaluator import Feasibility
+from czsl.evaluation.candidates import Feasibility
+from czsl.evaluation.evaluator import Evaluator
 from czsl.models.base import Model
 from czsl.runs.checkpoint import Checkpoint, checkpoint_file
+from czsl.runs.own_code import allow_imports, changed_classes
 from czsl.runtime import Runtime
+
+log = logging.getLogger(__name__)
 
 SIGNATURE_TOLERANCE = 0.04  # a share of its norm; devices and library versions differ by far less
 
@@ -33,40 +41,115 @@ class Trained:
     runtime: Runtime
 
     def feeder(self) -> Feeder:
-        settings, backbone = self.settings, self.model.backbone
-        cache_dir = settings.cache_dir if settings.cache_tokens and backbone.has_frozen_part else None
+        settings, model = self.settings, self.model
+        caches = settings.cache_tokens and model.backbone.has_frozen_part and not model.reads_pixels
         limits = settings.cache_limit_gb, settings.cache_memory_gb
-        return Feeder(backbone, self.model.reads_patches, self.runtime, cache_dir, *limits)
+        return Feeder(
+            model.backbone, model.reads_patches, self.runtime, settings.cache_dir if caches else None, *limits
+        )
+
+    def evaluator(self, dataset: Dataset) -> Evaluator:
+        return Evaluator(self.model, dataset, self.feeder(), self.feasibility, self.settings.topk)
+
+
+@dataclass(frozen=True, eq=False)
+class StoredRun:
+    """A checkpoint with its settings on this machine. The weights are loaded when `trained` is first read."""
+
+    folder: Path
+    file: Path
+    checkpoint: Checkpoint
+    settings: RunSettings
+    changes: Mapping[str, Any]
+
+    @cached_property
+    def runtime(self) -> Runtime:
+        return runtime_for(self.settings)
+
+    @cached_property
+    def trained(self) -> Trained:
+        return restore(self.checkpoint, self.settings, self.runtime)
+
+    @property
+    def is_scored_differently(self) -> bool:
+        """If so, the stored calibration is that of other scores."""
+        return any(key.startswith(("model.", "feasibility.", "topk")) for key in self.changes)
+
+    def dataset(self, checked_splits: Sequence[str]) -> Dataset:
+        """The one that it was trained on, or another of the same names and pairs."""
+        refuse_generating(self.settings, self.changes)
+        dataset = open_dataset(self.settings.dataset, self.settings.cache_dir, checked_splits)
+        require_vocabulary(dataset, self.checkpoint.vocabulary)
+        return dataset
+
+
+def open_run(given: Path, changes: Mapping[str, Any]) -> StoredRun:
+    """`given` is a run folder or a checkpoint. `changes` maps dotted keys to values that replace the stored ones."""
+    file = checkpoint_file(given)
+    checkpoint, parent = Checkpoint.read(file), file.absolute().parent
+    folder = parent.parent if parent.name == "checkpoints" else parent
+    return StoredRun(folder, file, checkpoint, stored_settings(checkpoint.config, changes, folder), changes)
+
+
+def stored_settings(config: Mapping[str, Any], changes: Mapping[str, Any], folder: Path) -> RunSettings:
+    """The one way from a stored config to settings that may be acted on."""
+    settings = settings_here(config, changes)
+    if "dataset.root" not in changes and settings.dataset.root == Path(str(config.get("cache_dir")), "demo"):
+        settings = settings_here(config, {**changes, "dataset.root": settings.cache_dir / "demo"})
+    allow_imports(settings, folder)
+    return settings
+
+
+def refuse_generating(settings: RunSettings, changes: Mapping[str, Any]) -> None:
+    """The demo dataset is made where it is missing, but never at a path that only a stored config names."""
+    root = settings.dataset.root
+    is_named = "dataset.root" in changes or root == settings.cache_dir / "demo"
+    if settings.dataset.name == "demo" and not is_named and is_vacant(root):
+        raise CzslError(f"The run's dataset is not in {root}. Set dataset.root to where it is, or is to be generated.")
+
+
+def runtime_for(settings: RunSettings) -> Runtime:
+    return Runtime.choose(settings.device, settings.precision, settings.workers)
 
 
 def open_checkpoint(given: Path, changes: Mapping[str, Any]) -> tuple[Checkpoint, RunSettings]:
-    """`changes` maps dotted keys, such as `dataset.root`, to values that replace the stored ones."""
-    checkpoint = Checkpoint.read(checkpoint_file(given))
-    return checkpoint, RunSettings.of(with_changes(checkpoint.config, changes))
+    run = open_run(given, changes)
+    return run.checkpoint, run.settings
 
 
 def restore(checkpoint: Checkpoint, settings: RunSettings, runtime: Runtime) -> Trained:
     """Needs the pretrained backbone and not the dataset; word vectors only if `settings` asks for another filter."""
     blueprint = Blueprint(settings)
-    with torch.random.fork_rng(devices=[]):
-        model = blueprint.build_blank(checkpoint.vocabulary, checkpoint.label_width)
+    for target in changed_classes(checkpoint.source_digests, settings):
+        log.warning("The source of %s has changed since this run was trained, so its figures may differ.", target)
+    model = blueprint.build_blank(checkpoint.vocabulary, checkpoint.label_width)
     signature = model.backbone.signature()
     for part, stored in checkpoint.backbone_signature.items():
         found = signature[part]
         if found.shape != stored.shape or not (found - stored).norm() <= SIGNATURE_TOLERANCE * stored.norm():
             raise CzslError(
-                f"{settings.backbone['name']} is not the backbone that this checkpoint was trained on: its {part} "
-                f"differs. Set backbone.name to a copy of the original, {checkpoint.config['backbone']['name']}."
+                f"{settings.backbone.get('name')} is not the backbone that this checkpoint was trained on: its {part} "
+                f"differs. Set backbone.name to a copy of the original, {checkpoint.config['backbone'].get('name')}."
             )
     try:
         model.load_trained_state(checkpoint.model)
     except RuntimeError as error:
         raise CzslError(f"The checkpoint's tensors do not fit the model of its config: {brief(error)}") from error
-    if checkpoint.feasibility is None or settings.feasibility.vectors != checkpoint.config["feasibility"]["vectors"]:
+    if broken := [name for name, weights in model.named_parameters() if weights.requires_grad and _is_broken(weights)]:
+        raise CzslError(
+            f"The checkpoint's weights are NaN or infinite: {first_few(broken, 3)}. "
+            "Use the run's other checkpoint, or train again with a lower trainer.lr."
+        )
+    wanted, had = settings.feasibility, checkpoint.config["feasibility"]
+    if checkpoint.feasibility is None or (wanted.vectors, wanted.measure) != (had["vectors"], had["measure"]):
         feasibility = blueprint.feasibility(checkpoint.vocabulary, model.backbone)
     else:
-        feasibility = Feasibility(checkpoint.feasibility.numpy(), settings.feasibility.threshold)
+        feasibility = Feasibility(checkpoint.feasibility.numpy(), wanted.threshold)
     return Trained(settings, model.to(runtime.device).eval(), feasibility, runtime)
+
+
+def _is_broken(weights: Tensor) -> bool:
+    return not weights.isfinite().all()
 
 
 def require_vocabulary(dataset: Dataset, trained_on: Vocabulary) -> None:

@@ -14,19 +14,28 @@ from czsl import distributed
 from czsl.config.schema import RunSettings
 from czsl.data.dataset import Dataset
 from czsl.data.statistics import count
+from czsl.runs.loading import Trained
+from czsl.runs.own_code import source_digests
 from czsl.runtime import Runtime
 
 LIBRARIES = ("torch", "torchvision", "open_clip_torch", "timm", "transformers", "peft", "POT", "numpy", "pillow")
 
 
-def describe_run(settings: RunSettings, dataset: Dataset, runtime: Runtime) -> dict[str, Any]:
+def describe_run(trained: Trained, dataset: Dataset) -> dict[str, Any]:
+    settings, model = trained.settings, trained.model
+    negatives = settings.model.get("negatives")
     return {
-        **describe_machine(runtime),
+        **describe_machine(trained.runtime),
         "seed": settings.seed,
         "split_fingerprint": dataset.fingerprint(),
+        "source_digests": source_digests(settings),
+        "trained_parameters": sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad),
         "comparability": {
             "recipe": settings.recipe,
-            "negatives": settings.model.get("negatives"),
+            "budget": settings.budget,
+            "negatives": negatives,
+            # A model that was written before it could say so itself has only that key to tell by.
+            "held_out_names": model.trains_on_held_out_names or negatives in ("closed", "open"),
             "topk": settings.topk,
             "feasibility": dict(settings.feasibility),
             "skipped_images": dict(dataset.skipped_images),

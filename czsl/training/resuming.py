@@ -2,37 +2,48 @@
 
 import logging
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from czsl.config.composition import flatten
+from czsl.config.roles import Role, is_among, keys_with
 from czsl.config.schema import RunSettings
 from czsl.data.dataset import Dataset
-from czsl.errors import CzslError
+from czsl.errors import CzslError, did_you_mean
 from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
+from czsl.runs.loading import refuse_generating, stored_settings
 
 log = logging.getLogger(__name__)
 
-BACKBONE_KEYS = ("backbone.name", "backbone.pretrained")
-# These say where things lie or how they are computed. A new dataset.root or backbone is checked by its content.
-FREE_KEYS = (
-    *("device", "workers", "output_dir", "data_dir", "cache_dir", "cache_tokens", "wandb", "word_vectors"),
-    *("dataset.root", "dataset.skip_bad_images", "dataset.tolerate", "dataset.sources"),
-    *(*BACKBONE_KEYS, "backbone.gradient_checkpointing", "labels.chunk_size"),
-    *("trainer.epochs", "trainer.compile", "trainer.gradient_norms"),
-)
+
+def resumed_settings(path: Path, changes: Mapping[str, Any]) -> RunSettings:
+    """`path` is a run folder, or a checkpoint in one."""
+    folder = RunFolder(path.parents[1] if path.is_file() and path.parent.name == "checkpoints" else path)
+    if not folder.is_training_run:
+        raise CzslError(f"There is no training run at {path}. Set resume= to the folder that holds its config.yaml.")
+    if "output_dir" in changes:
+        raise CzslError("A resumed run stays in its folder. Remove output_dir, or copy the folder and resume the copy.")
+    stored = folder.config()
+    for key in changes:
+        if key.partition(".")[0] not in stored:
+            hint = did_you_mean(key, flatten(stored)) or " Use the names in that file."
+            raise CzslError(f"{key} is not a key of {folder.path / 'config.yaml'}.{hint}")
+    settings = stored_settings(stored, {**changes, "output_dir": folder.path}, folder.path)
+    refuse_generating(settings, changes)
+    if "cache_dir" not in changes and stored["cache_dir"] != str(settings.cache_dir):
+        log.info(
+            "Using the cache in %s. Add cache_dir= for another, such as the one in config.yaml.", settings.cache_dir
+        )
+    return settings
 
 
-def invalidating_changes(
-    stored: Mapping[str, Any], settings: RunSettings, free: tuple[str, ...] = FREE_KEYS
-) -> list[str]:
+def invalidating_changes(stored: Mapping[str, Any], settings: RunSettings, fixed: tuple[str, ...] = ()) -> list[str]:
+    """`fixed` are keys that count although a resume may change them."""
+    free = tuple(key for key in keys_with(Role.RESUME, RunSettings) if key not in fixed)
     before, after = flatten(RunSettings.of(stored).to_dict()), flatten(settings.to_dict())
     changed = (key for key in {**before, **after} if before.get(key) != after.get(key))
-    return [f"{key} from {before.get(key)} to {after.get(key)}" for key in changed if not _is_among(key, free)]
-
-
-def _is_among(key: str, keys_or_sections: tuple[str, ...]) -> bool:
-    return any(key == name or key.startswith(f"{name}.") for name in keys_or_sections)
+    return [f"{key} from {before.get(key)} to {after.get(key)}" for key in changed if not is_among(key, free)]
 
 
 def refuse_changes(stored: Mapping[str, Any], settings: RunSettings, folder: RunFolder) -> None:

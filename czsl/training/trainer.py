@@ -3,6 +3,7 @@
 import inspect
 import math
 import time
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -20,6 +21,8 @@ from czsl.models.base import Losses, Model
 from czsl.training.averaging import WeightAverage
 from czsl.training.batches import Share, plan_epoch
 from czsl.training.images import TrainingSet
+from czsl.training.optimiser import Optimiser
+from czsl.training.totals import Totals
 
 BATCHES_PER_CHECK = 50  # the loss is read this rarely, since reading it waits for the GPU
 
@@ -33,14 +36,11 @@ class Trainer:
         self.runtime = feeder.runtime
         self.images = TrainingSet(samples, model, feeder, settings.augment, seed)
         self.pairs = torch.from_numpy(samples.pairs).to(self.runtime.device)
-        self.epochs_done = self.steps_done = 0
-        self.steps_per_epoch = math.ceil(len(samples) / (settings.batch_size * settings.accumulate))
-        self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        self.optimiser = torch.optim.Adam(
-            [{"params": self.parameters}], settings.lr, weight_decay=settings.weight_decay, fused=True
-        )
-        self.scaler = torch.amp.GradScaler(self.runtime.device.type, enabled=self.runtime.dtype == torch.float16)
-        horizon = settings.average_epochs * self.steps_per_epoch
+        self.epochs_done = 0
+        steps_per_epoch = math.ceil(len(samples) / (settings.batch_size * settings.accumulate))
+        self.optimiser = Optimiser(model, settings, self.runtime, steps_per_epoch)
+        self.parameters = self.optimiser.parameters
+        horizon = settings.average_epochs * steps_per_epoch
         self.average = WeightAverage(self.parameters, horizon) if horizon and self.parameters else None
         self.parallel: nn.Module = model
         if distributed.count() > 1 and self.parameters:
@@ -61,39 +61,37 @@ class Trainer:
         self._swap_average()
         self.model.train()
 
-        totals, norms = _Totals(), {}
+        totals, norms, frozen = Totals(), {}, list(self.model.frozen_in(epoch))
         batches = self.feeder.batches(source, [share.rows for share in shares], epoch)
         bar = progress(shares, f"Epoch {epoch}/{settings.epochs}")
         for index, (share, (rows, inputs)) in enumerate(zip(bar, batches, strict=True)):
             if index == 0 and settings.gradient_norms:
-                norms = self._gradient_norms(inputs, rows[0])
-            totals.add(self.train_step(share, inputs, rows[0]), share.rows.shape[1] if share.weight else 0)
+                norms = self._gradient_norms(inputs, rows)
+            totals.add(self.train_step(share, inputs, rows, frozen), share.rows.shape[1] if share.weight else 0)
             if (index + 1) % BATCHES_PER_CHECK == 0:
                 bar.set_postfix(loss=self._finite(totals.means(), epoch)["loss"])
         means = self._finite(totals.means(), epoch)
 
         self._swap_average()
+        distributed.copy_from_main(self._statistics())  # each process has kept those of its own images
         self.epochs_done = epoch
         speed = len(pairs) / (time.perf_counter() - started)
         self.refresh()
-        return means | norms | {"lr": self.optimiser.param_groups[0]["lr"], "images_per_second": speed}
+        return means | norms | {"lr": self.optimiser.rate, "images_per_second": speed}
 
-    def train_step(self, share: Share, inputs: Tensor, rows: Tensor) -> Losses:
+    def train_step(self, share: Share, inputs: Tensor, rows: Tensor, frozen: Sequence[Tensor] = ()) -> Losses:
+        """`inputs` and `rows` lead with the views and the images."""
         parallel = self.parallel
         local = isinstance(parallel, DistributedDataParallel) and not share.ends_step
         with parallel.no_sync() if local else nullcontext():  # type: ignore[operator]
             with self.runtime.autocast():
-                losses = self.forward(inputs, self.pairs[rows], rows)
+                losses = self.forward(inputs, *self._labels(rows))
             # DistributedDataParallel averages over the processes, and the weights are meant to be summed.
-            self.scaler.scale(losses.total * (share.weight * distributed.count())).backward()
+            self.optimiser.scaler.scale(losses.total * (share.weight * distributed.count())).backward()
         if share.ends_step:
-            self.optimiser.param_groups[0]["lr"] = self._learning_rate()
-            self.scaler.step(self.optimiser)
-            self.scaler.update()
-            self.optimiser.zero_grad()
-            self.steps_done += 1
+            self.optimiser.step(frozen)
             if self.average:
-                self.average.update(self.steps_done)
+                self.average.update(self.optimiser.steps_done)
         return losses
 
     @torch.no_grad()
@@ -102,41 +100,37 @@ class Trainer:
         self.model.refresh(self.images, self.epochs_done)
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "epochs_done": self.epochs_done,
-            "steps_done": self.steps_done,
-            "optimiser": self.optimiser.state_dict(),
-            "scaler": self.scaler.state_dict(),
-            "unaveraged": self.average.spare if self.average else [],
-        }
+        unaveraged = self.average.spare if self.average else []
+        return {"epochs_done": self.epochs_done, **self.optimiser.state_dict(), "unaveraged": unaveraged}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.epochs_done, self.steps_done = state["epochs_done"], state["steps_done"]
-        self.optimiser.load_state_dict(state["optimiser"])
-        if state["scaler"]:  # empty where the earlier device needed no loss scaling
-            self.scaler.load_state_dict(state["scaler"])
+        self.epochs_done = state["epochs_done"]
+        self.optimiser.load_state_dict(state)
         if self.average:
             self.average.spare = [tensor.to(self.runtime.device) for tensor in state["unaveraged"]]
+
+    def _labels(self, rows: Tensor) -> tuple[Tensor, ...]:
+        """The arguments of `Model.forward` after its inputs."""
+        pairs = self.pairs[rows]
+        return (pairs[0], rows[0], pairs[1:]) if len(rows) > 1 else (pairs[0], rows[0])
 
     def _swap_average(self) -> None:
         if self.average:
             self.average.swap()
 
-    def _learning_rate(self) -> float:
-        if self.settings.schedule == "constant":
-            return self.settings.lr
-        done = self.steps_done / (self.steps_per_epoch * self.settings.epochs)
-        return self.settings.lr * (1 + math.cos(math.pi * done)) / 2
+    def _statistics(self) -> list[Tensor]:
+        """What a forward pass in training changes by itself."""
+        norms = (module for module in self.model.modules() if getattr(module, "track_running_stats", False))
+        return [buffer for module in norms if module.training for buffer in module.buffers(recurse=False)]
 
     def _gradient_norms(self, inputs: Tensor, rows: Tensor) -> dict[str, float]:
         """Of each weighted loss term on one batch, in a pass of its own that leaves training as it was."""
-        device = self.runtime.device
+        device, kept = self.runtime.device, [(buffer, buffer.clone()) for buffer in self._statistics()]
         with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), self.runtime.autocast():
-            terms = self.model(inputs, self.pairs[rows], rows).terms
-        norms = {}
-        for name, term in terms.items():
-            gradients = torch.autograd.grad(term, self.parameters, retain_graph=True, allow_unused=True)
-            norms[f"gradient_norm/{name}"] = float(nn.utils.get_total_norm([g for g in gradients if g is not None]))
+            terms = self.model(inputs, *self._labels(rows)).terms
+        norms = {f"gradient_norm/{name}": self.optimiser.gradient_norm(term) for name, term in terms.items()}
+        for buffer, before in kept:
+            buffer.copy_(before)
         return norms
 
     def _finite(self, means: dict[str, float], epoch: int) -> dict[str, float]:
@@ -155,21 +149,3 @@ def _data_parallel(model: Model) -> DistributedDataParallel:
     is_renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
     options: dict[str, Any] = {"forward_sync_buffers" if is_renamed else "broadcast_buffers": False}
     return DistributedDataParallel(model, **options)
-
-
-class _Totals:
-    """Sums over the images of an epoch, kept on the device."""
-
-    def __init__(self) -> None:
-        self.names: list[str] = []
-        self.sums = torch.zeros(())
-
-    def add(self, losses: Losses, images: int) -> None:
-        total = losses.total
-        values = {"loss": total} | {f"loss/{name}": term for name, term in losses.terms.items()} | losses.diagnostics
-        self.names = list(values)
-        self.sums = self.sums + images * torch.stack([torch.ones_like(total), *values.values()]).detach().double()
-
-    def means(self) -> dict[str, float]:
-        images, *sums = distributed.sum_over_ranks(self.sums.clone()).tolist()
-        return {name: value / images for name, value in zip(self.names, sums, strict=True)}

@@ -52,7 +52,7 @@ def step(setup: Setup) -> Case:
 
     def fast() -> list[Tensor]:
         ((rows, inputs),) = feeder.batches(cache, [share.rows])
-        return [trainer.train_step(share, inputs, rows[0]).total.detach()]
+        return [trainer.train_step(share, inputs, rows).total.detach()]
 
     def plain() -> list[Tensor]:
         views = [plain_model.backbone.frozen_tokens(pixels.read(rows).to(device), True).float() for rows in share.rows]

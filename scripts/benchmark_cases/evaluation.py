@@ -9,19 +9,22 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from czsl import evaluate_scores
-from czsl.data.token_cache import SHARD_IMAGES
 from czsl.data.vocabulary import Vocabulary
-from czsl.evaluation.evaluator import Feasibility, best_setting
+from czsl.evaluation.calibration import best_setting
+from czsl.evaluation.candidates import Candidates, Feasibility
 from czsl.evaluation.metrics import compute_metrics
-from czsl.evaluation.scoring import Best, Candidates, Scorer
+from czsl.evaluation.scoring import Best, Images, Scorer
+from czsl.evaluation.tiles import TABLE_CHUNK
 from czsl.labels.base import Paths
 from czsl.models.fusion import Fusion
+from czsl.models.scoring import cosine_scoring
+from czsl.runtime import Runtime
 from tests.plain.protocol import dense_metrics
 
 from .measuring import Case, Setup
 from .workloads import CGQA, MIT_STATES, vocabulary_of
 
-WIDTH = 768
+WIDTH, BATCH = 768, 256
 CHECKED_IMAGES = 256  # the dense form of all open-world C-GQA needs tens of gigabytes
 
 
@@ -75,10 +78,15 @@ class _OpenWorld:
 
     def metrics(self, images: int, thresholds: Sequence[float] = (-1.0,)) -> dict[str, Any]:
         """What `Evaluator` does once it has the embeddings."""
-        scorer = Scorer(self.tables, self.candidates(thresholds), [self.fusion], topk=1)
-        batches = [slice(start, min(start + SHARD_IMAGES, images)) for start in range(0, images, SHARD_IMAGES)]
-        parts = [scorer.best(Paths(*(e[rows] for e in self.embeddings)), self.true_pairs[rows]) for rows in batches]
-        best, true_pairs = Best(*map(np.concatenate, zip(*parts, strict=True))), self.true_pairs[:images]
+        table, chunks = self.tables.get("pair"), iter(self.tables.get("pair").split(TABLE_CHUNK))
+        scoring = cosine_scoring(Paths, lambda pairs: next(chunks), self.tables)  # each is asked for once, in order
+        scorer = Scorer(scoring, self.candidates(thresholds), [self.fusion], Runtime(table.device))
+        parts = []
+        for start in range(0, images, BATCH):
+            rows = slice(start, min(start + BATCH, images))
+            batch = Images(Paths(*(embeddings[rows] for embeddings in self.embeddings)), rows.stop - start)
+            parts.append(scorer.best(batch, 1, self.true_pairs[rows]))
+        best, true_pairs = Best.joined(parts), self.true_pairs[:images]
         setting = best_setting(scorer, best, true_pairs)
         metrics = compute_metrics(scorer.summary(best, true_pairs, *setting), intervals=False)
         return metrics | {"threshold": scorer.candidates.thresholds[setting[1]]}
@@ -96,8 +104,8 @@ def open_world(setup: Setup) -> Case:
 
     def product() -> Tensor:
         table = world.tables.get("pair")
-        scores = table.new_empty(len(table) * SHARD_IMAGES)
-        for chunk in world.embeddings[0].split(SHARD_IMAGES):
+        scores = table.new_empty(len(table) * BATCH)
+        for chunk in world.embeddings[0].split(BATCH):
             torch.mm(table, chunk.T, out=scores[: len(table) * len(chunk)].view(len(table), -1))
         return scores
 

@@ -27,7 +27,8 @@ def test_every_experiment_composes_and_builds(name, recipe):
         small = {"backbone.name": "test_resnet.r160_in1k", "backbone.random_weights": True}
     model = Blueprint(RunSettings.of(with_changes(config, small))).build_blank(dataset().vocabulary, 8).eval()
     embeddings = model.embed(model.tokens(torch.zeros(1, 3, 32, 32, dtype=torch.uint8)))
-    assert {embeddings.get(path).shape for path in model.paths} == {(1, model.labels.width)}
+    if not model.has_own_scoring:
+        assert {embeddings.get(path).shape for path in model.paths} == {(1, model.labels.width)}
 
 
 @pytest.mark.parametrize(

@@ -5,16 +5,20 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from czsl.evaluation import scoring
-from czsl.evaluation.evaluator import Feasibility, best_setting
+from czsl.errors import CzslError
+from czsl.evaluation import tiles
+from czsl.evaluation.calibration import best_setting
+from czsl.evaluation.candidates import Candidates, Feasibility
 from czsl.evaluation.metrics import compute_metrics
-from czsl.evaluation.scoring import Candidates, Scorer
+from czsl.evaluation.scoring import Images, Scorer
 from czsl.labels.base import Paths
 from czsl.models.fusion import Fusion
+from czsl.models.scoring import Scoring, cosine_scoring
+from czsl.runtime import Runtime
 from tests.evaluation.test_protocol import assert_agree
 from tests.plain.protocol import dense_metrics
 
-SHAPE, IMAGES = (7, 9), 150
+SHAPE, IMAGES, CPU = (7, 9), 150, Runtime(torch.device("cpu"))
 FUSIONS = [
     Fusion("sum", 10.0, 0.8, 0.2),
     Fusion("product", 1.0, 1.0, 0.5),
@@ -36,10 +40,13 @@ class World:
         self.embeddings = Paths(*(F.normalize(target + 0.5 * torch.randn_like(target)) for target in targets))
         self.candidates = Candidates.of(self.pairs, self.seen, self.feasibility, thresholds)
 
+    def scorer(self, fusions=FUSIONS):
+        scoring = cosine_scoring(None, lambda pairs: self.tables.pair.view(*SHAPE, -1)[tuple(pairs.T)], self.tables)
+        return Scorer(scoring, self.candidates, fusions, CPU)
+
     def scored(self, topk):
-        order = np.ravel_multi_index(tuple(self.candidates.pairs.T), SHAPE)
-        scorer = Scorer(self.tables._replace(pair=self.tables.pair[order]), self.candidates, FUSIONS, topk)
-        return scorer, scorer.best(self.embeddings, self.true)
+        scorer = self.scorer()
+        return scorer, scorer.best(Images(self.embeddings, IMAGES), topk, self.true)
 
     def dense(self, fusion, threshold, topk=1):
         terms = [fusion.scale * (e @ table.T).double() for e, table in zip(self.embeddings, self.tables, strict=True)]
@@ -51,11 +58,12 @@ class World:
         return dense_metrics(scores, self.pairs, self.seen.ravel(), self.labels, kept, topk)
 
 
-@pytest.mark.parametrize("tile_rows", [5, 1000])
+@pytest.mark.parametrize(("tile_rows", "room"), [(5, 0), (5, 1500), (1000, 2**30)])
 @pytest.mark.parametrize("topk", [1, 3])
-@pytest.mark.parametrize("thresholds", [(), (0.0, 0.3, 0.31, 0.6)])
-def test_every_fusion_and_threshold_of_one_pass_equals_its_dense_form(monkeypatch, thresholds, topk, tile_rows):
-    monkeypatch.setattr(scoring, "CPU_TILE_SCORES", tile_rows * IMAGES)
+@pytest.mark.parametrize("thresholds", [(), (0.0, 0.3, 0.3001, 0.6, 1.1)])
+def test_every_fusion_and_threshold_of_one_pass_equals_its_dense_form(monkeypatch, thresholds, topk, tile_rows, room):
+    for name, value in {"CPU_TILE_SCORES": tile_rows * IMAGES, "TABLE_CHUNK": 17, "CPU_KEPT_BYTES": room}.items():
+        monkeypatch.setattr(tiles, name, value)
     world = World(thresholds)
     scorer, best = world.scored(topk)
     for fusion_index, fusion in enumerate(FUSIONS):
@@ -75,3 +83,37 @@ def test_thresholds_span_the_unseen_pairs_unless_one_is_fixed():
     scores, seen = np.array([[0.0, 0.2], [0.69, 0.0]]), np.eye(2, dtype=bool)
     assert Feasibility(scores).thresholds(seen) == pytest.approx([0.2 + step / 100 for step in range(50)])
     assert Feasibility(scores, 0.4).thresholds(seen) == [0.4]
+
+
+def test_the_validation_loss_is_the_cross_entropy_over_all_candidates(monkeypatch):
+    monkeypatch.setattr(tiles, "CPU_TILE_SCORES", 5 * IMAGES)
+    world = World((0.5,))
+    losses = world.scorer([Fusion(scale=10.0)]).cross_entropies(Images(world.embeddings, IMAGES), world.true)
+    logits = 10 * world.embeddings.pair @ world.tables.pair.T
+    expected = F.cross_entropy(logits, torch.from_numpy(world.labels), reduction="none")
+    np.testing.assert_allclose(losses, expected, atol=1e-5)
+
+
+def test_the_table_is_computed_once_as_far_as_there_is_room_and_costly_scores_get_small_tiles(monkeypatch):
+    for name, value in {"CPU_TILE_SCORES": 20, "TABLE_CHUNK": 21, "CPU_KEPT_BYTES": 2 * 21 * 16}.items():
+        monkeypatch.setattr(tiles, name, value)
+    embedded, sizes = [], []
+
+    def table(pairs):
+        embedded.append(len(pairs))
+        return pairs
+
+    def pair(images, tile):
+        sizes.append(len(tile))
+        return torch.zeros(2, len(tile))
+
+    scorer = Scorer(Scoring(None, pair, table, cost=2 * tiles.WORKSPACE_TILES), World(()).candidates, [Fusion()], CPU)
+    for _ in range(3):
+        scorer.best(Images(None, 2), topk=1)
+    assert (len(embedded), max(sizes)) == (3 + 1 + 1, 5)
+
+
+def test_scores_of_the_wrong_shape_are_refused():
+    scorer = Scorer(Scoring(None, lambda _, tile: torch.zeros(len(tile), 2)), World(()).candidates, [Fusion()], CPU)
+    with pytest.raises(CzslError, match=r"must return \[images, pairs\]"):
+        scorer.best(Images(None, 2), topk=1)

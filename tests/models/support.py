@@ -6,11 +6,13 @@ import numpy as np
 import torch
 
 from czsl.building import Blueprint
-from czsl.data.feeding import Feeder
 from czsl.data.opening import open_dataset
+from czsl.evaluation.candidates import Candidates
+from czsl.evaluation.scoring import Scorer
+from czsl.runs.loading import Trained
 from czsl.runtime import Runtime
 from czsl.training.trainer import Trainer
-from tests.helpers import scratch, settings_for
+from tests.helpers import settings_for
 
 
 @cache
@@ -27,7 +29,7 @@ def build(*overrides, vocabulary=None):
 
 def trainer_for(model, settings, runtime=None):
     runtime = runtime or Runtime(torch.device("cpu"))
-    feeder = Feeder(model.to(runtime.device).backbone, model.reads_patches, runtime, scratch() / "cache")
+    feeder = Trained(settings, model.to(runtime.device), None, runtime).feeder()
     trainer = Trainer(model, dataset().splits["train"], feeder, settings.trainer, seed=0)
     trainer.refresh()
     return trainer
@@ -59,13 +61,9 @@ def assert_same_value_and_gradients(module, fast, plain, tolerance=1e-8):
     torch.testing.assert_close(ours, theirs, rtol=tolerance, atol=tolerance)
 
 
-def dense_scores(model, tokens, pairs, fusion):
+def dense_scores(model, tokens, pairs, fusion=None, world="closed"):
     """[B, P] through the evaluator's own scorer."""
-    from czsl.evaluation.scoring import Candidates, Scorer
-
-    candidates = Candidates.of(pairs, model.vocabulary.seen)
-    scorer = Scorer(model.label_tables(candidates.pairs), candidates, [fusion], topk=1)
+    candidates = Candidates(pairs, model.vocabulary.seen, [None], [0, len(pairs)])
     with torch.no_grad():
-        embeddings = model.embed(tokens).normalised()
-    columns = [scorer.best(embeddings, np.tile(pair, (len(tokens), 1))).true_scores[:, 0] for pair in pairs]
-    return torch.from_numpy(np.stack(columns, axis=1))
+        scorer = Scorer(model.scoring(world), candidates, [fusion or model.fusions()[0]], Runtime(model.device))
+    return scorer.dense(scorer.images(tokens))

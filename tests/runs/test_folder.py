@@ -24,7 +24,8 @@ def test_a_run_records_where_it_came_from():
     assert provenance["versions"]["torch"].partition("+")[0] == torch.__version__.partition("+")[0]
     assert (provenance["seed"], provenance["processes"], provenance["precision"]) == (0, 1, "float32")
     assert provenance["device"].startswith("cpu")
-    expected = {"recipe": "paper", "negatives": "seen", "topk": 1, "feasibility": {"vectors": None, "threshold": None}}
+    expected = {"recipe": "paper", "budget": "published", "negatives": "seen", "held_out_names": False, "topk": 1}
+    expected["feasibility"] = {"vectors": None, "measure": "companions", "threshold": None}
     assert provenance["comparability"].items() >= expected.items()
 
 

@@ -10,6 +10,7 @@ from tests.helpers import arguments, scratch
 
 # The cheapest model that has dropout. 96 images make three steps an epoch.
 SMALL = ("model=compcos", "labels.vectors=random", "model.hidden_width=16", "trainer.lr=1e-2")
+TIMES = ("train/images_per_second", "seconds")
 
 
 @cache
@@ -27,10 +28,10 @@ def small_run():
     """Shared, so use `copy_of_small_run` to change it."""
     from czsl.config.composition import compose
     from czsl.config.schema import RunSettings
-    from czsl.training.job import train
+    from czsl.training.fitting import fit
 
     folder = scratch() / "runs" / "small"
-    train(RunSettings.of(compose("train", small(f"output_dir={folder}"))))
+    fit(RunSettings.of(compose("train", small(f"output_dir={folder}"))))
     return folder
 
 
@@ -47,9 +48,9 @@ def results(folder):
 
 
 def history(folder):
-    """Without the throughput, the one figure that depends on the clock."""
+    """Without the figures that depend on the clock."""
     records = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
-    return [{key: value for key, value in record.items() if key != "train/images_per_second"} for record in records]
+    return [{key: value for key, value in record.items() if key not in TIMES} for record in records]
 
 
 def epochs(folder):

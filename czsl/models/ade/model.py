@@ -1,7 +1,8 @@
 """ADE: cross-attention between images that share a primitive, held to that primitive by a regulariser."""
 
 import math
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -101,6 +102,11 @@ class Ade(Model):
         if self.fusion == "probability":
             return [Fusion("probability", self.scale, *pair_and_primitive) for pair_and_primitive in weights]
         return [Fusion("product", 1.0, *pair_and_primitive) for pair_and_primitive in weights]
+
+    @staticmethod
+    def idle_options(options: Mapping[str, Any]) -> dict[str, str]:
+        idle = {} if options["regulariser"] == "emd" else {"emd": "model.regulariser=emd"}
+        return idle | ({"regulariser_weight": "a model.regulariser"} if options["regulariser"] == "none" else {})
 
     def attention(self, tokens: Tensor) -> dict[str, Tensor]:
         unit, side = unit_tokens(tokens), math.isqrt(tokens.shape[1] - 1)

@@ -1,0 +1,2 @@
+# For a model that embeds no names.
+_target_: czsl.labels.base.NoLabels

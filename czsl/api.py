@@ -1,0 +1,138 @@
+"""Training and opening runs from Python. docs/api.md describes it."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from czsl.config.composition import CONFIG_DIR, compose, flatten
+from czsl.config.schema import RunSettings
+from czsl.config.stored import refuse_fixed_keys
+from czsl.config.targets import target_of
+from czsl.data.vocabulary import WORLDS, World
+from czsl.errors import CzslError, brief, did_you_mean
+from czsl.evaluation.results import Results
+from czsl.runs.folder import RunFolder
+
+if TYPE_CHECKING:  # imported where they are used, so that list_models needs no torch
+    from czsl.evaluation.evaluator import Evaluator
+    from czsl.models.base import Model
+    from czsl.runs.loading import StoredRun
+
+GROUPS = ("dataset", "model", "backbone", "labels")
+
+
+class Run:
+    """A trained run: its folder, its results and its best model."""
+
+    def __init__(self, stored: "StoredRun") -> None:
+        self._stored, self.folder = stored, stored.folder
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r})"
+
+    @property
+    def results(self) -> Results:
+        """results.json: the metrics by split and world."""
+        if not RunFolder(self.folder).is_finished:
+            raise CzslError(f"{self.folder} has no results yet. Finish the run with: czsl train resume={self.folder}")
+        return cast(Results, RunFolder(self.folder).results())
+
+    @property
+    def model(self) -> "Model":
+        """In eval mode, on its device."""
+        return self._stored.trained.model
+
+    def scores(self, split: str = "test", world: World = "closed") -> dict[str, np.ndarray]:
+        """The arguments of `czsl.evaluate_scores`, with the fusion and the filter that validation chose."""
+        from czsl.evaluation.exporting import split_scores
+
+        _require("split", split, ("val", "test"))
+        _require("world", world, WORLDS)
+        calibration = self._stored.checkpoint.calibration.get(world)
+        if calibration is None or self._stored.is_scored_differently:
+            calibration = self._evaluator.validate([world])[world].calibration
+        return split_scores(self._evaluator, split, world, calibration)
+
+    def embeddings(self, split: str = "test") -> dict[str, np.ndarray]:
+        """The images' names and true pairs, and an array [N, E] for each of the model's paths."""
+        from czsl.evaluation.exporting import split_embeddings
+
+        _require("split", split, ("train", "val", "test"))
+        return split_embeddings(self._evaluator, split)
+
+    @cached_property
+    def _evaluator(self) -> "Evaluator":
+        return self._stored.trained.evaluator(self._stored.dataset(checked_splits=("val", "test")))
+
+
+def list_models() -> list[str]:
+    """The values that `model=` takes."""
+    return _choices("model")
+
+
+def fit(experiment: str, overrides: Mapping[str, Any] | None = None, *, model: "type[Model] | None" = None) -> Run:
+    """Trains a run, as `czsl.train` does.
+
+    Args:
+        experiment: the name of an experiment, such as `compcos_custom`, or of a model.
+        overrides: dotted keys and their values, as on the command line. `"backbone": "resnet18"` chooses a group.
+        model: a class to train in place of the experiment's model. Its options are the `model.` keys of `overrides`.
+    """
+    from czsl.training import fitting
+
+    values = {key.lstrip("+"): _plain(value) for key, value in flatten(overrides or {}).items()}
+    given = list(values)
+    _require("experiment", experiment, [*_choices("experiment"), *list_models()])
+    choices = [f"model={experiment}" if experiment in list_models() else f"+experiment={experiment}"]
+    for group in filter(values.__contains__, GROUPS):
+        _require(group, values[group], _choices(group))
+        choices.append(f"{group}={values.pop(group)}")
+    if model is not None:
+        if not isinstance(model, type):
+            raise CzslError("model= takes a subclass of czsl.Model, not an instance or a name.")
+        values = {"model": {"_target_": target_of(model)}, **values}
+    try:
+        config = compose("train", choices, values)
+    except MissingMandatoryValue as error:
+        raise CzslError(f"{error.full_key} has no value. Add it to the overrides.") from None
+    except OmegaConfBaseException as error:
+        raise CzslError(f"Cannot set {error.full_key}: {brief(error)}") from error
+    if model is not None and "emd" not in given:
+        config.pop("emd", None)  # the short name of a key of the model that was replaced
+    settings = RunSettings.of(config)
+    folder = fitting.fit(settings, given=given)
+    machine = settings.model_dump(include={"cache_dir", "cache_limit_gb", "cache_memory_gb"})
+    return load(folder.path, {**machine, "trust_code": True})
+
+
+def load(run: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Run:
+    """Opens a run folder or a checkpoint. `overrides` are the keys of `czsl.evaluate`, such as `dataset.root`."""
+    from czsl.runs.loading import open_run
+
+    changes = flatten(overrides or {})
+    refuse_fixed_keys(changes)
+    return Run(open_run(Path(run).expanduser().absolute(), changes))
+
+
+def _choices(group: str) -> list[str]:
+    return sorted(path.stem for path in (CONFIG_DIR / group).glob("*.yaml"))
+
+
+def _require(kind: str, value: object, choices: "list[str] | tuple[str, ...]") -> None:
+    if value not in choices:
+        hint = did_you_mean(str(value), choices) or f" Choose from: {', '.join(choices)}."
+        raise CzslError(f"There is no {kind} called '{value}'.{hint}")
+
+
+def _plain(value: Any) -> Any:
+    """As a config holds it. In a path, `${` is no reference to another key."""
+    if isinstance(value, os.PathLike) or (isinstance(value, str) and "${" in value and os.path.exists(value)):
+        return os.fspath(value).replace("${", "\\${")
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value.item() if isinstance(value, np.generic) else value

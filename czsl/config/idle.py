@@ -1,0 +1,44 @@
+"""Keys that are valid, and do nothing beside the run's other values."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+
+from czsl.config.roles import is_among
+from czsl.config.schema import RunSettings
+
+log = logging.getLogger(__name__)
+
+
+def warn_of_idle_keys(settings: RunSettings, model_needs: Mapping[str, str], given: Iterable[str]) -> None:
+    """Only of the keys that the user has `given`. `model_needs` is the model's `idle_options`."""
+    needs = dict(_needs(settings)) | {f"model.{option}": need for option, need in model_needs.items()}
+    for key in given:
+        if need := next((need for idle, need in needs.items() if is_among(key, (idle,))), None):
+            log.warning("%s does nothing in this run: it needs %s.", key, need)
+
+
+def _needs(settings: RunSettings) -> Iterator[tuple[str, str]]:
+    trainer, backbone = settings.trainer, settings.backbone
+    is_tuned = any(backbone.get(key) for key in ("lora_blocks", "adapter_blocks", "tuned_blocks"))
+    has_own_weights = backbone.get("random_weights") or str(backbone.get("name")).startswith(("local-dir:", "hf-hub:"))
+    training = [f"trainer.{key}" for key, _ in trainer if key not in ("epochs", "select_world", "select_metric")]
+    rules: list[tuple[Iterable[str], object, str]] = [
+        (["backbone.lora_rank"], backbone.get("lora_blocks"), "backbone.lora_blocks"),
+        (["backbone.adapter_rank"], backbone.get("adapter_blocks"), "backbone.adapter_blocks"),
+        (["backbone.gradient_checkpointing"], is_tuned, "a backbone with trained blocks"),
+        (["backbone.pretrained"], not has_own_weights, "the name of one of open_clip's own models"),
+        (["labels.random_width", "labels.random_deviation"], "random" in settings.word_sources, "vectors=random"),
+        (["trainer.momentum"], trainer.optimizer == "sgd", "trainer.optimizer=sgd"),
+        (["trainer.eps"], trainer.optimizer != "sgd", "trainer.optimizer=adam or adamw"),
+        (["trainer.step_epochs", "trainer.step_factor"], trainer.schedule == "step", "trainer.schedule=step"),
+        (["trainer.patience"], (trainer.patience or 0) < trainer.epochs, "more trainer.epochs than that"),
+        (training, trainer.epochs, "trainer.epochs above 0"),
+        (["feasibility.measure"], settings.feasibility.vectors, "feasibility.vectors"),
+        (["dataset.aliases"], settings.word_sources - {"random"}, "labels.vectors or feasibility.vectors"),
+        (["wandb.project", "wandb.entity", "wandb.group"], settings.wandb.mode != "disabled", "wandb.mode"),
+        (["cache_memory_gb"], settings.cache_tokens, "cache_tokens=true"),
+    ]
+    for source, _ in settings.word_vectors:
+        need = f"labels.vectors={source} or feasibility.vectors={source}"
+        rules.append(([f"word_vectors.{source}"], source in settings.word_sources, need))
+    return ((key, need) for keys, is_met, need in rules if not is_met for key in keys)

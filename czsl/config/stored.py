@@ -1,0 +1,86 @@
+"""A config that a run stored: bringing it up to date, what it may decide on this machine, and what tells it apart."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import PurePath
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from czsl.config.composition import CONFIG_DIR, flatten, with_changes
+from czsl.config.roles import Role, is_among, keys_with
+from czsl.config.schema import RunSettings
+from czsl.errors import CzslError
+
+_VECTOR_FILES = {"fasttext": "crawl-300d-2M.vec", "numberbatch": "numberbatch-en.txt"}
+_TUNING = {"tuned_blocks": 0, "adapter_blocks": 0, "adapter_rank": 64}
+_LORA = {"lora_blocks": 0, "lora_rank": 4, "gradient_checkpointing": False}
+
+# Every key that the first release lacks, with the value at which it does what that release did. A new key goes here.
+ADDED_KEYS: dict[str, Any] = {
+    "cache_limit_gb": None,
+    "cache_memory_gb": None,
+    "trust_code": False,
+    "budget": "published",
+    "dataset.train_fraction": 1.0,
+    "trainer.optimizer": "adam",
+    "trainer.momentum": 0.9,
+    "trainer.eps": 1e-8,
+    "trainer.clip_norm": None,
+    "trainer.warmup_epochs": 0.0,
+    "trainer.step_epochs": 10,
+    "trainer.step_factor": 0.1,
+    "trainer.select_from": 1,
+    "trainer.patience": None,
+    "feasibility.measure": "companions",
+}
+# The same for the options of a backbone, labels or a model, by its class.
+ADDED_OPTIONS: dict[str, dict[str, Any]] = {
+    "czsl.labels.word_tables.WordTables": {"trained": True},
+}
+
+
+def upgraded(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The config that this version would have stored for the same run."""
+    folder = PurePath(str(config.get("data_dir")), "word_vectors")
+    added = _added(config) | {f"word_vectors.{source}": str(folder / name) for source, name in _VECTOR_FILES.items()}
+    present = flatten(config)
+    return with_changes(config, {key: value for key, value in added.items() if key not in present})
+
+
+def settings_here(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> RunSettings:
+    """A stored config with the user's dotted `changes`. Where czsl writes, and what it trusts, is never stored."""
+    machine: Any = OmegaConf.load(CONFIG_DIR / "machine.yaml")
+    local = {key: machine[key] for key in keys_with(Role.LOCAL, RunSettings)}
+    return RunSettings.of(with_changes(stored, local | dict(changes)))
+
+
+def refuse_fixed_keys(changes: Iterable[str]) -> None:
+    """At evaluation, most keys would be recorded and have no effect."""
+    changeable = keys_with(Role.EVALUATE, RunSettings)
+    if fixed := [key for key in changes if not is_among(key, changeable)]:
+        raise CzslError(f"{', '.join(fixed)} cannot change at evaluation. These can: {', '.join(changeable)}.")
+
+
+def method_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The dotted keys that tell one method from another, for a config of any version."""
+    unlisted = keys_with(Role.UNLISTED, RunSettings)
+    settings = {key: value for key, value in flatten(upgraded(config)).items() if not is_among(key, unlisted)}
+    for key in settings.keys() & {f"word_vectors.{source}" for source in ("glove", "word2vec", *_VECTOR_FILES)}:
+        settings[key] = PurePath(settings[key]).name  # their folder follows data_dir
+    return settings
+
+
+def method_digest(config: Mapping[str, Any]) -> str:
+    """Of all that decides a result but the seed and the data. An added key counts only where it changes something."""
+    neutral = _added(config) | {f"word_vectors.{source}": name for source, name in _VECTOR_FILES.items()}
+    deciding = {key: v for key, v in method_settings(config).items() if key not in neutral or v != neutral[key]}
+    deciding |= {"topk": config["topk"], "precision": config["precision"]}
+    return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def _added(config: Mapping[str, Any]) -> dict[str, Any]:
+    targets = {section: flatten(config).get(f"{section}._target_") for section in ("backbone", "labels", "model")}
+    options = {section: ADDED_OPTIONS.get(str(target), {}) for section, target in targets.items()}
+    return ADDED_KEYS | flatten(options)

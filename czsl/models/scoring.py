@@ -1,0 +1,60 @@
+"""How a model scores pairs. Shapes: B images, P pairs, A attributes, O objects, E embedding width."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from czsl.labels.base import Paths
+
+Table = Tensor | tuple[Tensor, ...]  # each leads with P
+
+
+def _as_they_are(pairs: Tensor) -> Tensor:
+    return pairs
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """A model's scores in one world, in steps that are each taken no more often than they must be.
+
+    Args:
+        images: tokens [B, T, D] -> whatever the scores need of a batch of images.
+        pair: that, and a tile of the table -> the pair scores [B, P]. None for a model that scores only primitives.
+        table: any pairs [P, 2] -> whatever `pair` needs of them. By default, the pairs themselves.
+        primitives: the result of `images` -> the attribute scores [B, A] and the object scores [B, O].
+        cost: the numbers that `pair` holds at once for each image and pair. Tiles shrink by it.
+    """
+
+    images: Callable[[Tensor], Any]
+    pair: Callable[[Any, Any], Tensor] | None = None
+    table: Callable[[Tensor], Table] = _as_they_are
+    primitives: Callable[[Any], tuple[Tensor, Tensor]] | None = None
+    cost: int = 1
+
+
+def dot_products(embeddings: Tensor, table: Tensor) -> Tensor:
+    """[B, E], [N, E] -> [B, N]. Outside mixed precision: a logit scale of 100 would magnify its rounding."""
+    dtype = torch.promote_types(embeddings.dtype, torch.float32)
+    with torch.autocast(embeddings.device.type, enabled=False):
+        return (table.to(dtype) @ embeddings.to(dtype).T).T  # the evaluator reads scores pair by pair
+
+
+def cosine_scoring(
+    embed: Callable[[Tensor], Paths], pair_table: Callable[[Tensor], Tensor] | None, primitive_tables: Paths
+) -> Scoring:
+    """The three-path form. All embeddings and tables are unit vectors."""
+
+    def pair(images: Paths, table: Tensor) -> Tensor:
+        return dot_products(images.get("pair"), table)
+
+    def primitives(images: Paths) -> tuple[Tensor, Tensor]:
+        attribute, obj = (dot_products(images.get(path), primitive_tables.get(path)) for path in Paths._fields[1:])
+        return attribute, obj
+
+    has_primitives = primitive_tables.attribute is not None
+    return Scoring(
+        embed, pair if pair_table else None, pair_table or _as_they_are, primitives if has_primitives else None
+    )

@@ -1,0 +1,96 @@
+"""The one function that fits a run, new or resumed, from its settings to its results."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from czsl import distributed
+from czsl.building import Blueprint
+from czsl.config.composition import new_output_dir
+from czsl.config.idle import warn_of_idle_keys
+from czsl.config.schema import RunSettings
+from czsl.data.layout import refuse_inside_datasets
+from czsl.data.opening import open_dataset
+from czsl.data.vocabulary import Vocabulary
+from czsl.models.base import Model
+from czsl.runs.folder import RunFolder
+from czsl.runs.loading import Trained, restore, runtime_for
+from czsl.runtime import Runtime
+from czsl.training.claiming import check_folder, record_start
+from czsl.training.epochs import Epochs
+from czsl.training.interruption import resumable
+from czsl.training.resuming import last_checkpoint
+from czsl.training.tracking import Tracker
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Start:
+    """Weights from elsewhere, in place of a model's own start."""
+
+    label_width: int
+    load: Callable[[Model], None]
+    origin: Mapping[str, Any]  # for provenance.json
+
+
+def fit(
+    settings: RunSettings, resume: bool = False, given: Iterable[str] = (), start: Start | None = None
+) -> RunFolder:
+    """With `resume`, `settings.output_dir` is the run to continue. `given` are the keys that the user set."""
+    blueprint, runtime = Blueprint(settings), runtime_for(settings)
+    warn_of_idle_keys(settings, blueprint.model.kind.idle_options(blueprint.model.options), given)
+    name = f"{settings.model_name}_{settings.dataset.name}"
+    with distributed.process_group(runtime.device), ExitStack() as stack:
+
+        def lock(folder: RunFolder) -> None:
+            stack.enter_context(folder.locked())
+            check_folder(folder, settings, resume)
+
+        folder = RunFolder(settings.output_dir or new_output_dir(name, create=False))
+        if settings.output_dir is not None:
+            distributed.from_main(lambda: check_folder(folder, settings, resume))
+        with distributed.main_first():
+            dataset = open_dataset(settings.dataset, settings.cache_dir)
+        refuse_inside_datasets(output_dir=folder.path)
+
+        last = None
+        if resume:
+            stack.enter_context(resumable(folder.path))
+            distributed.from_main(lambda: lock(folder))
+            last = distributed.from_main(lambda: last_checkpoint(folder, settings, dataset))
+        with distributed.main_first():
+            trained = restore(last, settings, runtime) if last else _new(blueprint, dataset.vocabulary, runtime, start)
+        epochs = Epochs(trained, dataset)
+        if not resume:  # only now, so that a run that could not start leaves nothing behind
+            folder = RunFolder(settings.output_dir or distributed.from_main(lambda: new_output_dir(name)))
+            trained = replace(trained, settings=settings.model_copy(update={"output_dir": folder.path}))
+            distributed.from_main(lambda: lock(folder))
+
+        origin = start.origin if start else {}
+        run_id = distributed.from_main(lambda: record_start(folder, trained, dataset, last, origin))
+        if not resume:
+            stack.enter_context(resumable(folder.path))
+        log.info("%s %s on %s in %s", "Resuming" if resume else "Training", name, runtime.device, folder.path)
+        tracker = Tracker()
+        stack.push(lambda error_type, *_: tracker.finish(failed=error_type is not None))
+        if distributed.is_main():
+            tracker.start(trained.settings, folder.path, run_id)
+        epochs.run(folder, last, tracker.log_epoch)
+        tracker.log_results(epochs.test_best(folder))
+    return folder
+
+
+def _new(blueprint: Blueprint, vocabulary: Vocabulary, runtime: Runtime, start: Start | None) -> Trained:
+    torch.manual_seed(blueprint.settings.seed)
+    if start is None:
+        model, feasibility = blueprint.build_new(vocabulary)
+    else:
+        model = blueprint.build_blank(vocabulary, start.label_width)
+        feasibility = blueprint.feasibility(vocabulary, model.backbone)
+        start.load(model)
+    return Trained(blueprint.settings, model.to(runtime.device), feasibility, runtime)
