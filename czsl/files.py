@@ -20,7 +20,7 @@ if sys.platform != "win32":
 log = logging.getLogger(__name__)
 
 _PARTIAL = re.compile(r"\..+\.[0-9a-f]{8}\.partial", re.DOTALL)
-_unwritable_caches: set[Path] = set()
+unwritable_caches: set[Path] = set()  # that a warning has named
 
 
 class WriteError(CzslError):
@@ -101,8 +101,8 @@ def write_to_cache(cache_dir: Path, path: Path, *parts: bytes | memoryview) -> b
         with atomic_write(path) as file:
             file.writelines(parts)
     except WriteError as error:
-        if cache_dir not in _unwritable_caches:
-            _unwritable_caches.add(cache_dir)
+        if cache_dir not in unwritable_caches:
+            unwritable_caches.add(cache_dir)
             log.warning(
                 f"Going on without the cache: cannot write in {cache_dir} "
                 f"({getattr(error.__cause__, 'strerror', error)}). Results are the same, only slower. "

@@ -20,6 +20,7 @@ from czsl.data.pixels import Pixels
 from czsl.data.reading import ThreadedSource, read_ahead
 from czsl.data.token_cache import TokenCache
 from czsl.data.transforms import Preprocessing
+from czsl.files import unwritable_caches
 from czsl.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -92,7 +93,7 @@ class DiskTokens(ThreadedSource):
             cache_folder.touch(shard)
         needed = self.cache.bytes_to_add(self.images)
         self.can_write = self.encoding.make_room(needed, self.name)
-        if needed and self.can_write:
+        if needed and self.can_write and self.cache.cache_dir not in unwritable_caches:
             log.info(f"Caching frozen tokens of {self.name} images: {format_size(needed)} in {self.cache.folder}")
         distributed.barrier()  # so that no rank counts another's new shards twice
         self._fill(distributed.share(self._shards))

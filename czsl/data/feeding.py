@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +50,7 @@ class Feeder:
         shape = (len(files), *stored.cache.token_shape)
         table, place = self._allowance.allocate(shape, every_step)
         if table is not None or source is stored:
-            log.info(f"The tokens of {name} images ({cache_folder.format_size(2 * np.prod(shape))}) are kept {place}.")
+            log.info(f"The tokens of {name} images ({cache_folder.format_size(2 * prod(shape))}) are kept {place}.")
         if table is None:
             return source
         batches = _cut(np.arange(len(files)), SHARD_IMAGES)

@@ -15,7 +15,7 @@ from czsl.data.images import BadImage, load_image
 from czsl.errors import CzslError
 from czsl.labels.base import Paths
 from czsl.runs.loading import Trained
-from czsl.runtime import CPU_BATCH
+from czsl.runtime import CPU_BATCH, MOST_AUTO_WORKERS
 
 Picture = str | Path | Image.Image
 
@@ -49,7 +49,8 @@ def read_batches(trained: Trained, images: Iterable[Picture]) -> Iterator[PixelB
     # A PIL image is decoded as it arrives: its owner may close it, and threads may not share its file.
     sources = ((image, read(image) if isinstance(image, Image.Image) else None) for image in images)
     size = trained.runtime.evaluation_batch(BATCH_IMAGES)
-    with ThreadPoolExecutor(max(trained.runtime.workers, 1)) as pool:
+    # The model waits while a batch is decoded, so on a CPU its threads' cores are free for that.
+    with ThreadPoolExecutor(trained.runtime.workers or min(torch.get_num_threads(), MOST_AUTO_WORKERS)) as pool:
         while batch := list(islice(sources, size)):
             outcomes = list(pool.map(lambda source: read(source[0]) if source[1] is None else source[1], batch))
             pixels = [outcome for outcome in outcomes if isinstance(outcome, Tensor)]
