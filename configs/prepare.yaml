@@ -2,6 +2,7 @@
 # python -m czsl.prepare source=TABLE_OR_FOLDER dataset.root=OUT    make a dataset of your own images
 # python -m czsl.prepare dataset.root=DIR check=true                check a dataset, and change nothing
 # python -m czsl.prepare vectors=glove                              fetch word vectors: glove, word2vec or fasttext
+# python -m czsl.prepare cache=true                                 list what the cache holds
 defaults:
   - common
   - _self_
@@ -9,8 +10,10 @@ defaults:
 
 data_dir: ${oc.env:CZSL_DATA,data}
 cache_dir: ${oc.env:CZSL_CACHE,'~/.cache/czsl'}
+cache_limit_gb: null  # beyond it, what was used longest ago is dropped; null is no limit
+cache: false
 dataset:
-  root: null  # word vectors need none
+  root: null  # word vectors and the cache need none
 check: false
 overwrite: false
 
@@ -25,8 +28,9 @@ table:
 seed: 0
 split:  # made when the source has none
   remake: false  # make one even if the source has one
-  unseen_pairs: 0.3  # the share of pairs kept out of training: half for val, half for test
+  unseen_pairs: 0.3  # the share of pairs kept out of training: half for val, half for test; 0 trains on every pair
   seen_images: 0.2  # the share of each seen pair's images that val and test get between them
+keep_split: null  # an earlier dataset, whose images and held-out pairs keep their split
 
 # Benchmarks and word vectors
 archives: []  # files or folders that you already have, in place of a download

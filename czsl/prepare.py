@@ -1,4 +1,4 @@
-"""python -m czsl.prepare: fetch a benchmark or word vectors, make a dataset of your own images, or check one."""
+"""python -m czsl.prepare: fetch a benchmark or word vectors, make or check a dataset, or list the cache."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,40 +1,49 @@
 """The field's folder layout: reading it as other codebases left it, and writing it so that they can read ours."""
 
-import json
 import logging
 import os
 import posixpath
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from czsl.data.dataset import UNSPLIT, Dataset, Samples
+from czsl.data.dataset import Dataset, Samples
 from czsl.data.limits import check_rows, check_vocabulary
+from czsl.data.manifest import read_manifest, write_manifest
 from czsl.data.pair_files import Pair, read_pairs
+from czsl.data.pickles import load_plain
 from czsl.data.settings import DatasetSettings
 from czsl.data.text import SPLIT_SPELLINGS, as_label
 from czsl.data.vocabulary import SPLITS, Vocabulary
-from czsl.errors import CzslError, brief, first_few
-from czsl.files import atomic_write, refuse_inside, write_json, write_text
+from czsl.errors import CzslError, first_few
+from czsl.files import atomic_write, refuse_inside, write_text
 
 log = logging.getLogger(__name__)
 
 METADATA = "metadata_compositional-split-natural.t7"
 PAIR_FILES = {split: f"compositional-split-natural/{split}_pairs.txt" for split in SPLITS}
 IMAGE_FOLDERS = ("images", "release_dataset/images", "_images", "ut-zap50k-images")
-MANIFEST = "czsl.json"  # only in datasets that we wrote
-FORMAT_VERSION = 1
 
-Record = dict[str, str]  # a row of the metadata: image, attr, obj, set, and for UT-Zappos _image
+# A row of the metadata: image, attr, obj and set; for UT-Zappos _image; for a user's own images czsl_digest.
+Record = dict[str, str]
+_REQUIRED = ("image", "attr", "obj", "set")
 
 
 def has_layout(folder: Path) -> bool:
     return os.path.isfile(folder / METADATA)
+
+
+def has_pair_files(root: Path) -> bool:
+    return any(os.path.lexists(root / file) for file in PAIR_FILES.values())
+
+
+def split_files(root: Path) -> list[str]:
+    """Those that `root` must have. The pair files may be absent, but only all three together."""
+    return [METADATA, *PAIR_FILES.values()] if has_pair_files(root) else [METADATA]
 
 
 def refuse_inside_datasets(**folders: Path) -> None:
@@ -55,6 +64,7 @@ def read_layout(settings: DatasetSettings) -> Dataset:
     """Reads the metadata and the pair files, and no image."""
     root = find_root(settings)
     _require_layout(root, settings)
+    manifest = read_manifest(root)
     if root != settings.root:
         log.info(f"Reading {settings.name} from {root}.")
     records = read_metadata(root / METADATA)
@@ -62,14 +72,21 @@ def read_layout(settings: DatasetSettings) -> Dataset:
     objects = _spellings(record["obj"] for record in records)
     check_vocabulary(len(attributes), len(objects), root / METADATA)
 
-    listed = {split: read_pairs(root / file, attributes.keys(), objects.keys()) for split, file in PAIR_FILES.items()}
+    if has_pair_files(root):
+        listed = {
+            split: read_pairs(root / file, attributes.keys(), objects.keys()) for split, file in PAIR_FILES.items()
+        }
+    else:
+        log.info(f"{root} has no pair files, so the pair lists were derived from the metadata.")
+        listed = _derived_pairs(records)
     pairs = {
         split: [(attributes.setdefault(as_label(a), a), objects.setdefault(as_label(o), o)) for a, o in listed[split]]
         for split in SPLITS
     }
     vocabulary = Vocabulary.from_names(pairs)
     check_vocabulary(*vocabulary.shape, root)
-    return Dataset(root, vocabulary, _collect_samples(root, records, vocabulary), skipped_when_prepared(root))
+    samples = _collect_samples(root, records, vocabulary)
+    return Dataset(root, vocabulary, samples, manifest.skipped_images, manifest.spellings)
 
 
 def write_layout(root: Path, records: Sequence[Record], **provenance: Any) -> None:
@@ -84,61 +101,43 @@ def write_layout(root: Path, records: Sequence[Record], **provenance: Any) -> No
         torch.save(list(records), metadata)
 
 
-def write_manifest(root: Path, **provenance: Any) -> None:
-    write_json(root / MANIFEST, {"format_version": FORMAT_VERSION, **provenance})
-
-
 def _require_layout(root: Path, settings: DatasetSettings) -> None:
-    missing = [name for name in (METADATA, *PAIR_FILES.values()) if not os.path.isfile(root / name)]
-    if missing:
+    if missing := [name for name in split_files(root) if not os.path.isfile(root / name)]:
         problem = f"The dataset in {root} lacks {first_few(missing)}"
-        if len(missing) > len(PAIR_FILES):
+        if not has_pair_files(root):
             problem = f"There is no dataset in {root}"
         arguments = f"dataset={settings.name}" if settings.published else "source=TABLE_OR_FOLDER dataset.root=OUT"
         raise CzslError(
             f"{problem}. Point dataset.root at a folder that holds {METADATA}, "
             f"or make one with: python -m czsl.prepare {arguments}"
         )
-    with _manifest(root) as manifest:
-        version = int(manifest["format_version"])
-    if version > FORMAT_VERSION:
-        raise CzslError(f"{root} has dataset format {version}; this czsl reads up to {FORMAT_VERSION}. Upgrade czsl.")
-
-
-def skipped_when_prepared(root: Path) -> dict[str, int]:
-    """The bad images of the source, which never entered the dataset, by split."""
-    with _manifest(root) as manifest:
-        counts = manifest.get("skipped_by_split") or {UNSPLIT: manifest.get("skipped_images", 0)}
-        return {split: int(count) for split, count in counts.items() if count}
-
-
-@contextmanager
-def _manifest(root: Path) -> Iterator[dict[str, Any]]:
-    path = root / MANIFEST
-    try:
-        yield json.loads(path.read_bytes()) if path.exists() else {"format_version": FORMAT_VERSION}
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise CzslError(f"{path} is damaged. Delete it, or prepare the dataset again.") from error
 
 
 def read_metadata(path: Path) -> list[Record]:
-    import torch
-
-    try:
-        rows = torch.load(path, weights_only=True)
-    except Exception as error:  # a damaged pickle raises nearly anything
-        # torch's own advice for a refused pickle is to load it unsafely, so that is not repeated.
-        cause = "it is not plain lists, dicts and strings" if "weights_only" in str(error) else brief(error)
-        raise CzslError(f"Cannot read {path}: {cause}. Fetch or prepare the dataset again.") from error
+    rows = load_plain(path, fix="Fetch or prepare the dataset again.")
     expected = "It must be a list of dicts with image, attr, obj and set."
     if not isinstance(rows, list | tuple):
         raise CzslError(f"{path} holds a {type(rows).__name__}. {expected}")
     check_rows(len(rows), path)
     for number, row in enumerate(rows, start=1):
-        missing = [key for key in ("image", "attr", "obj", "set") if not isinstance(row, dict) or key not in row]
+        missing = [key for key in _REQUIRED if not isinstance(row, dict) or key not in row]
         if missing:
             raise CzslError(f"{path}, row {number} has no {first_few(missing)}. {expected}")
-    return [{key: str(row[key]) for key in ("image", "attr", "obj", "set", "_image") if key in row} for row in rows]
+    return [{key: _as_text(row[key]) for key in (*_REQUIRED, "_image", "czsl_digest") if key in row} for row in rows]
+
+
+def _as_text(value: object) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _derived_pairs(records: Sequence[Record]) -> dict[str, list[Pair]]:
+    """The pairs of each split's images. In the field's files, the attribute `NA` marks an image without one."""
+    pairs: dict[str, list[Pair]] = {split: [] for split in SPLITS}
+    for split, attribute, obj in {(as_label(record["set"]), record["attr"], record["obj"]) for record in records}:
+        if split != "na" and attribute != "NA":
+            # An unknown set is listed too, so that its row is refused later and not skipped.
+            pairs[SPLIT_SPELLINGS.get(split, "train")].append((attribute, obj))
+    return pairs
 
 
 def _spellings(names: Iterable[str]) -> dict[str, str]:

@@ -5,6 +5,7 @@ from czsl.errors import CzslError
 MAX_PIXELS = 150_000_000
 MAX_ASPECT_RATIO = 2_000  # backbones scale the short side up, which makes a sliver enormous
 MAX_ROWS = 5_000_000
+MAX_TEXT_BYTES = 1_000_000_000  # of a table or a list of pairs
 MAX_LABEL_LENGTH = 200
 MAX_NAMES = 20_000  # attributes, and objects
 MAX_COMPOSITIONS = 25_000_000  # attributes x objects: the open world scores each

@@ -36,9 +36,10 @@ def read_pairs(path: Path, attributes: Set[str], objects: Set[str], titles: bool
                 continue
             readings = _readings(line) if len(line) <= _LONGEST_LINE else {}
             known = {pair: (as_label(pair[0]) in attributes) + (as_label(pair[1]) in objects) for pair in readings}
-            if not titles and 2 not in known.values() and _is_comment_or_header(line, attributes):
+            is_remark = is_comment(_SEPARATOR.split(line)[0], attributes) or _HEADER.fullmatch(as_label(line))
+            if is_remark and 2 not in known.values():
                 continue
-            if titles and not any(known.values()) and (not pairs or line.startswith("#")):
+            if titles and not pairs and not any(known.values()):
                 log.warning(f"{path}, line {number}: '{line[:80]}' names no label of the dataset; taken as a heading.")
                 continue
             choices = (
@@ -49,8 +50,8 @@ def read_pairs(path: Path, attributes: Set[str], objects: Set[str], titles: bool
             if len({(as_label(attribute), as_label(obj)) for attribute, obj in choices}) != 1:
                 raise CzslError(
                     f"{path}, line {number}: cannot tell the attribute from the object in '{line[:80]}'. "
-                    "Write one pair a line, with underscores inside names: navy_blue casual_shoes."
-                    + ("" if titles else " Start any other line with #.")
+                    "Write one pair a line, with underscores inside names: navy_blue casual_shoes. "
+                    "Start any other line with #."
                 )
             pairs.append(choices[0])
     if not pairs:
@@ -58,10 +59,10 @@ def read_pairs(path: Path, attributes: Set[str], objects: Set[str], titles: bool
     return pairs
 
 
-def _is_comment_or_header(line: str, attributes: Set[str]) -> bool:
-    if line.lstrip('"').startswith("#"):
-        return as_label(_SEPARATOR.split(line)[0].strip('"')) not in attributes  # a name may start with # too
-    return _HEADER.fullmatch(as_label(line)) is not None
+def is_comment(first_word: str, names: Set[str]) -> bool:
+    """Whether a line or row that starts so is a comment. A name may start with # too."""
+    word = as_label(first_word.strip('"'))
+    return word.startswith("#") and word not in names
 
 
 def _readings(line: str) -> dict[Pair, str]:

@@ -1,14 +1,18 @@
 """Text as people save and type it: encodings, and the many spellings of one label or split."""
 
-import codecs
 import logging
+import math
 import re
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import TextIO
 
+import charset_normalizer
+
+from czsl.data.limits import MAX_TEXT_BYTES
 from czsl.errors import CzslError
 
 log = logging.getLogger(__name__)
@@ -25,6 +29,8 @@ _SPLIT_LIKE = re.compile(
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff\u200e\u200f"))
 # Full- and half-width letters, as East Asian keyboards type them. NFKC on all text would also rewrite ² and ℃.
 _OTHER_WIDTHS = re.compile("[\uff01-\uffef]+")
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ASCII_OR_EMPTY = re.compile(r"[\t\n\r -~]|\A\Z")  # whatever the script, the separators are ASCII
 
 
 def without_invisibles(text: str) -> str:
@@ -38,46 +44,42 @@ def as_label(text: str) -> str:
     return "_".join(unicodedata.normalize("NFC", text.lower()).replace("_", " ").split())
 
 
+def as_spelt(text: str) -> str:
+    """A label for showing: as it was typed, less stray spaces and invisible characters."""
+    return " ".join(unicodedata.normalize("NFC", without_invisibles(text)).split())
+
+
 def splits_hinted(labels: Iterable[str]) -> set[str]:
     """The splits that `labels` seem to name, counting names too vague to accept, such as `eval` and `test2`."""
     return {SPLIT_SPELLINGS.get(found[1], found[1]) for found in map(_SPLIT_LIKE.fullmatch, labels) if found}
 
 
-def unicode_encoding(head: bytes) -> str:
-    """The Unicode encoding that the first bytes of a file point to."""
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 8 > min(even, odd):  # without a mark, UTF-16 shows in its zero bytes
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8-sig"
+def text_encoding(content: bytes, source: Path) -> str | None:
+    """Unicode or Windows-1252. None if `content` is text in neither."""
+    # Lists of labels and numbers are not prose, so no reading is refused for looking odd, and valid UTF-8 is UTF-8.
+    readings = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=math.inf)
+    names = [reading.encoding for reading in readings if _ASCII_OR_EMPTY.search(str(reading))]
+    encoding = "utf-8-sig" if "utf_8" in names and b"\0" not in content else next(iter(names), None)
+    if encoding == "cp1252":
+        log.warning(f"{source} is not Unicode, so it is read as Windows-1252. Check its accented names.")
+    return encoding
 
 
 def open_text(path: Path, encoding: str | None = None) -> TextIO:
     """Opens a Unicode or Windows-1252 file. Line endings are left as they are, as `csv` wants them."""
     try:
-        with path.open("rb") as file:
-            head = file.read(4096)
-        guess = unicode_encoding(head)
-        is_marked = guess != "utf-8-sig" or head.startswith(codecs.BOM_UTF8)
-        choices = [encoding] if encoding else [guess] if is_marked else [guess, "cp1252"]
-        for choice in choices:
-            if _is_text(path, choice):
-                if choice != choices[0]:
-                    log.warning(f"{path} is not Unicode, so it is read as Windows-1252. Check its accented names.")
-                return path.open(encoding=choice, newline="")
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise CzslError(f"{path} is over the limit of {MAX_TEXT_BYTES:,} bytes for text. Is it the right file?")
+        content = path.read_bytes()
+        chosen = encoding or text_encoding(content, path)
+        with suppress(UnicodeError):
+            if chosen and "\0" not in content.decode(chosen):
+                return path.open(encoding=chosen, newline="")
     except OSError as error:
         raise CzslError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from error
     except LookupError as error:
         raise CzslError(f"There is no encoding called '{encoding}'. Use a name such as cp1251 or gbk.") from error
-    raise CzslError(f"{path} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. Save it again as UTF-8.")
-
-
-def _is_text(path: Path, encoding: str) -> bool:
-    try:
-        with path.open(encoding=encoding, newline="") as file:
-            return not any("\0" in block for block in iter(lambda: file.read(1 << 20), ""))
-    except UnicodeError:
-        return False
+    raise CzslError(
+        f"{path} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}, or holds NUL characters. "
+        "Save it again as UTF-8, without them."
+    )

@@ -3,8 +3,7 @@
 from collections.abc import Set
 from pathlib import Path
 
-from czsl.data.pair_files import Pair, read_pairs
-from czsl.data.text import as_label
+from czsl.data.pair_files import Pair, is_comment, read_pairs
 from czsl.errors import CzslError
 from czsl.preparation.custom.sheets import open_sheet
 from czsl.preparation.settings import TableSettings
@@ -21,21 +20,18 @@ def read_pair_list(path: Path, attributes: Set[str], objects: Set[str]) -> list[
                 (attribute,), (obj,) = columns
                 filled = (row for row in rows if "".join(row[1]).strip() and row[1] != header.cells)
                 names = attributes | objects
-                return [
-                    _pair(path, *row, attribute, obj)
-                    for row in filled
-                    if not _is_comment(row[1], names, attribute, obj)
-                ]
+                listed = (
+                    row for row in filled if not is_comment(row[1][0], names) or _is_numbered(row[1], attribute, obj)
+                )
+                return [_pair(path, *row, attribute, obj) for row in listed]
         if path.suffix.lower() == ".xlsx":
             raise CzslError(f"{path} needs a header row with one column called attribute and one called object.")
     return read_pairs(path, attributes, objects, titles=False)
 
 
-def _is_comment(cells: list[str], names: Set[str], *columns: int) -> bool:
-    """Not every first cell with a # is one: it may be a name, or a row's number beside its pair."""
-    first = as_label(cells[0])
-    has_pair = 0 not in columns and any(cell.strip() for column, cell in enumerate(cells) if column in columns)
-    return first.startswith("#") and first not in names and not has_pair
+def _is_numbered(cells: list[str], *columns: int) -> bool:
+    """A first cell such as #1 is the row's number if a pair stands beside it."""
+    return 0 not in columns and any(cell.strip() for column, cell in enumerate(cells) if column in columns)
 
 
 def _pair(path: Path, number: int, cells: list[str], *columns: int) -> Pair:

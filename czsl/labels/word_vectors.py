@@ -14,17 +14,21 @@ from typing import IO, cast
 
 import numpy as np
 
-from czsl.data.text import unicode_encoding
+from czsl.data.cache_folder import mark_used
+from czsl.data.text import text_encoding
 from czsl.errors import CzslError, brief, first_few
-from czsl.files import write_text
+from czsl.files import write_to_cache
 
 log = logging.getLogger(__name__)
 
 Vectors = dict[str, np.ndarray]
 
 _HEADER = re.compile(rb"(\d+) (\d+) ?\r?\n")  # word2vec's first line: words, width
-_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19\x1b-\x1f]")
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19\x1b]")
+_FIELD = re.compile(r"[^ \t\r\n]+")  # not `str.split`: a token may be or hold a Unicode space
 _BLOCK = 1 << 20
+_HEAD = 1 << 22  # the bytes that tell the encoding; a file may have gigabytes
+_CACHE_VERSION = 2
 _MARKS = {"glove": "glove", "googlenews": "word2vec", "crawl-300d": "fasttext"}  # in a file's name -> its kind
 
 
@@ -65,8 +69,13 @@ def scan_vectors(path: Path, wanted: Set[str]) -> tuple[Vectors, int]:
             if header and not _looks_like_text(head[header.end() :]):
                 file.seek(header.end())
                 return _scan_binary(file, wanted, words=int(header[1]), width=int(header[2]))
+            head += file.read(_HEAD)
+            while not head[-1:].isascii() and (more := file.read(4)):  # so as not to end inside a character
+                head += more
+            if (encoding := text_encoding(head, path)) is None:
+                raise ValueError("it is neither text nor word2vec's binary form")
             file.seek(0)
-            with io.TextIOWrapper(file, unicode_encoding(head), errors="surrogateescape") as lines:
+            with io.TextIOWrapper(file, encoding, errors="replace") as lines:
                 return _scan_text(lines, wanted)
     except (ValueError, EOFError, OSError, zlib.error) as error:
         raise CzslError(
@@ -88,14 +97,16 @@ def _forms(phrase: str) -> tuple[str, str]:
 
 def _cached_scan(path: Path, wanted: Set[str], cache_dir: Path) -> tuple[Vectors, int]:
     status = path.stat()
-    key = json.dumps([str(path.resolve()), status.st_size, status.st_mtime_ns, sorted(wanted)])
-    cache = cache_dir / "word_vectors" / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
-    with suppress(OSError, ValueError, KeyError, TypeError):  # absent or damaged: the scan below remakes it
-        content = json.loads(cache.read_bytes())
+    key = json.dumps([_CACHE_VERSION, str(path.resolve()), status.st_size, status.st_mtime_ns, sorted(wanted)])
+    cache = cache_dir / "word_vectors" / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json.gz"
+    mark_used(cache)
+    with suppress(OSError, ValueError, EOFError, zlib.error):  # absent, or damaged, as the checksum of gzip tells
+        content = json.loads(gzip.decompress(cache.read_bytes()))
         return {word: np.array(row, np.float32) for word, row in content["vectors"].items()}, content["width"]
     log.info(f"Reading word vectors from {path}.")
     vectors, width = scan_vectors(path, wanted)
-    write_text(cache, json.dumps({"width": width, "vectors": {word: row.tolist() for word, row in vectors.items()}}))
+    content = {"width": width, "vectors": {word: row.tolist() for word, row in vectors.items()}}
+    write_to_cache(cache_dir, cache, gzip.compress(json.dumps(content).encode(), compresslevel=1))
     return vectors, width
 
 
@@ -136,17 +147,17 @@ def _scan_text(lines: Iterator[str], wanted: Set[str]) -> tuple[Vectors, int]:
     width = entries = promised = 0
     last = (0, "")
     for number, line in enumerate(lines, start=1):
-        if not line.strip():
+        if not (first := _FIELD.search(line)) or line.isspace():
             continue
         if not width:
-            fields = line.split()
+            fields = _FIELD.findall(line)
             if len(fields) == 2 and all(map(str.isdecimal, fields)):
                 promised, width = map(int, fields)
                 continue
             width = len(fields) - 1
             _parse_line(number, line, width)
         entries, last = entries + 1, (number, line)
-        word = _repaired(line.split(maxsplit=1)[0])
+        word = first[0]
         if word in wanted and word not in vectors and not _is_phrase(line, width):
             vectors[word] = _finite(_parse_line(number, line, width), word)
     if not entries or entries < promised:
@@ -156,21 +167,14 @@ def _scan_text(lines: Iterator[str], wanted: Set[str]) -> tuple[Vectors, int]:
     return vectors, width
 
 
-def _repaired(word: str) -> str:
-    """Bytes that were not UTF-8 are Windows-1252."""
-    if word.isascii() or not re.search("[\udc80-\udcff]", word):
-        return word
-    return word.encode(errors="surrogateescape").decode("cp1252", errors="replace")
-
-
 def _is_phrase(line: str, width: int) -> bool:
     """The larger GloVe files have a few entries with spaces inside, such as `. . .`."""
-    fields = line.split()
+    fields = _FIELD.findall(line)
     return len(fields) > width + 1 and not re.fullmatch(r"[-+]?[\d.]*\d[-+\deE]*", fields[-width - 1])
 
 
 def _parse_line(number: int, line: str, width: int) -> np.ndarray:
-    fields = line.split()[1:]
+    fields = _FIELD.findall(line)[1:]
     if width and len(fields) == width:
         with suppress(ValueError):
             return np.array(fields, dtype=np.float32)

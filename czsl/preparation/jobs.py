@@ -2,8 +2,10 @@
 
 import logging
 
+from czsl.data.cache_folder import listing, trim
 from czsl.data.dataset import Dataset
-from czsl.data.layout import find_root, has_layout, read_layout, skipped_when_prepared
+from czsl.data.layout import find_root, has_layout, read_layout
+from czsl.data.manifest import read_manifest
 from czsl.data.opening import open_dataset
 from czsl.data.staging import locked
 from czsl.data.statistics import statistics_table
@@ -20,11 +22,19 @@ log = logging.getLogger(__name__)
 def run_job(settings: PrepareSettings) -> str:
     """Returns the report to print."""
     _refuse_contradictions(settings)
+    report = None
     if settings.vectors:
-        return f"The {settings.vectors} vectors are ready in {prepare_vectors(settings.vectors, settings)}."
-    dataset = _prepare_dataset(settings)
+        report = f"The {settings.vectors} vectors are ready in {prepare_vectors(settings.vectors, settings)}."
+    elif not settings.cache:
+        report = _report(_prepare_dataset(settings), settings)
+    if settings.cache_limit_gb is not None:
+        trim(settings.cache_dir, settings.cache_limit_gb)
+    return report or listing(settings.cache_dir)
+
+
+def _report(dataset: Dataset, settings: PrepareSettings) -> str:
     lines = [statistics_table(dataset, settings.dataset), f"The dataset in {dataset.root} is ready."]
-    if skipped := sum(dataset.skipped_images.values()) - sum(skipped_when_prepared(dataset.root).values()):
+    if skipped := sum(dataset.skipped_images.values()) - sum(read_manifest(dataset.root).skipped_images.values()):
         lines.append(f"Training on it needs dataset.skip_bad_images=true too, for its bad images ({skipped:,}).")
     if settings.dataset.tolerate and not settings.dataset.is_benchmark:  # a benchmark's config has its own list
         lines.append(f"Give 'dataset.tolerate=[{','.join(settings.dataset.tolerate)}]' to training too.")
@@ -33,6 +43,11 @@ def run_job(settings: PrepareSettings) -> str:
 
 def _refuse_contradictions(settings: PrepareSettings) -> None:
     dataset = settings.dataset
+    others = settings.source, settings.vectors, settings.archives, settings.check, settings.overwrite
+    if settings.cache and (any(others) or dataset.name != "custom"):
+        raise CzslError("cache=true is a job of its own. Run it with no key but cache_dir= and cache_limit_gb=.")
+    if settings.keep_split and not settings.source:
+        raise CzslError("keep_split= is for a dataset of your own images. Give them as source=TABLE_OR_FOLDER.")
     if settings.vectors and (settings.source or dataset.name != "custom"):
         raise CzslError("vectors= is a job of its own. Run it without source= and dataset=; a file goes in archives=.")
     if settings.check and (settings.source or settings.archives or settings.overwrite):

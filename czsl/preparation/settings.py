@@ -29,7 +29,7 @@ class TableSettings(Settings):
 
 class SplitSettings(Settings):
     remake: bool = False
-    unseen_pairs: Share = 0.3
+    unseen_pairs: Annotated[float, Field(ge=0, lt=1, strict=True)] = 0.3
     seen_images: Share = 0.2
 
 
@@ -42,6 +42,8 @@ class DownloadSettings(Settings):
 class PrepareSettings(Settings):
     data_dir: UserPath
     cache_dir: UserPath
+    cache_limit_gb: Positive | None = None
+    cache: bool = False
     dataset: DatasetSettings
     check: bool
     overwrite: bool
@@ -50,6 +52,7 @@ class PrepareSettings(Settings):
     table: TableSettings
     seed: CountOrZero
     split: SplitSettings
+    keep_split: UserPath | None = None
     archives: Annotated[list[UserPath], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
     download: DownloadSettings
     vectors: VectorKind | None
@@ -57,7 +60,7 @@ class PrepareSettings(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _vectors_need_no_root(cls, values: dict[str, Any]) -> dict[str, Any]:
-        if values["vectors"] and values["dataset"]["root"] is None:
+    def _other_jobs_need_no_root(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if (values["vectors"] or values.get("cache")) and values["dataset"]["root"] is None:
             return {**values, "dataset": {**values["dataset"], "root": values["data_dir"]}}
         return values

@@ -1,11 +1,14 @@
 import json
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 from czsl.data import limits
 from czsl.data.layout import read_layout
+from czsl.data.opening import open_dataset
 from czsl.data.settings import DatasetSettings
 from czsl.errors import CzslError
 from tests.data.builders import (
@@ -14,6 +17,7 @@ from tests.data.builders import (
     contents,
     expected_contents,
     logged,
+    read_files,
     records_of,
     write_dataset,
 )
@@ -38,6 +42,43 @@ def test_rows_without_a_split_or_a_listed_pair_are_skipped_and_counted(tmp_path)
     with logged() as messages:
         assert contents(read(tmp_path)) == expected_contents()
     assert "Skipped 3 of 11 metadata rows: 1 whose set is NA and 2 whose pair" in messages[0]
+
+
+def test_absent_pair_files_are_derived_from_the_metadata(tmp_path):
+    expected = read(write_dataset(tmp_path)).fingerprint()
+    shutil.rmtree(tmp_path / "compositional-split-natural")
+    torch.save(records_of([*LABELS, ("green", "hat", "NA"), ("NA", "cap", "train")]), tmp_path / METADATA)
+    before = read_files(tmp_path)
+    with logged() as messages:
+        assert read(tmp_path).fingerprint() == expected
+    assert "derived from the metadata" in messages[0]
+    assert read_files(tmp_path) == before
+    torch.save(records_of([*LABELS, ("green", "hat", "holdout")]), tmp_path / METADATA)
+    with pytest.raises(CzslError, match="row 9: set is 'holdout'"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("text", [np.str_, np.bytes_])
+def test_metadata_may_hold_numpy_values(tmp_path, text):
+    records = [{key: text(value) for key, value in row.items()} | {"id": np.int64(7)} for row in records_of()]
+    torch.save(records, write_dataset(tmp_path) / METADATA)
+    assert contents(read(tmp_path)) == expected_contents()
+
+
+def test_an_alias_of_no_label_is_pointed_out(tmp_path):
+    settings = DatasetSettings(name="custom", root=write_dataset(tmp_path / "a"), aliases={"RED": "x", "hat": "cap"})
+    with logged() as messages:
+        open_dataset(settings, tmp_path / "cache")
+    (message,) = messages
+    assert "'RED', which is no label of the dataset, so it does nothing. Did you mean red?" in message
+
+
+def test_one_file_in_two_splits_only_warns_on_a_benchmark(tmp_path):
+    records = records_of()
+    torch.save([*records, records[0] | {"set": "val"}], write_dataset(tmp_path / "a") / METADATA)
+    with logged() as messages:
+        open_dataset(DatasetSettings(name="x", root=tmp_path / "a", fetch_by_hand="a page"), tmp_path / "cache")
+    assert "Images in two splits (1)" in messages[0]
 
 
 def test_a_label_called_na_is_kept_if_the_pair_files_list_it(tmp_path):

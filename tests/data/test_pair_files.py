@@ -22,6 +22,7 @@ VARIANTS = {
     "no last newline": CLEAN.strip().encode(),
     "empty rows and stray spaces": CLEAN.replace("\n", " \n\n,,\n ").encode(),
     "title and header": f"Training pairs\nattribute object\n{CLEAN}".encode(),
+    "comments": CLEAN.replace("\n", "\n# red film\n#na film\n", 1).encode(),
     "capitals and spaces in names": CLEAN.replace("_", " ").title().encode(),
     "quoted": "".join(f'"{attribute}","{obj}"\n' for attribute, obj in PAIRS).encode(),
     "accent apart": CLEAN.replace("é", "e\u0301").encode(),
@@ -53,3 +54,9 @@ def test_every_real_pair_is_read(tmp_path, benchmark, separator):
     text = (SHARED / "data/splits" / benchmark / "all_pairs.tsv").read_text()
     pairs = [tuple(line.split("\t")) for line in text.splitlines()]
     assert read(tmp_path / "pairs.txt", text.replace("\t", separator).encode(), pairs) == pairs
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("name", ["é", "℃", "€", "x²", "靴", "قبعة", "👟"])
+def test_a_short_file_of_odd_names_is_not_taken_for_another_encoding(tmp_path, encoding, name):
+    assert read(tmp_path / "pairs.txt", f"{name} {name}\n".encode(encoding), [(name, name)]) == [(name, name)]

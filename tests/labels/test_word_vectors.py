@@ -59,6 +59,26 @@ def test_an_alias_is_looked_up_joined_and_gives_way_to_the_label_if_a_word_is_la
     assert table.tolist() == [[7, 7, 7], [0, 4, -0.5], [0, 2, 2.75], [0, 0, 6]]
 
 
+@pytest.mark.parametrize("header", ["", "9 3\n"])
+@pytest.mark.parametrize("space", "\u00a0\x85\u2028\u2029\u3000\x0b\x0c\x1c\x1f")
+def test_a_token_may_be_or_hold_a_unicode_space(tmp_path, header, space):
+    content = f"{header}{space} 9 9 9\nred{space} 9 9 9\n{space}hat 9 9 9\n{TEXT}{space} 9 9 9\n"
+    assert read(tmp_path, content.encode(), list(VECTORS)).tolist() == list(VECTORS.values())
+
+
+@pytest.mark.parametrize("head", range(3))
+def test_the_head_that_tells_the_encoding_may_end_inside_a_character(tmp_path, monkeypatch, head):
+    monkeypatch.setattr(word_vectors, "_HEAD", head)
+    assert read(tmp_path, f"{'中' * 2000} 9 9 9\n{TEXT}".encode(), ["café"]).tolist() == [VECTORS["café"]]
+
+
+def test_a_cache_that_cannot_be_written_only_warns(tmp_path):
+    (tmp_path / "cache").touch()
+    with logged() as messages:
+        assert read(tmp_path, TEXT.encode(), ["hat"]).tolist() == [[0, 0, 6]]
+    assert "without the cache" in messages[-1]
+
+
 def test_names_without_a_vector_are_listed(tmp_path):
     with logged() as messages:
         assert read(tmp_path, TEXT.encode(), ["odd", "hat"]).tolist() == [[0, 0, 0], [0, 0, 6]]

@@ -1,13 +1,17 @@
 import gzip
+import io
 import json
+import zipfile
 
 import pytest
 
 from czsl.errors import CzslError
 from czsl.preparation.benchmarks import arranging
 from tests.data.builders import (
+    METADATA,
     contents,
     expected_contents,
+    logged,
     picture,
     read_files,
     records_of,
@@ -16,7 +20,7 @@ from tests.data.builders import (
 )
 from tests.helpers import SHARED, needs_shared, train
 from tests.preparation.miniatures import NAMES, archives, miniature
-from tests.preparation.support import below, prepare, prepared, zipped
+from tests.preparation.support import below, prepare, prepared, tarred, zipped
 
 BY_HAND = ("clothing16k", "vaw_czsl")
 
@@ -217,3 +221,54 @@ def test_an_incomplete_archive_makes_no_dataset(tmp_path, message):
         prepare(tmp_path, f"archives={tmp_path / 'given.zip'}", dataset="clothing16k")
     assert [path.name for path in tmp_path.iterdir() if path.is_dir() and path.name != "cache"] == []
     assert (tmp_path / "given.zip").exists()
+
+
+def damaged(content, part):
+    assert content.count(part) == 1
+    return content.replace(part, bytes(len(part)))
+
+
+def stored(files):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return content.getvalue()
+
+
+WHOLE = SMALL.images | SMALL.splits
+FIRST = next(iter(SMALL.images))
+ONE_BAD_IMAGE = {
+    "zip content": damaged(stored(WHOLE), picture(0)[-40:]),
+    "zip header": b"PK\0\0" + stored(WHOLE)[4:],
+    "tar content": damaged(gzip.decompress(tarred(WHOLE)), picture(0)),
+    "tar header": gzip.decompress(tarred(WHOLE)).replace(FIRST.encode(), FIRST.upper().encode(), 1),
+}
+
+
+@pytest.mark.parametrize("damage", ONE_BAD_IMAGE)
+def test_one_bad_image_in_an_archive_is_named_and_can_be_skipped(tmp_path, damage):
+    given = f"archives={write_files(tmp_path, {'given': ONE_BAD_IMAGE[damage]}) / 'given'}"
+    with pytest.raises(CzslError, match=r"000000\.jpg.*dataset\.skip_bad_images=true"):
+        prepare(tmp_path, given, dataset="clothing16k")
+    with logged() as messages:
+        report = prepare(tmp_path, given, "dataset.skip_bad_images=true", dataset="clothing16k")
+    assert any("Skipped" in message and "000000.jpg" in message for message in messages)
+    assert [int(line[18:28]) for line in report.splitlines()[6:9]] == [14, 7, 8]
+
+
+def test_a_damaged_member_stops_the_command_only_if_it_is_needed(tmp_path):
+    content = stored(WHOLE | {"README": b"read me first"})
+    write_files(
+        tmp_path, {"a": damaged(content, b"read me first"), "b": damaged(content, SMALL.splits[METADATA][-99:])}
+    )
+    with pytest.raises(CzslError, match=r"natural\.t7\. Fetch it again\.$"):
+        prepare(tmp_path, f"archives={tmp_path / 'b'}", "dataset.skip_bad_images=true", dataset="clothing16k")
+    prepare(tmp_path, f"archives={tmp_path / 'a'}", dataset="clothing16k")
+    assert is_whole(tmp_path, "clothing16k")
+
+
+def test_an_archive_needs_no_pair_files(tmp_path):
+    write_files(tmp_path, {"given.zip": zipped(SMALL.images | {METADATA: SMALL.splits[METADATA]})})
+    prepare(tmp_path, f"archives={tmp_path / 'given.zip'}", dataset="clothing16k")
+    assert is_whole(tmp_path, "clothing16k")

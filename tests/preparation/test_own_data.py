@@ -107,6 +107,37 @@ def test_images_skipped_before_the_split_is_made_are_counted_too(tmp_path):
     assert results["test"]["closed"]["skipped_before_splitting"] == 1
 
 
+def test_labels_keep_their_commonest_spelling_beside_the_stored_one(tmp_path):
+    spelt = {"blue": " Navy  Blue", "hat": "HAT"}
+    labels = [("navy_blue", "hat", "train"), *((spelt.get(a, a), spelt.get(o, o), split) for a, o, split in LABELS)]
+    prepare(tmp_path, write_table(tmp_path / "in", labels))
+    dataset = prepared(tmp_path)
+    assert dataset.spellings == {
+        "attribute": {"navy_blue": "Navy Blue", "red": "red"},
+        "object": {"bag": "bag", "hat": "HAT", "shoe": "shoe"},
+    }
+    (tmp_path / "out/czsl.json").write_text('{"format_version": 1}')
+    assert (prepared(tmp_path).spellings, prepared(tmp_path).fingerprint()) == ({}, dataset.fingerprint())
+
+
+def test_folders_give_spellings_and_may_lack_val(tmp_path):
+    cells = list(product(["Red", "Navy Blue", "green"], ["Hat", "bag"], ["train/0", "train/1", "train/2", "test/3"]))
+    files = {f"{a}/{o}/{name}.jpg": picture(number) for number, (a, o, name) in enumerate(cells)}
+    with logged() as messages:
+        prepare(tmp_path, f"source={write_files(tmp_path / 'in', files)}")
+    assert any("val was cut from train" in message for message in messages)
+    assert [name[-5:] for name in prepared(tmp_path).splits["test"].names] == ["3.jpg"] * 6
+    assert prepared(tmp_path).spellings["attribute"] == {"green": "green", "navy_blue": "Navy Blue", "red": "Red"}
+
+
+def test_the_cache_is_listed_and_trimmed(tmp_path, command):
+    old, new = (f"downloads/0123abcd-{name}.zip" for name in ("old", "new"))
+    os.utime(write_files(tmp_path / "cache", {old: bytes(1000), new: bytes(1000)}) / old, (0, 86_400))
+    assert old in command("cache=true")
+    listed = command("cache=true", "cache_limit_gb=0.0000015")
+    assert (old in listed, new in listed, list(read_files(tmp_path / "cache"))) == (False, True, [new])
+
+
 def test_one_number_in_two_spellings_is_pointed_out():
     with logged() as messages:
         warn_of_lookalikes([Entry("a.jpg", size, "shoe", None) for size in ("1", "1.0", "2")])
@@ -194,6 +225,9 @@ def test_a_failed_run_leaves_the_earlier_dataset(tmp_path, monkeypatch, failure,
         (["source=."], "inside the source"),
         (["source=a.csv", "check=true"], "only reads"),
         (["source=a.csv", "vectors=glove"], "job of its own"),
+        (["source=a.csv", "cache=true"], "job of its own"),
+        (["keep_split=old"], "source=TABLE_OR_FOLDER"),
+        (["source=a.csv", "keep_split=old"], "no dataset in .*keep_split="),
         (["archives=a.zip"], "needs dataset=BENCHMARK"),
         (["dataset.root=null"], "dataset.root has no value"),
         (["split.unseen_pairs=1.0"], "less than 1"),

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from czsl.errors import CzslError
-from czsl.preparation.custom.splitter import make_split
+from czsl.preparation.custom.splitter import cut_from_training, make_split
 from czsl.preparation.settings import SplitSettings
 from tests.data.builders import logged
 
@@ -93,3 +93,25 @@ def test_a_small_training_split_is_pointed_out():
 def test_a_refusal_says_what_is_missing(counts, message):
     with pytest.raises(CzslError, match=message):
         split(images_of(counts))
+
+
+@settings(max_examples=50, derandomize=True, deadline=None, database=None)
+@given(grids.filter(lambda counts: sum(counts.values()) >= len(counts) + 2), st.integers(0, 99))
+def test_without_unseen_pairs_every_pair_is_trained_on(counts, seed):
+    images = images_of(counts)
+    splits = split(images, seed, unseen_pairs=0)
+    assert {pair for (pair, _), s in zip(images, splits, strict=True) if s == "train"} == counts.keys()
+    assert set(splits) == {"train", "val", "test"}
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("in_test", [1, 4, 9])
+def test_val_cut_from_training_has_both_kinds_of_pair_and_leaves_test_seen_ones(seed, in_test):
+    grid = list(product("abc", "xyz"))
+    images, tested = images_of(dict.fromkeys(grid, 5)), set(grid[:in_test])
+    with logged() as messages:
+        splits = cut_from_training(images, "val", tested, SplitSettings(), seed)
+    seen, val = ({pair for (pair, _), s in zip(images, splits, strict=True) if s == n} for n in ("train", "val"))
+    assert (splits.count("train"), splits.count("val")) == (36, 5 + 4)
+    assert (len(val - seen), primitives(seen)) == (1, primitives(grid))
+    assert len(tested - seen) == len(messages) == (in_test == 9)

@@ -10,7 +10,7 @@ from czsl.data import limits
 from czsl.errors import CzslError
 from czsl.preparation.custom.tables import read_table
 from czsl.preparation.settings import TableSettings
-from tests.data.builders import logged
+from tests.data.builders import logged, write_files
 
 HEADER = "image,attribute,object,split\n"
 BODY = "a/1.jpg,red,casual shoes,train\na/2.jpg,navy blue,café,val\nb/3.jpg,NA,None,test\nb/4.jpg,red,42,train\n"
@@ -47,6 +47,7 @@ VARIANTS = {
     "cr": CLEAN.replace("\n", "\r"),
     "excel's unicode text": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
     "title": f'sep=;\n"Shoes, hats; image list\n\n{CLEAN.replace(",", ";")}',
+    "pasted from Markdown": f"```csv\n{CLEAN}```\n",
     "empty rows": CLEAN.replace("\n", "\n\n,,,\n"),
     "capitals": CLEAN.replace("red", "Red", 1).replace(HEADER, HEADER.upper()).replace("test", "TEST"),
     "stray spaces": CLEAN.replace(" ", " \u00a0").replace(",red", ",\u200bred "),
@@ -59,6 +60,7 @@ VARIANTS = {
     **{f"split headed {name}": CLEAN.replace("split", name) for name in ("fold", "dataset", "Split Name")},
     "a usage beside the split": "".join(f"{','.join(row)},usage\n" for row in ROWS).replace("split", "mode"),
     "other columns and order": "".join(f"x,{s},{o},colour,{a},{i},\n" for i, a, o, s in ROWS),
+    "separators in an unused last column": HEADER.replace("\n", ",note\n") + BODY.replace("\n", ",Big, red, new\n", 3),
     "joined tables": CLEAN.replace("b/3", HEADER + "b/3"),
     "junk files": CLEAN + "a/.DS_Store,,,\n__MACOSX/a/1.jpg,red,42,train\nb\\Thumbs.db,red,42,train\n",
     "accent apart": CLEAN.replace("é", "e\u0301"),
@@ -93,6 +95,16 @@ def test_a_file_is_found_whichever_way_its_accent_is_stored(tmp_path):
     assert (tmp_path / file).exists()
 
 
+def test_an_id_finds_the_one_image_of_that_name(tmp_path):
+    files = ["1001.jpg", "a/v1.2.PNG", "cafe\u0301.webp", "bare"]
+    write_files(tmp_path, dict.fromkeys([*files, "1001.txt", "10011.jpg", "bare.jpg", "twin.jpg", "twin.png"], b""))
+    rows = "".join(f"{name},red,hat,\n" for name in ["1001", "a\\v1.2", "café", "bare", "absent/1"])
+    assert [file for file, *_ in read(tmp_path, HEADER + rows)] == [*files, "absent/1"]
+    assert read(tmp_path, workbook(labels=[ROWS[0], [1001, "red", "hat"]]))[0][0] == "1001.jpg"
+    with pytest.raises(CzslError, match=r"row 2: the image 'twin' fits twin\.jpg and twin\.png"):
+        read(tmp_path, HEADER + "twin,red,hat,\n")
+
+
 REFUSED = {
     "is empty": "\n",
     "a header but no rows": HEADER,
@@ -101,6 +113,9 @@ REFUSED = {
     r"'colour' \(column 2\) and 'material' \(column 3\) could each be": "image,colour,material,object\n" + BODY,
     "row 8: the attribute is empty": f"Title\n\n{CLEAN}5.jpg,,hat,train\n",
     "row 6: it has more cells": CLEAN + "5.jpg,red,hat,train,large\n",
+    "row 2: it has more cells": "image,attr,obj,fold\n1.jpg,red,hat,train,x\n2.jpg,red,bag,test\n",
+    "row 3: it has more cells": "image,attr,obj,note\n1.jpg,red,hat,x\n2.jpg,navy, blue,hat,x\n",
+    "row 4: it has more cells": "image,attr,obj,split,note\n1.jpg,red,hat,val,\n\n2.jpg,navy, blue,bag,test,x\n",
     "row 6: the split is 'holdout'": CLEAN + "5.jpg,red,hat,holdout\n",
     "no split in row 6": CLEAN + "5.jpg,red,hat\n",
     "row 6: the object is the formula error": CLEAN + "5.jpg,red,#N/A,train\n",
@@ -114,6 +129,8 @@ REFUSED = {
     "table.sheet=NAME": workbook(old=ROWS, new=ROWS),
     "as an .xlsx workbook": workbook(labels=ROWS)[:900],
     "old or password-protected Excel": b"\xd0\xcf\x11\xe0\xa1\xb1",
+    "holds NUL": CLEAN.replace("red,", "red\0,"),
+    "NUL characters": CLEAN.replace("shoes", "shoes\0", 1) + "\n",
     "is not text": b"\x89PNG\r\n\x00\x81",
 }
 

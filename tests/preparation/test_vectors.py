@@ -30,6 +30,13 @@ def test_vectors_land_where_training_looks(tmp_path, server, command, kind):
     assert len(server.requests) == 1
 
 
+def test_fasttext_is_fetched_and_unzipped(tmp_path, server):
+    content = zipped({"crawl-300d-2M.vec": b"2 300\n" + GLOVE.replace(b"\n", b" \n")})
+    prepare(tmp_path, "vectors=fasttext", f"vector_sources.fasttext={server.offer('vectors', content)}")
+    file = tmp_path / "data/word_vectors/crawl-300d-2M.vec"
+    assert read_word_vectors(file, ["red"], {}, tmp_path / "cache").tolist() == [RED]
+
+
 def test_a_users_file_is_stored_as_its_new_name_says(tmp_path):
     write_files(tmp_path, {"glove.gz": gzip.compress(GLOVE), "vectors.bin": WORD2VEC})
     prepare(tmp_path, "vectors=glove", f"archives={tmp_path / 'glove.gz'}")

@@ -9,14 +9,15 @@ from pathlib import Path
 from czsl.data.checks import check_dataset
 from czsl.data.dataset import Dataset
 from czsl.data.inspection import memory_file
-from czsl.data.layout import METADATA, read_layout, read_metadata, write_manifest
+from czsl.data.layout import METADATA, read_layout, read_metadata, split_files
+from czsl.data.manifest import write_manifest
 from czsl.data.staging import staged
 from czsl.data.statistics import compare_with_published
 from czsl.errors import CzslError, first_few
 from czsl.files import refuse_inside
-from czsl.preparation.benchmarks.archives import contained_path, unpack
+from czsl.preparation.benchmarks.archives import contained_path
 from czsl.preparation.benchmarks.downloads import is_address
-from czsl.preparation.benchmarks.parts import SPLIT_FILES, Parts, holds_only_splits
+from czsl.preparation.benchmarks.parts import Parts, holds_only_splits
 from czsl.preparation.benchmarks.sources import kept_download, obtained
 from czsl.preparation.destination import require_outside, require_room
 from czsl.preparation.settings import PrepareSettings
@@ -73,7 +74,7 @@ def _gather(settings: PrepareSettings, parts: Parts, splits_in_place: Path | Non
         if settings.archives:
             log.info(f"The archives given lack the {part} of {benchmark.name}.")
         with obtained(benchmark.sources[part], settings.download) as archive:
-            unpack(archive, parts.scratch)
+            parts.unpack(archive)
         if is_address(benchmark.sources[part]):
             parts.downloads.append(archive)
         parts.layout = parts.layout or parts.unpacked_layout()
@@ -83,7 +84,7 @@ def _arrange(parts: Parts, target: Path) -> None:
     layout = parts.layout
     fix = f"Check that they are those of {parts.benchmark.name}, and give every part: archives=FOLDER."
     fix = "\n".join([fix, *map(kept_download, parts.downloads)])
-    lacking = [name for name in SPLIT_FILES if not (layout and (layout / name).is_file())]
+    lacking = [name for name in split_files(layout) if not (layout / name).is_file()] if layout else [METADATA]
     if layout is None or lacking:
         raise CzslError(f"The archives lack {first_few(lacking)}. {fix}")
     records = read_metadata(layout / METADATA)
@@ -104,6 +105,6 @@ def _arrange(parts: Parts, target: Path) -> None:
             shutil.copyfile(moved.get(file, file), place)
         else:
             moved[file] = Path(file).rename(place)
-    for name in SPLIT_FILES:
+    for name in split_files(layout):
         (target / name).parent.mkdir(exist_ok=True)
         shutil.copyfile(layout / name, target / name)

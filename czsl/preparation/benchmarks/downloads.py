@@ -11,6 +11,7 @@ import requests
 import urllib3
 from tqdm import tqdm
 
+from czsl.data.cache_folder import touch
 from czsl.data.staging import locked
 from czsl.errors import CzslError, brief
 from czsl.preparation.benchmarks.archives import is_web_page
@@ -41,6 +42,7 @@ def download(address: str, settings: DownloadSettings) -> Path:
     partial, version = target.with_name(f"{target.name}.part"), target.with_name(f"{target.name}.version")
     with locked(target):
         if target.exists():
+            touch(target)
             log.info(f"Using the earlier download {target}.")
             return target
         log.info(f"Downloading {address} to {target}.")
@@ -84,7 +86,7 @@ def _fetch(address: str, partial: Path, version: Path, timeout: float) -> None:
     if start:
         headers["Range"] = f"bytes={start}-"
         if _size(version):  # the server then starts over if the file has changed
-            headers["If-Range"] = version.read_text()
+            headers["If-Range"] = version.read_text(encoding="utf-8")
     with requests.get(address, headers=headers, stream=True, timeout=timeout) as response:
         status, sent = response.status_code, response.headers
         if status in (408, 429) or status >= 500:
@@ -102,7 +104,7 @@ def _fetch(address: str, partial: Path, version: Path, timeout: float) -> None:
         with partial.open("ab" if resumed else "wb") as file:
             if not resumed:
                 tag = sent.get("ETag", "W/")  # If-Range does not take a weak tag
-                version.write_text(sent.get("Last-Modified", "") if tag.startswith("W/") else tag)
+                version.write_text(sent.get("Last-Modified", "") if tag.startswith("W/") else tag, encoding="utf-8")
             name = file_name(address)
             with tqdm(desc=name, total=total, initial=file.tell(), unit="B", unit_scale=True, disable=None) as progress:
                 for block in response.raw.stream(_BLOCK, decode_content=False):

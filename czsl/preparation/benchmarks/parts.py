@@ -2,20 +2,19 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from czsl.data.images import is_junk
-from czsl.data.layout import IMAGE_FOLDERS, METADATA, PAIR_FILES, ImageLocator, Record, has_layout, read_metadata
+from czsl.data.images import is_image_name, is_junk
+from czsl.data.layout import IMAGE_FOLDERS, METADATA, ImageLocator, Record, has_layout, read_metadata, split_files
 from czsl.data.settings import DatasetSettings
 from czsl.errors import CzslError, first_few
-from czsl.preparation.benchmarks.archives import is_archive_name, unpack
+from czsl.preparation.benchmarks.archives import Choice, is_archive_name, unpack
 from czsl.preparation.benchmarks.downloads import file_name
 
 log = logging.getLogger(__name__)
 
-SPLIT_FILES = (METADATA, *PAIR_FILES.values())
 _DEEPEST = 4  # folders above the metadata or the images
 _PROBES = 20  # images looked for, to tell which folder holds them
 
@@ -36,9 +35,12 @@ class Parts:
         self._untried: list[Path] = []
         self._knows_a_part = False  # by its name; another dataset beside it is then not taken for this one
 
+    def unpack(self, archive: Path) -> None:
+        unpack(archive, self.scratch, spared=self._can_spare)
+
     def take(self, given: Path) -> None:
         if given.is_file():
-            return unpack(given, self.scratch)
+            return self.unpack(given)
         if not given.is_dir():
             raise CzslError(f"There is no archive or folder at {given}. Check archives=.")
         self._given.append(given)
@@ -48,14 +50,14 @@ class Parts:
             if folder == given or self._has_usual_name(folder) or has_layout(folder):
                 for archive in _archives(folder):
                     if archive.name in usual_names:
-                        unpack(archive, self.scratch)
+                        self.unpack(archive)
                     else:
                         self._untried.append(archive)
         stems = {name.partition(".")[0] for name in usual_names} if "splits" in self.benchmark.sources else set()
         self._knows_a_part |= any(name.partition(".")[0] in stems for name in os.listdir(given))
 
     def find_layout(self) -> None:
-        _unpack_nested(self.scratch)
+        self._unpack_nested()
         layouts = list(filter(has_layout, self._folders))
         sure = [folder for folder in layouts if folder in self._given or self._has_usual_name(folder)]
         self.layout = self.unpacked_layout() or self._only(sure)
@@ -85,19 +87,33 @@ class Parts:
         folders = (*_folders(self.scratch), *self._folders)
         return bool(self.layout) or self._knows_a_part or any(folder.name in IMAGE_FOLDERS for folder in folders)
 
-    def _try_archives(self, wanted: Callable[[PurePosixPath], bool]) -> None:
+    def _try_archives(self, wanted: Choice) -> None:
         for archive in list(self._untried):
             try:
                 if self._knows_a_part:
-                    unpack(archive, self.scratch, wanted)
+                    unpack(archive, self.scratch, wanted, self._can_spare)
                 else:
                     self._untried.remove(archive)
-                    unpack(archive, self.scratch)
-                    _unpack_nested(self.scratch)
+                    self.unpack(archive)
+                    self._unpack_nested()
             except CzslError as error:  # it may have nothing to do with the benchmark
                 if str(error) not in self.doubts:
                     log.warning(f"Passed over an archive: {error}")
                     self.doubts.append(str(error))
+
+    def _unpack_nested(self) -> None:
+        """Google Drive zips a folder as it is, with any archives in it."""
+        for folder in list(_folders(self.scratch, deepest=2)):
+            for archive in _archives(folder):
+                try:
+                    unpack(archive, folder, spared=self._can_spare)
+                finally:
+                    archive.unlink()
+
+    def _can_spare(self, member: PurePosixPath) -> bool:
+        if is_image_name(member.name):
+            return self.benchmark.skip_bad_images
+        return not (member.name == METADATA or member.name.endswith("_pairs.txt") or is_archive_name(Path(member)))
 
     def _has_usual_name(self, folder: Path | PurePosixPath) -> bool:
         return folder.name.lower() in self.benchmark.folder_names
@@ -113,7 +129,7 @@ class Parts:
 
 
 def holds_only_splits(root: Path) -> bool:
-    if not all((root / name).is_file() for name in SPLIT_FILES):
+    if not all((root / name).is_file() for name in split_files(root)):
         return False
     return not any(_has_files(root / folder) for folder in IMAGE_FOLDERS)
 
@@ -129,16 +145,6 @@ def _locate(records: Sequence[Record], folders: Iterable[Path]) -> ImageLocator 
     hits = {folder: sum(os.path.isfile(locator.find(record)) for record in probes) for folder, locator in locators}
     tops = sorted(filter(hits.get, hits), key=lambda folder: -hits[folder])
     return ImageLocator(tops) if tops else None
-
-
-def _unpack_nested(scratch: Path) -> None:
-    """Google Drive zips a folder as it is, with any archives in it."""
-    for folder in list(_folders(scratch, deepest=2)):
-        for archive in _archives(folder):
-            try:
-                unpack(archive, folder)
-            finally:
-                archive.unlink()
 
 
 def _archives(folder: Path) -> list[Path]:

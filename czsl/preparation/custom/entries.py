@@ -3,11 +3,13 @@
 import logging
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import lru_cache
 
+from czsl.data.text import as_label, as_spelt
 from czsl.errors import first_few
 
 log = logging.getLogger(__name__)
@@ -20,6 +22,11 @@ class Entry:
     obj: str
     split: str | None
     row: int | None = None  # in the table, as a spreadsheet counts
+    spelt: tuple[str, str] | None = None  # the attribute and the object, as the source has them
+
+    @classmethod
+    def of(cls, file: str, attribute: str, obj: str, split: str | None = None, row: int | None = None) -> "Entry":
+        return cls(file, as_label(attribute), as_label(obj), split, row, _tidied(attribute, obj))
 
     @property
     def pair(self) -> tuple[str, str]:
@@ -27,6 +34,23 @@ class Entry:
 
     def __str__(self) -> str:
         return self.file if self.row is None else f"row {self.row}: {self.file}"
+
+
+@lru_cache(maxsize=1 << 16)  # so that a pair's many entries share one tuple
+def _tidied(attribute: str, obj: str) -> tuple[str, str]:
+    return as_spelt(attribute), as_spelt(obj)
+
+
+def commonest_spellings(entries: Sequence[Entry]) -> dict[str, dict[str, str]]:
+    """As `Dataset.spellings`. A tie goes to the first in sorted order, so the order of the rows does not matter."""
+    spellings = {}
+    for column, kind in enumerate(("attribute", "object")):
+        counts = Counter((entry.pair[column], (entry.spelt or entry.pair)[column]) for entry in entries)
+        chosen: dict[str, str] = {}
+        for name, spelt in sorted(counts, key=lambda both: (both[0], -counts[both], both[1])):
+            chosen.setdefault(name, spelt)
+        spellings[kind] = chosen
+    return spellings
 
 
 def without_repeats(entries: Sequence[Entry]) -> list[Entry]:

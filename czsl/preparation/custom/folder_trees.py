@@ -37,14 +37,16 @@ def read_folder_tree(source: Path, ignore_split: bool = False) -> list[Entry]:
     labels = {folder: tuple(folder[at] for at in range(start, len(folder)) if at != level) for folder in files}
     _require_one_form(source, labels)
     pairs = _pairs(source, set(labels.values()))
-    check_vocabulary(len({a for a, _ in pairs.values()}), len({o for _, o in pairs.values()}), source)
+    check_vocabulary(
+        len({as_label(a) for a, _ in pairs.values()}), len({as_label(o) for _, o in pairs.values()}), source
+    )
     example = next(iter(files))
-    attribute, obj = pairs[labels[example]]
+    attribute, obj = map(as_label, pairs[labels[example]])
     log.info(f"Reading {source}: the folder '{'/'.join(example)}' is attribute '{attribute}' and object '{obj}'.")
 
     entries = []
     for folder, names in files.items():
-        entries += [Entry(name, *pairs[labels[folder]], splits.get(folder)) for name in names]
+        entries += [Entry.of(name, *pairs[labels[folder]], splits.get(folder)) for name in names]
     return entries
 
 
@@ -94,11 +96,13 @@ def _pairs(source: Path, folders: Collection[Folder]) -> dict[Folder, tuple[str,
     divider = dividers[0] if len(dividers) == 1 else r"[\s_]+"
     pairs, unclear = {}, []
     for folder in sorted(folders):
-        words = [as_label(word) for word in (folder if len(folder) == 2 else re.split(divider, folder[0].strip()))]
-        if len(words) == 2 and all(words):
+        if re.search("[\ud800-\udfff]", name := "/".join(folder)):
+            raise CzslError(f"The name of the folder {name!a} in {source} is not UTF-8. Rename it.")
+        words = folder if len(folder) == 2 else re.split(divider, folder[0].strip())
+        if len(words) == 2 and all(map(as_label, words)):
             pairs[folder] = (words[0], words[1])
         else:
-            unclear.append(f"'{'/'.join(folder)}'")
+            unclear.append(f"'{name}'")
     if unclear:
         raise CzslError(
             f"Cannot tell the attribute from the object in these folders of {source}: {first_few(unclear)}. "

@@ -18,9 +18,16 @@ from czsl.data.staging import locked
 from czsl.data.vocabulary import SPLITS, Vocabulary
 from czsl.errors import CzslError
 from czsl.files import refuse_inside
-from czsl.preparation.custom.entries import Entry, find_conflicts, warn_of_lookalikes, without_repeats
+from czsl.preparation.custom.entries import (
+    Entry,
+    commonest_spellings,
+    find_conflicts,
+    warn_of_lookalikes,
+    without_repeats,
+)
 from czsl.preparation.custom.folder_trees import read_folder_tree
-from czsl.preparation.custom.splitter import make_split
+from czsl.preparation.custom.kept_split import KeptSplit
+from czsl.preparation.custom.splitter import HELD_OUT, cut_from_training, make_split
 from czsl.preparation.custom.tables import read_table
 from czsl.preparation.custom.writer import write_dataset
 from czsl.preparation.destination import require_outside, require_room
@@ -36,32 +43,64 @@ def prepare_own_data(source: Path, settings: PrepareSettings) -> Dataset:
     root = settings.dataset.root
     refuse_inside(root, cache_dir=settings.cache_dir)
     require_room(root, settings.overwrite)
+    earlier = settings.keep_split
+    kept = KeptSplit(earlier, settings.cache_dir, settings.dataset.skip_bad_images) if earlier else None
     listed = without_repeats(_read_source(source, settings))
     warn_of_lookalikes(listed)
     inspection = inspect_images((entry.file for entry in listed), memory_file(settings.cache_dir, source))
     entries = _usable(source, listed, inspection, settings.dataset)
 
-    provenance: dict[str, object] = {"source": os.fsencode(source.name).decode(errors="replace")}
+    provenance: dict[str, object] = {"source": _name(source)}
     skipped = Counter(e.split or UNSPLIT for e in listed) - Counter(e.split or UNSPLIT for e in entries)
     provenance["skipped_images"] = skipped.total()
     if skipped:
         provenance["skipped_by_split"] = dict(skipped)
-    if entries[0].split is None:
-        log.info(f"Making a compositional split with seed={settings.seed}.")
-        contents = [inspection.digests[entry.file] for entry in entries]
-        splits = make_split([entry.pair for entry in entries], contents, settings.split, settings.seed)
+    given = {entry.split for entry in listed}
+    lacking = [split for split in HELD_OUT if split not in given] if given & {None, "train"} else []
+    if lacking or kept:
+        splits = _splits(entries, [inspection.digests[entry.file] for entry in entries], lacking, kept, settings)
         entries = [replace(entry, split=split) for entry, split in zip(entries, splits, strict=True)]
         provenance["split"] = {"seed": settings.seed, **settings.split.model_dump(exclude={"remake"})}
+    if kept:
+        provenance["kept_split"] = _name(kept.root)
     dataset = _as_dataset(source, entries)
     if problems := _split_problems(dataset, inspection, settings.dataset):
-        raise CzslError(f"{report(str(source), problems, settings.dataset.tolerate)}\n{_REMAKE}")
+        advice = "To have a new split made, remove keep_split= and add split.remake=true." if kept else _REMAKE
+        raise CzslError(f"{report(str(source), problems, settings.dataset.tolerate)}\n{advice}")
     warn_of_one_sided_splits(dataset)
 
     with locked(root):
         require_room(root, settings.overwrite)  # again: another process may have filled it meanwhile
         require_outside(root, [source, *(entry.file for entry in listed)])
-        write_dataset(root, entries, settings.link, **provenance)
+        write_dataset(root, entries, inspection.digests, settings.link, **provenance, spellings=dataset.spellings)
     return replace(dataset, root=root, skipped_images=dict(skipped))
+
+
+def _name(path: Path) -> str:
+    return os.fsencode(path.name).decode(errors="replace")
+
+
+def _splits(
+    entries: Sequence[Entry],
+    contents: Sequence[bytes],
+    lacking: Sequence[str],
+    kept: KeptSplit | None,
+    settings: PrepareSettings,
+) -> list[str]:
+    """Fills the splits that the source lacks from its training images, which are all of them if it has no split."""
+    if kept:
+        return kept.extend(entries, contents, lacking, settings.split, settings.seed)
+    if entries[0].split is None:
+        log.info(f"Making a compositional split with seed={settings.seed}.")
+    else:
+        cut_names = "The val and test splits were" if len(lacking) > 1 else f"The split {lacking[0]} was"
+        log.info(f"{cut_names} cut from train, with seed={settings.seed}, as the source has none.")
+    if len(lacking) == len(HELD_OUT):
+        return make_split([entry.pair for entry in entries], contents, settings.split, settings.seed)
+    training = [(e.pair, content) for e, content in zip(entries, contents, strict=True) if e.split == "train"]
+    other_pairs = {entry.pair for entry in entries if entry.split != "train"}
+    cut = iter(cut_from_training(training, lacking[0], other_pairs, settings.split, settings.seed))
+    return [next(cut) if entry.split == "train" else str(entry.split) for entry in entries]
 
 
 def _read_source(source: Path, settings: PrepareSettings) -> list[Entry]:
@@ -89,7 +128,8 @@ def _usable(source: Path, entries: Sequence[Entry], inspection: Inspection, sett
     usable = [entry for entry in entries if entry.file not in bad and digests[entry.file] not in conflicts]
     if findings and not (settings.skip_bad_images and usable):
         # The flaws of a given split are told now too, so that one round of mending is enough.
-        others = _split_problems(_as_dataset(source, entries), inspection, settings) if entries[0].split else []
+        is_whole = {entry.split for entry in entries} == set(SPLITS)
+        others = _split_problems(_as_dataset(source, entries), inspection, settings) if is_whole else []
         advice = "To go on without the bad images, add dataset.skip_bad_images=true." if usable else "No image is left."
         lines = [report(str(source), [*findings, *others], settings.tolerate), advice, *([_REMAKE] if others else [])]
         raise CzslError("\n".join(lines))
@@ -115,4 +155,4 @@ def _as_dataset(source: Path, entries: Sequence[Entry]) -> Dataset:
         )
         for split, own in members.items()
     }
-    return Dataset(source, vocabulary, splits)
+    return Dataset(source, vocabulary, splits, spellings=commonest_spellings(entries))

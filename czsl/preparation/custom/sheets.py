@@ -85,7 +85,7 @@ def _delimited_rows(path: Path, lines: Iterable[str], delimiter: str, header: He
             if len(consumed) > 1:
                 _cells((re.sub(r'" +', '"', line) for line in consumed), delimiter, strict=True)
             consumed.clear()
-            yield number, cells
+            yield number, [] if cells == ["```"] else cells  # the end of a table that was pasted from Markdown
             number += 1
     except csv.Error as error:
         raise CzslError(f'{path}, row {number}: a quote (") is never closed. Close or remove it.') from error

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from czsl.data.text import SPLIT_SPELLINGS, as_label, without_invisibles
 from czsl.errors import CzslError, first_few
 from czsl.preparation.custom.entries import Entry
 from czsl.preparation.custom.headers import REQUIRED
+from czsl.preparation.custom.image_paths import ImagePaths
 from czsl.preparation.custom.sheets import DATE_CELL, open_sheet
 from czsl.preparation.custom.split_column import SplitColumns
 from czsl.preparation.settings import TableSettings
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 _FORMULA_ERRORS = frozenset({"#div/0!", "#n/a", "#name?", "#null!", "#num!", "#ref!", "#value!"})
 _DITTO_MARKS = frozenset({'"', "''", "\u201d", "\u3003"})
 _PROBLEMS_SHOWN = 5
+_SURPLUS = "it has more cells than the header. Quote what holds a separator, or add a heading"
 
 
 class _BadRow(Exception):
@@ -29,13 +30,15 @@ class _BadRow(Exception):
 
 def read_table(path: Path, settings: TableSettings, ignore_split: bool = False) -> list[Entry]:
     """Either every entry has a split, or none has."""
-    base = str(settings.image_dir or path.parent)
+    paths = ImagePaths(str(settings.image_dir or path.parent))
     entries: list[Entry] = []
     problems: dict[int, str] = {}  # by row
     junk: list[int] = []
+    long_rows: dict[int, list[str]] = {}  # those with more cells than the header
     attributes, objects = set(), set()
     with open_sheet(path, settings) as (header, rows):
         positions = header.positions(settings.columns, str(path))
+        used = set(positions.values())
         if ignore_split:
             positions.pop("split", None)
         headings = {role: header.cells[column].strip() for role, column in positions.items()}
@@ -51,8 +54,10 @@ def read_table(path: Path, settings: TableSettings, ignore_split: bool = False) 
                 continue
             try:
                 if any(map(str.strip, cells[width:])):
-                    raise _BadRow("it has more cells than the header. Quote what holds a separator, or add a heading")
-                entry = _entry(values, number, base)
+                    if width - 1 in used:
+                        raise _BadRow(_SURPLUS)
+                    long_rows[number] = cells
+                entry = _entry(values, number, paths)
             except _BadRow as problem:
                 problems[number] = str(problem)
                 continue
@@ -64,11 +69,19 @@ def read_table(path: Path, settings: TableSettings, ignore_split: bool = False) 
     if not ignore_split and (column := splits.choose()) is not None:
         headings["split"] = header.cells[column].strip()
         problems |= _assign_splits(entries, splits.values[column])
+        positions["split"] = column
+    suspect = long_rows if positions.get("split") == width - 1 else _shifted(entries, long_rows, positions, width)
+    problems |= dict.fromkeys([*suspect, *long_rows.keys() & problems.keys()], _SURPLUS)
     log.info(f"Reading {path}: " + ", ".join(f"{role} from '{name}'" for role, name in headings.items()) + ".")
     if problems:
         shown = [f"{path}, row {number}: {problems[number]}." for number in sorted(problems)[:_PROBLEMS_SHOWN]]
         more = [f"And {len(problems) - _PROBLEMS_SHOWN:,} more rows."] if len(problems) > _PROBLEMS_SHOWN else []
         raise CzslError("\n".join(shown + more))
+    if long_rows:
+        log.warning(
+            f"{path}, row {first_few([*long_rows])}: the cells beyond the header are taken for more text of "
+            f"'{header.cells[width - 1].strip()}', which is not used. If the separator is in a label, quote the label."
+        )
     if junk:
         log.info(f"Passed over rows that name hidden or system files: {first_few(junk)}.")
     if not entries:
@@ -81,6 +94,21 @@ def read_table(path: Path, settings: TableSettings, ignore_split: bool = False) 
     return entries
 
 
+def _shifted(
+    entries: Sequence[Entry], long_rows: Mapping[int, list[str]], positions: Mapping[str, int], width: int
+) -> set[int]:
+    """The long rows in which a separator seems to have pushed a label along: other rows know only a later cell."""
+    shifted = set()
+    for side, role in enumerate(("attribute", "object")):
+        if positions.get("split", -1) < positions[role]:  # a split further right would be out of place, and tell
+            known = {entry.pair[side] for entry in entries if entry.row not in long_rows}
+            for number, cells in long_rows.items():
+                label, *later = map(as_label, cells[positions[role] :][: len(cells) - width + 1])
+                if label not in known and not known.isdisjoint(later):
+                    shifted.add(number)
+    return shifted
+
+
 def _cell(cells: list[str], column: int) -> str:
     return without_invisibles(cells[column]).strip().strip("\x1a") if column < len(cells) else ""
 
@@ -90,10 +118,11 @@ def _is_junk_path(path: str) -> bool:
     return is_junk(name) or "__MACOSX" in path
 
 
-def _entry(values: Mapping[str, str], number: int, base: str) -> Entry:
+def _entry(values: Mapping[str, str], number: int, paths: ImagePaths) -> Entry:
     for role in REQUIRED:
         if not values[role].strip("_ "):
-            raise _BadRow(f"the {role} is empty. Fill it in, or remove the row")
+            beside = "" if role == "image" else f" for the image '{values['image'][:80]}'"
+            raise _BadRow(f"the {role} is empty{beside}. Fill it in, or remove the row")
         if values[role] == DATE_CELL:
             raise _BadRow(f"the {role} is stored as a date or time. Format the column as text and type it again")
         if values[role] in _DITTO_MARKS:
@@ -102,8 +131,11 @@ def _entry(values: Mapping[str, str], number: int, base: str) -> Entry:
             raise _BadRow(f"the {role} is the formula error {values[role]}. Mend the formula")
         if role != "image" and len(values[role]) > MAX_LABEL_LENGTH:
             raise _BadRow(f"the {role} is over the limit of {MAX_LABEL_LENGTH} characters. Check the columns")
-    file = _locate(base, values["image"])
-    return Entry(file, as_label(values["attribute"]), as_label(values["object"]), None, number)
+    files = paths.find(values["image"])
+    if len(files) > 1:
+        names = " and ".join(map(os.path.basename, files))
+        raise _BadRow(f"the image '{values['image']}' fits {names}. Add its suffix, or keep one of the files")
+    return Entry.of(files[0], values["attribute"], values["object"], row=number)
 
 
 def _assign_splits(entries: Sequence[Entry], splits: Sequence[str]) -> dict[int, str]:
@@ -114,13 +146,3 @@ def _assign_splits(entries: Sequence[Entry], splits: Sequence[str]) -> dict[int,
         if split and entry.split is None:
             problems[entry.row or 0] = f"the split is '{split[:40]}'. {fix}"
     return problems
-
-
-def _locate(base: str, written: str) -> str:
-    path = os.path.expanduser(written.strip('"').replace("\\", "/"))  # Windows's "Copy as path" adds the quotes
-    if not path.isascii():  # macOS stores an accent apart from its letter, and most programs do not
-        spellings = (path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path))
-        path = next((spelling for spelling in spellings if os.path.exists(os.path.join(base, spelling))), path)
-    file = os.path.join(base, path)
-    # After a link, `..` is not the folder that the text suggests.
-    return os.path.realpath(file) if ".." in path else os.path.normpath(file)

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,9 @@ _UNPORTABLE = re.compile(r'[<>:"/\\|?*\x00-\x1f\ud800-\udfff]|^\.|\.$')
 _LONGEST_NAME = 200  # bytes; file systems allow 255
 
 
-def write_dataset(root: Path, entries: Sequence[Entry], link: bool, **provenance: Any) -> None:
+def write_dataset(
+    root: Path, entries: Sequence[Entry], digests: Mapping[str, bytes], link: bool, **provenance: Any
+) -> None:
     """Replaces `root` once the dataset is whole. Call it under `locked(root)`."""
     names = image_names(entries)
     records: list[Record] = []
@@ -31,7 +33,8 @@ def write_dataset(root: Path, entries: Sequence[Entry], link: bool, **provenance
             progress = tqdm(entries, "Writing images", leave=False, unit="image", delay=1, disable=None)
             for entry, name in zip(progress, names, strict=True):
                 (os.symlink if link else shutil.copyfile)(entry.file, os.path.join(images, name))
-                records.append({"image": name, "attr": entry.attribute, "obj": entry.obj, "set": str(entry.split)})
+                labels = {"attr": entry.attribute, "obj": entry.obj, "set": str(entry.split)}
+                records.append({"image": name, **labels, "czsl_digest": digests[entry.file].hex()})
             write_layout(folder, records, **provenance)
     except OSError as error:
         raise CzslError(

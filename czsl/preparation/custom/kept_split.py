@@ -1,0 +1,122 @@
+"""`keep_split=`: the images and held-out pairs of an earlier dataset keep their split, and only new ones are placed."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import cycle
+from pathlib import Path
+
+from czsl.data.checks import Finding
+from czsl.data.inspection import inspect_images, memory_file
+from czsl.data.layout import METADATA, has_layout, read_layout, read_metadata
+from czsl.data.pair_files import Pair
+from czsl.data.settings import DatasetSettings
+from czsl.data.text import as_label
+from czsl.errors import CzslError, first_few
+from czsl.preparation.custom.entries import Entry
+from czsl.preparation.custom.splitter import Deal
+from czsl.preparation.custom.unseen_pairs import choose_unseen
+from czsl.preparation.settings import SplitSettings
+
+log = logging.getLogger(__name__)
+
+
+class KeptSplit:
+    def __init__(self, root: Path, cache_dir: Path, skip_bad_images: bool) -> None:
+        if not has_layout(root):
+            raise CzslError(f"There is no dataset in {root}. Give keep_split= the dataset.root of the earlier one.")
+        self.root = root
+        self.places: dict[bytes, tuple[str, Pair]] = {}  # by content; train comes first, and wins for a copy
+        splits: dict[Pair, dict[str, None]] = defaultdict(dict)
+        for content, split, pair in _images(root, cache_dir, skip_bad_images):
+            splits[pair][split] = None
+            if content:
+                self.places.setdefault(content, (split, pair))
+        self.seen = {pair for pair, own in splits.items() if "train" in own}
+        self.held_out = {pair: list(own) for pair, own in splits.items() if pair not in self.seen}
+
+    def extend(
+        self,
+        entries: Sequence[Entry],
+        contents: Sequence[bytes],
+        targets: Sequence[str],
+        settings: SplitSettings,
+        seed: int,
+    ) -> list[str]:
+        """The split of each entry. `targets` are the splits that the source lacks, to be cut from its training rows."""
+        images = list(zip(entries, contents, strict=True))
+        held_out = self._held_out_now(images)
+        placed = {content: self.places[content][0] for content in contents if content in self.places}
+        log.info(f"{len(placed):,} images keep their split in {self.root}; {len({*contents}) - len(placed):,} are new.")
+        if not placed:
+            log.warning(f"No image has the bytes of one in {self.root}. Resized or re-encoded copies count as new.")
+
+        def is_open(entry: Entry) -> bool:
+            return entry.split in (None, "train")
+
+        new = sorted({(entry.pair, content) for entry, content in images if is_open(entry) and content not in placed})
+        turns = {pair: cycle([s for s in splits if s in targets] or splits) for pair, splits in held_out.items()}
+        placed |= {content: next(turns[pair]) for pair, content in new if pair in held_out}
+        settled = [(e.pair, placed.get(c, e.split)) for e, c in images if c in placed or not is_open(e)]
+        deal = Deal([(pair, content) for pair, content in new if pair not in held_out], targets, seed)
+        if targets:
+            self._deal_new(deal, settled, settings)
+        splits = [placed.get(c) or str(deal.moved.get(c, "train") if is_open(e) else e.split) for e, c in images]
+        self._refuse_conflicts(entries, splits, held_out, targets)
+        return splits
+
+    def _held_out_now(self, images: Sequence[tuple[Entry, bytes]]) -> dict[Pair, list[str]]:
+        """With the new names of held-out pairs that were renamed, which their images give away."""
+        old = [(entry.pair, *self.places[content]) for entry, content in images if content in self.places]
+        seen = self.seen | {pair for pair, split, _ in old if split == "train"}
+        renamed = {now: self.held_out[was] for now, _, was in sorted(old) if was in self.held_out and now not in seen}
+        return renamed | self.held_out
+
+    def _deal_new(self, deal: Deal, settled: Sequence[tuple[Pair, str | None]], settings: SplitSettings) -> None:
+        """Only pairs that are new altogether may be held out."""
+        trained = Counter(pair for pair, split in settled if split == "train")
+        staying = self.seen | {pair for pair, _ in settled}
+        spare = {pair: count + trained[pair] for pair, count in (dict.fromkeys(trained, -1) | deal.spare).items()}
+        if wanted := round(settings.unseen_pairs * deal.scale * len(deal.images.keys() - staying)):
+            deal.hold_out_pairs(choose_unseen(spare, wanted, 1, staying))
+        deal.hold_out_images(settings.seen_images, least=0, trained=trained.keys())
+
+    def _refuse_conflicts(
+        self, entries: Sequence[Entry], splits: Sequence[str], held_out: dict[Pair, list[str]], targets: Sequence[str]
+    ) -> None:
+        moved, leaked = [], []
+        for entry, split in zip(entries, splits, strict=True):
+            if entry.split not in (None, split) and not (entry.split == "train" and split in targets):
+                moved.append(f"{entry} ({entry.split}, but kept in {split})")
+            elif split == "train" and entry.pair in held_out:
+                leaked.append(f"{entry} ({' '.join(entry.pair)})")
+        findings = [
+            Finding(
+                "Images that the source puts in another split", moved, "Add split.remake=true to ignore its split."
+            ),
+            Finding("Training images that now have a held-out pair", leaked, "Remove them from the source."),
+        ]
+        if problems := [f"- {finding} {finding.fix}" for finding in findings if finding.items]:
+            raise CzslError("\n".join([f"The split of {self.root} cannot be kept.", *problems]))
+
+
+def _images(root: Path, cache_dir: Path, skip_bad_images: bool) -> Iterator[tuple[bytes | None, str, Pair]]:
+    """The content, split and pair of each image. Recorded digests outlive the files that a dataset's links point to."""
+    dataset = read_layout(DatasetSettings(name="custom", root=root))
+    recorded = {record["image"]: record.get("czsl_digest", "") for record in read_metadata(root / METADATA)}
+    images = [
+        (bytes.fromhex(recorded[name]), file, split, pair)
+        for split, samples in dataset.splits.items()
+        for name, file, pair in zip(samples.names, samples.files, samples.pairs.tolist(), strict=True)
+    ]
+    inspection = inspect_images((file for digest, file, *_ in images if not digest), memory_file(cache_dir, root))
+    if inspection.bad:
+        problem = (
+            f"These images of {root} cannot be read, so they cannot be recognised: {first_few([*inspection.bad])}."
+        )
+        if not skip_bad_images:
+            raise CzslError(f"{problem} Restore them, or add dataset.skip_bad_images=true to take them for new ones.")
+        log.warning(problem)
+    attributes, objects = dataset.vocabulary.attributes, dataset.vocabulary.objects
+    for digest, file, split, (attribute, obj) in images:
+        yield digest or inspection.digests.get(file), split, (as_label(attributes[attribute]), as_label(objects[obj]))
