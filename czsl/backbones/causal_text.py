@@ -90,8 +90,8 @@ def _attend(query: Tensor, parts: Sequence[Tensor], mask: Tensor, heads: int) ->
     query = query.unflatten(-1, (heads, -1))
     keys, values = zip(*(part.unflatten(-1, (2, heads, -1)).unbind(-3) for part in parts), strict=True)
     if len(parts) == 1 and query.shape == keys[0].shape:  # an opening, which one fused operation can do
-        by_head = (tensor.transpose(1, 2) for tensor in (query, keys[0], values[0]))
-        return F.scaled_dot_product_attention(*by_head, is_causal=True).transpose(1, 2).flatten(2)
+        query, key, value = (tensor.transpose(1, 2) for tensor in (query, keys[0], values[0]))
+        return F.scaled_dot_product_attention(query, key, value, is_causal=True).transpose(1, 2).flatten(2)
     logits = torch.cat([torch.einsum("nqhd,nlhd->nqhl", query, key) for key in keys], dim=-1)
     weights = (logits * query.shape[-1] ** -0.5 + mask[:, None]).softmax(dim=-1).to(query.dtype)
     shares = weights.split([key.shape[1] for key in keys], dim=-1)

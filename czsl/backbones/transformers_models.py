@@ -92,7 +92,8 @@ class TransformersBackbone(TunableBackbone):
         """A finer grid is averaged down to that of `last`."""
         if patches := self.patches_after_class_token:
             return with_global_token(state[:, -patches:], state[:, 0])  # register tokens lie between
-        return with_global_token(F.adaptive_avg_pool2d(_as_maps(state), _as_maps(last).shape[-2:]).flatten(2).mT)
+        side = _as_maps(last).shape[-1]
+        return with_global_token(F.adaptive_avg_pool2d(_as_maps(state), side).flatten(2).mT)
 
     def extra_repr(self) -> str:
         return f"stages={self.stages}" if self.stages else ""  # part of the token cache's key
