@@ -1,7 +1,7 @@
 # Shared by the commands that run a model.
 device: auto        # auto, cpu, cuda or cuda:N
 precision: auto     # auto is bf16 or fp16 on CUDA, and fp32 on a CPU
-workers: auto       # loader processes; auto is up to 8 on CUDA, and 0 on a CPU
+workers: auto       # threads that read ahead; auto is up to 8 on CUDA, and 0 on a CPU
 cache_dir: ${oc.env:CZSL_CACHE,'~/.cache/czsl'}
 cache_tokens: true  # keep the frozen backbone's output under cache_dir
 cache_limit_gb: null   # beyond it, what was used longest ago is dropped; null is no limit

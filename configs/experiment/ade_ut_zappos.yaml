@@ -11,4 +11,5 @@ labels:
 model:
   negatives: closed
 trainer:
-  lr: 5e-6
+  epochs: ${published_or_cpu:300,7}
+  lr: ${published_or_cpu:5e-6,5e-5}

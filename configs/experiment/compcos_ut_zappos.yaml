@@ -12,3 +12,6 @@ model:
   logit_scale: 50.0
   margin: 1.0
   margin_epochs: 100
+trainer:
+  epochs: ${published_or_cpu:300,40}
+  lr: ${published_or_cpu:5e-5,5e-5}

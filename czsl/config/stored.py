@@ -37,6 +37,10 @@ ADDED_KEYS: dict[str, Any] = {
 }
 # The same for the options of a backbone, labels or a model, by its class.
 ADDED_OPTIONS: dict[str, dict[str, Any]] = {
+    "czsl.backbones.clip.ClipBackbone": _TUNING,
+    "czsl.backbones.timm_models.TimmBackbone": _TUNING | _LORA,
+    "czsl.backbones.transformers_models.TransformersBackbone": _TUNING | _LORA,
+    "czsl.labels.soft_prompts.SoftPrompts": {"train_names": True, "layout": "separate"},
     "czsl.labels.word_tables.WordTables": {"trained": True},
 }
 

@@ -35,7 +35,9 @@ class Checkpoint:
     model: dict[str, Any]  # trained tensors, and RAPR's databases
     calibration: dict[World, Calibration]  # until a run has finished, only of the world that picks the epoch
     trainer: dict[str, Any] | None = None  # only in last.pt
-    source_digests: dict[str, str] = field(default_factory=dict)  # of the classes that are not czsl's; from version 2
+    # From version 2 on.
+    spellings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # as `Dataset.spellings`
+    source_digests: dict[str, str] = field(default_factory=dict)  # of the classes that are not czsl's
 
     def write(self, path: Path) -> None:
         content = {entry.name: getattr(self, entry.name) for entry in fields(self)}

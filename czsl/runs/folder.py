@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from czsl.config.stored import upgraded
 from czsl.errors import CzslError, brief
-from czsl.files import atomic_write, write_json, write_text
+from czsl.files import atomic_write, clear_partials, write_json, write_text
 
 FORMAT_VERSION = 1
 LOCK_PATIENCE = 10  # seconds: the loader workers of a killed run hold its lock for about five
@@ -59,8 +59,8 @@ class RunFolder:
         except Timeout:
             raise CzslError(f"Another process is training in {self.path}. Stop it, or wait for it.") from None
         try:
-            for leftover in (*self.path.glob(".*.partial"), *self.path.glob("checkpoints/.*.partial")):
-                leftover.unlink()
+            clear_partials(self.path)
+            clear_partials(self.best_checkpoint.parent)
             yield
         finally:
             lock.release()

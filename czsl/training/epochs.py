@@ -52,6 +52,7 @@ class Epochs:
             epoch=0,
             model={},
             calibration={},
+            spellings={kind: dict(names) for kind, names in dataset.spellings.items()},
             source_digests=source_digests(settings),
         )
 

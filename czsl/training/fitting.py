@@ -13,6 +13,7 @@ from czsl.building import Blueprint
 from czsl.config.composition import new_output_dir
 from czsl.config.idle import warn_of_idle_keys
 from czsl.config.schema import RunSettings
+from czsl.data.augmentation import build_transforms
 from czsl.data.layout import refuse_inside_datasets
 from czsl.data.opening import open_dataset
 from czsl.data.vocabulary import Vocabulary
@@ -44,6 +45,7 @@ def fit(
     """With `resume`, `settings.output_dir` is the run to continue. `given` are the keys that the user set."""
     blueprint, runtime = Blueprint(settings), runtime_for(settings)
     warn_of_idle_keys(settings, blueprint.model.kind.idle_options(blueprint.model.options), given)
+    build_transforms(settings.trainer.augment)  # so that a wrong one is refused before anything is loaded
     name = f"{settings.model_name}_{settings.dataset.name}"
     with distributed.process_group(runtime.device), ExitStack() as stack:
 

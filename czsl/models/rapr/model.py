@@ -1,6 +1,7 @@
 """RAPR: three adapted embeddings, the two primitive ones mixed with those of similar training images."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from torch import Tensor, nn
 
@@ -122,6 +123,22 @@ class Rapr(Model):
 
     def fusions(self) -> list[Fusion]:
         return [Fusion("sum", self.scale, 1 - self.primitive_weight, self.primitive_weight)]  # Eq. 9
+
+    @staticmethod
+    def idle_options(options: Mapping[str, Any]) -> dict[str, str]:
+        has_loss, either = options["retrieval_loss_weight"], "model.retrieval=true or a model.retrieval_loss_weight"
+        rules = [
+            (
+                ("neighbours", "neighbour_scale", "neighbour_gradient", "retrieved_share"),
+                options["retrieval"],
+                "model.retrieval=true",
+            ),
+            (("images_per_primitive", "exclude"), options["retrieval"] or has_loss, either),
+            (("retrieval_loss", "retrieval_loss_neighbours"), has_loss, "a model.retrieval_loss_weight above 0"),
+            (("debias_loss",), options["debias_weight"], "a model.debias_weight above 0"),
+            (("anchor_pairs",), options["anchor_weight"], "a model.anchor_weight above 0"),
+        ]
+        return {key: need for keys, is_met, need in rules if not is_met for key in keys}
 
     def refresh(self, training: TrainingImages, epochs_done: int) -> None:
         if self.retrieves or self.retrieval_loss_weight:
