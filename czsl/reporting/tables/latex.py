@@ -52,7 +52,7 @@ def _table(datasets: Sequence[Results]) -> Iterator[str]:
     marks = dict(zip(dict.fromkeys(row.source for row in rows if row.source), ascii_lowercase, strict=False))
 
     yield from (r"\begin{table*}", r"\centering\small", r"\providecommand{\resizebox}[3]{#3}")
-    yield rf"\caption{{{datasets[0].world.capitalize()}-world test results in percent. {_key(rows)}}}"
+    yield rf"\caption{{{datasets[0].world.capitalize()}-world test results in percent. {_key(rows)}}}\smallskip"
     yield r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
     yield from (rf"\begin{{tabular}}{{ll{'c' * len(columns)}}}", r"\toprule")
     titles = zip(blocks, _titles(datasets), strict=True)
@@ -88,7 +88,9 @@ def _rows(datasets: Sequence[Results]) -> list[Row]:
             row.tunings[published.tuning] = None
             for metric, figure in published.figures.items():
                 is_misprint = metric in published.misprinted
-                row.cells[place, metric] = Cell(figure, "*" * is_misprint, not is_misprint)
+                row.cells[place, metric] = Cell(
+                    figure, "*" * is_misprint, published.follows_protocol and not is_misprint
+                )
         taken = Counter[tuple[str, str]]()
         for group in results.groups:
             name = group.name.usual, group.name.usual_backbone
@@ -140,11 +142,15 @@ def _key(rows: Sequence[Row]) -> str:
 
 
 def _notes(datasets: Sequence[Results]) -> Iterator[str]:
+    where: dict[str, list[str]] = {}
     for title, results in zip(_titles(datasets), datasets, strict=True):
         notes = list(our_notes(results.groups, results.world, bool(results.published), usual_names=True))
         if results.paired.baseline:
             notes.append(f"Differences are from {results.paired.baseline.name.usual}, with paired 95% intervals.")
-        yield from [f"{title}:"] * (len(datasets) > 1 and bool(notes)) + notes
+        for note in notes:
+            where.setdefault(note, []).append(title)
+    for note, titles in where.items():
+        yield note if len(titles) == len(datasets) else f"{note.removesuffix('.')} ({', '.join(titles)})."
     yield from published_notes([row for results in datasets for row in results.published])
 
 

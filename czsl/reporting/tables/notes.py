@@ -32,7 +32,8 @@ def published_notes(rows: Sequence[PublishedRow]) -> Iterator[str]:
         if row.note:
             noted.setdefault((str(row.table), row.note, bool(row.misprinted)), {})[row.name] = None
     for (table, note, is_misprint), names in noted.items():
-        subject = f"{next(iter(names))}, in {table}" if len(names) == 1 else table
+        first, *others = names
+        subject = table if others or first == table else f"{first}, in {table}"
         yield f"{'* Misprinted: ' * is_misprint}{subject}. {note}"
     if papers := dict.fromkeys(PAPERS[row.table.paper] for row in rows):
         yield f"Published rows are copied from: {'; '.join(f'{name} ({citation})' for name, citation in papers)}."

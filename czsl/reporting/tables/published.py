@@ -56,6 +56,10 @@ class PublishedRow:
         return self.name.removesuffix(f", {self.backbone}")
 
     @property
+    def follows_protocol(self) -> bool:
+        return not self.tuning.endswith("at test time")
+
+    @property
     def source(self) -> str:
         return f"{self.table}{_ORIGINS[self.origin]}"
 
