@@ -1,20 +1,18 @@
 """From a table and the user's choices to jobs, each with its settings and folder."""
 
-import hashlib
-import json
 import logging
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from czsl.building import Blueprint
 from czsl.cli.commands import quote_if_needed
 from czsl.config.composition import CONFIG_DIR, compose
 from czsl.config.schema import RunSettings
+from czsl.config.stored import method_digest
 from czsl.errors import CzslError, did_you_mean
-from czsl.reporting.tables.reading import method_settings
+from czsl.preparation.settings import VectorKind
 from czsl.runs.folder import RunFolder
 
 from .rows import BACKBONES, Row
@@ -103,19 +101,19 @@ def require_word_vectors(jobs: Sequence[Job]) -> None:
     for job in jobs:
         if job.training.is_finished:
             continue
-        wanted = re.findall(r"\w+", f"{job.settings.labels.get('vectors')} {job.settings.feasibility.vectors}")
-        for source, file in job.settings.word_vectors:
-            if source in wanted and isinstance(file, Path) and not file.is_file():
+        vectors = job.settings.labels.get("vectors")
+        wanted = [*(vectors if isinstance(vectors, list) else [vectors]), job.settings.feasibility.vectors]
+        for source, file in job.settings.word_vectors.files.items():
+            if source in wanted and not file.is_file():
                 missing.setdefault((source, file), {})[job.row.model] = None
     lines = [
-        f"There are no word vectors at {file}, for {', '.join(models)}. Set word_vectors.{source}=FILE, or fetch them "
-        f"with: python -m czsl.prepare vectors={source}"
+        f"There are no word vectors at {file}, for {', '.join(models)}. Set word_vectors.{source}=FILE."
+        + f" Or fetch them with: python -m czsl.prepare vectors={source}" * (source in get_args(VectorKind))
         for (source, file), models in missing.items()
     ]
     if lines:
-        raise CzslError(
-            "\n".join([*lines, "MODEL:labels.vectors= gives a model other vectors. --models leaves it out."])
-        )
+        otherwise = "MODEL:labels.vectors=KIND gives a model other vectors, and --models runs only some rows."
+        raise CzslError("\n".join([*lines, otherwise]))
 
 
 def _rows_of(table: Table, models: Sequence[str] | None) -> list[Row]:
@@ -175,6 +173,4 @@ def _configure(row: Row, experiment: Sequence[str], overrides: Sequence[Override
 
 def _name(settings: RunSettings) -> str:
     """From all that decides the result: tables share the runs they have in common, and no stale run is reused."""
-    deciding = method_settings(settings.to_dict()) | {"topk": settings.topk, "precision": settings.precision}
-    digest = hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()[:8]
-    return f"{settings.model_name}_{settings.dataset.name}-{digest}"
+    return f"{settings.model_name}_{settings.dataset.name}-{method_digest(settings.to_dict())}"

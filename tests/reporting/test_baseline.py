@@ -1,5 +1,7 @@
 """Paired differences: their interval, on simulated methods, and `baseline=`."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -9,7 +11,8 @@ from czsl.evaluation.metrics import TurningPoints
 from czsl.evaluation.paired import paired_differences, resampled_metrics
 from czsl.report import main
 from czsl.reporting.tables import compare
-from czsl.runs.folder import find_runs
+from czsl.runs.folder import RunFolder, find_runs
+from tests.helpers import finished_run
 from tests.reporting.support import csv_rows, rows, write_run
 
 IS_SEEN = np.arange(600) % 2 == 0
@@ -91,6 +94,15 @@ def test_the_command_adds_each_rows_difference_and_the_baselines_own_is_exactly_
     assert 0 < low < value < high
     assert f"{value:+.2f} ({low:+.2f} to {high:+.2f})" in capsys.readouterr().out
     assert f"${value:+.2f}$" in (tmp_path / "runs/comparison.tex").read_text()
+
+
+def test_the_difference_of_two_trained_runs_is_that_of_their_results(tmp_path):
+    ade, rapr = (RunFolder(finished_run(model)) for model in ("ade", "rapr"))
+    compare([rapr], baseline=[ade]).write(tmp_path)
+    found = {row["world"]: row for row in csv_rows(tmp_path) if row["label"] == "rapr"}
+    for world, metric in product(("closed", "open"), ("auc", "hm")):
+        ours, theirs = (run.results()["test"][world][metric] for run in (rapr, ade))
+        assert float(found[world][f"{metric}_diff"]) == pytest.approx(ours - theirs)
 
 
 def test_pairing_narrows_the_interval(methods):

@@ -55,7 +55,7 @@ def test_a_seed_that_stopped_early_leaves_the_mean():
     assert curves.training_curves({"a": seeds}).axes[0].lines[0].get_xydata().tolist() == [[1, 3], [2, 2]]
 
 
-@pytest.mark.parametrize("key", ["trainer.lr", "trainer.weight_decay"])
+@pytest.mark.parametrize("key", ["trainer.lr", "dataset.train_fraction"])
 def test_a_swept_number_gets_a_line_for_each_model(add_run, key):
     runs = [
         add_run({key: value, "seed": seed}, test=start + 10 * value + seed, overrides=[f"model={model}"])

@@ -28,8 +28,7 @@ from czsl.reporting.figures.projection import FEWEST_POINTS, Cloud, sample_rows,
 from czsl.reporting.figures.sheets import SIDE, Row, Strip, Tile, contact_sheet, picture_of, strip_of
 from czsl.reporting.settings import ReportSettings
 from czsl.runs.folder import RunFolder
-from czsl.runs.loading import open_checkpoint, require_vocabulary, restore
-from czsl.runtime import Runtime
+from czsl.runs.loading import open_run, require_vocabulary
 
 EXAMPLES = 4  # right ones, and as many wrong ones
 NEIGHBOURS = 4
@@ -46,10 +45,11 @@ class Inspection:
     def __init__(self, run: RunFolder, outcomes: Outcomes, settings: ReportSettings) -> None:
         """The CzslError says what is missing: the checkpoint, the backbone, the dataset or its images."""
         self.outcomes, self.sample_images, self.seed = outcomes, settings.sample_images, settings.seed
-        stored, run_settings = open_checkpoint(_checkpoint_of(run), _places(run) | settings.changes())
+        opened = open_run(_checkpoint_of(run), _places(run) | settings.changes())
+        stored = opened.checkpoint
         if stored.epoch != run.results()["test"][settings.world]["epoch"]:
             raise CzslError(f"The checkpoint has changed since {run.path} was scored. Evaluate it again.")
-        dataset = read_layout(run_settings.dataset)
+        dataset = read_layout(opened.settings.dataset)
         require_vocabulary(dataset, stored.vocabulary)
         stored_names = stored.vocabulary.attributes, stored.vocabulary.objects
         self._spellings = [dict(zip(*both, strict=True)) for both in zip(stored_names, outcomes.names, strict=True)]
@@ -58,9 +58,7 @@ class Inspection:
         self.tested = {row: by_name[name] for row, name in enumerate(outcomes.images) if name in by_name}
         if not any(Path(entry.file).exists() for entry in self.tested.values()):
             raise CzslError(f"The test images are not in {dataset.root}. Restore them, or set dataset.root.")
-        self.trained = restore(
-            stored, run_settings, Runtime.choose(settings.device, settings.precision, settings.workers)
-        )
+        self.trained = opened.trained
         self.unreadable: set[str] = set()  # the messages of the images that had to be passed over
         self.examples = {right: self._draw_examples(right) for right in (True, False)}
 

@@ -46,7 +46,7 @@ class Group:
 
     @property
     def budget(self) -> str:
-        return str(self.settings.get("budget", "published"))
+        return str(self.settings["budget"])
 
     @property
     def saw_held_out_names(self) -> bool:

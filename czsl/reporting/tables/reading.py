@@ -1,24 +1,15 @@
 """What a table needs of one run folder."""
 
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from czsl.config.composition import flatten
-from czsl.config.schema import MachineSettings
+from czsl.config.stored import method_settings
 from czsl.data.vocabulary import WORLDS
 from czsl.errors import CzslError, brief
 from czsl.runs.folder import RunFolder
 
 METRICS = ("auc", "hm", "seen", "unseen", "attr_acc", "obj_acc", "attr_acc_unseen_bias", "obj_acc_unseen_bias")
 METRICS_IN_FILES = (*METRICS, "accuracy", "exact_auc", "exact_hm")
-
-# These do not tell one method from another. What matters of the dataset is in `Protocol`.
-_IGNORED_KEYS = (
-    *MachineSettings.model_fields,
-    *("seed", "topk", "data_dir", "wandb", "backbone.gradient_checkpointing", "labels.chunk_size"),
-    *("trainer.compile", "trainer.gradient_norms"),
-)
 
 
 class Protocol(NamedTuple):
@@ -54,14 +45,6 @@ class FinishedRun:
             raise CzslError(f"unreadable: {brief(error)}") from error
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise CzslError(f"unreadable: its files are incomplete ({brief(error)})") from error
-
-
-def method_settings(config: dict[str, Any]) -> dict[str, Any]:
-    """The dotted keys that tell one method from another."""
-    settings = flatten(config | {"dataset": {"aliases": config["dataset"].get("aliases", {})}})
-    for key in settings.keys() & {"word_vectors.glove", "word_vectors.word2vec"}:
-        settings[key] = PurePath(settings[key]).name  # their folder follows data_dir
-    return {key: value for key, value in settings.items() if key not in _IGNORED_KEYS and not key.startswith("wandb.")}
 
 
 def _values(folder: RunFolder) -> dict[tuple[str, str, str], float | None]:
