@@ -8,4 +8,5 @@ COMMANDS = {
     "predict": "label images with a trained model",
     "retrieve": "find images by a text or by another image",
     "report": "compare runs in tables and figures",
+    "convert": "make a run of a checkpoint that the authors of ADE or CSP saved",
 }

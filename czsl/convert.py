@@ -1,0 +1,31 @@
+"""python -m czsl.convert checkpoint=AUTHORS_FILE +experiment=NAME output_dir=RUN"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from czsl.cli.commands import run_command, sweep_job_dir, typed_keys
+from czsl.cli.console import is_first_rank
+from czsl.cli.tables import format_results
+from czsl.config.schema import RunSettings
+from czsl.config.validation import parse
+from czsl.conversion.settings import ConvertSettings
+
+
+def convert_from_config(config: Mapping[str, Any]) -> None:
+    run = dict(config)
+    source = parse(ConvertSettings, {"checkpoint": run.pop("checkpoint")}).checkpoint
+    settings = RunSettings.of(run | {"output_dir": sweep_job_dir() or run["output_dir"]})
+
+    from czsl.conversion.converting import convert  # here, so that --help starts without torch
+
+    folder = convert(source, settings, typed_keys())
+    if is_first_rank():
+        print(f"\n{source.name}, in percent\n{format_results(folder.results())}\nSaved in {folder.path}\n")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    run_command("convert", convert_from_config, arguments)
+
+
+if __name__ == "__main__":
+    main()
