@@ -10,7 +10,7 @@ from omegaconf import OmegaConf
 
 from czsl.cli import COMMANDS
 from czsl.cli.commands import as_changes, quote_if_needed, run_command, sweep_job_dir, typed_keys
-from czsl.cli.setting_types import SettingTypes
+from czsl.cli.setting_types import PARTS, SettingTypes
 from czsl.config.composition import CONFIG_DIR, compose, flatten
 from czsl.config.schema import RunSettings
 from czsl.runs.folder import RunFolder
@@ -71,7 +71,7 @@ def test_every_command_knows_its_text_keys(command, keys):
 def test_every_key_of_a_command_has_a_type(command):
     with hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
         config = flatten(OmegaConf.to_container(hydra.compose(command)))
-    keys = [key for key in config if not key.endswith("_target_") and key != "emd"]
+    keys = [key for key in config if key.partition(".")[0] not in (*PARTS, "emd")]
     assert [key for key in keys if not SettingTypes([command]).of(tuple(key.split(".")))] == []
 
 
