@@ -31,7 +31,8 @@ def swept_keys(groups: Sequence[Group]) -> Iterator[tuple[str, Series]]:
 def _series(groups: Sequence[Group], key: str, keys: Sequence[str]) -> Series:
     alike: dict[tuple[str, ...], dict[float, Group]] = {}
     for group in groups:
-        if type(value := group.differences.get(key)) in (int, float):
+        value = group.differences.get(key)
+        if isinstance(value, int | float) and not isinstance(value, bool):
             others = tuple(as_override(group.differences.get(other)) for other in keys if other != key)
             alike.setdefault(others, {})[value] = group
     swept = [[by_value[value] for value in sorted(by_value)] for by_value in alike.values() if len(by_value) > 1]
