@@ -63,6 +63,7 @@ class Ade(Model):
         self.crosses, self.scale = primitive_attention == "cross", logit_scale
         self.regulariser, self.regulariser_weight, self.solver = regulariser, regulariser_weight, emd
         self.fusion, self.inference = fusion, inference
+        self.syncs_in_step = regulariser == "emd" and emd == "exact"  # that solver runs on the processor
 
     def embed(self, tokens: Tensor) -> Paths:
         """Algorithm 2: every block attends within the image."""
