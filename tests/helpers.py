@@ -84,6 +84,13 @@ def arguments(*overrides):
     return merged()
 
 
+def overrides_for_fit(**others):
+    """The same for czsl.fit, for a model with word tables."""
+    small = {"backbone": "clip", "backbone.name": miniature_clip(), "labels.vectors": "random", "device": "cpu"}
+    small |= {"dataset.root": miniature_dataset(), "cache_dir": scratch() / "cache"}
+    return small | {"trainer.epochs": 1, "trainer.batch_size": 32} | others
+
+
 def settings_for(*overrides):
     from czsl.config.schema import RunSettings
 

@@ -7,4 +7,4 @@ defaults:
   - override /model: compcos
 
 labels:
-  vectors: word2vec
+  vectors: [fasttext, word2vec]

@@ -6,6 +6,7 @@ import logging
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from enum import Enum
 from importlib.machinery import PathFinder
 from pathlib import Path
 
@@ -35,6 +36,19 @@ def allow_imports(settings: RunSettings, folder: Path) -> None:
         if places and not list(_files_run_by(module, sys.path)):
             sys.path.append(str(folder))
         log.info("Importing %s%s.", module, f" from {places[-1]}" if places else "")
+
+
+def refuse_calls(settings: RunSettings) -> None:
+    """A transform is built by calling its `_target_`, so a stored one could name any function at all."""
+    for target in targets_in(settings.trainer.augment) if not settings.trust_code else ():
+        kind = class_of(target, "trainer.augment._target_")
+        if not (
+            isinstance(kind, type) and (issubclass(kind, Enum) or any("__call__" in vars(b) for b in kind.__mro__))
+        ):
+            raise CzslError(
+                f"This run's trainer.augment would call {target}, which is not the class of a transform. "
+                "Add trust_code=true if you trust it."
+            )
 
 
 def _files_run_by(module: str, search: list[str]) -> Iterator[Path]:

@@ -9,6 +9,7 @@ from czsl.data.dataset import Dataset
 from czsl.errors import CzslError
 from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
+from czsl.runs.inputs import input_digests
 from czsl.runs.loading import Trained
 from czsl.runs.provenance import describe_machine, describe_run
 from czsl.training.interruption import resume_command
@@ -34,6 +35,7 @@ def record_start(
     if last is None:  # also a resume with no epoch to keep, whose dataset nothing has checked
         run_id = folder.provenance()["run_id"] if folder.is_taken else uuid4().hex[:12]
         provenance = {"run_id": run_id, **origin, **describe_run(trained, dataset)}
+        provenance["input_digests"] = input_digests(trained.settings, dataset)
         folder.write_history([])  # first, so that a folder that counts as taken can always be resumed
     else:
         provenance = folder.provenance()

@@ -13,6 +13,7 @@ from czsl.errors import CzslError, did_you_mean
 from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
 from czsl.runs.loading import refuse_generating, stored_settings
+from czsl.runs.own_code import refuse_calls
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,7 @@ def resumed_settings(path: Path, changes: Mapping[str, Any]) -> RunSettings:
             raise CzslError(f"{key} is not a key of {folder.path / 'config.yaml'}.{hint}")
     settings = stored_settings(stored, {**changes, "output_dir": folder.path}, folder.path)
     refuse_generating(settings, changes)
+    refuse_calls(settings)
     if "cache_dir" not in changes and stored["cache_dir"] != str(settings.cache_dir):
         log.info(
             "Using the cache in %s. Add cache_dir= for another, such as the one in config.yaml.", settings.cache_dir

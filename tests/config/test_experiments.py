@@ -4,6 +4,7 @@ import torch
 from czsl.building import Blueprint
 from czsl.config.composition import CONFIG_DIR, compose, flatten, with_changes
 from czsl.config.schema import RunSettings
+from czsl.config.stored import method_digest
 from tests.helpers import miniature_clip
 from tests.models.support import dataset
 
@@ -59,3 +60,35 @@ def test_a_recipe_is_only_a_set_of_values():
     differing = {key: released[key] for key in paper if paper[key] != released[key]}
     expected = {"model.fusion": "cosine", "model.object_hidden_width": 1024, "labels.vectors": "glove"}
     assert differing == expected | {"recipe": "released"}
+
+
+# As the first release named their folders in a reproduction.
+RELEASED_DIGESTS = {
+    "ade_cgqa": "2ae37d88",
+    "rapr_cgqa": "ef40fd39",
+    "compcos_cgqa": "a92357b6",
+    "primitives_clothing16k": "04d76ac3",
+    "csp_fashion": "68c05ecf",
+    "rapr_fashion": "22869f25",
+    "ade_fashion": "e5d88e8b",
+    "clip_zero_shot_cgqa": "3eeea28a",
+    "best_frozen_custom": "4cfc77bd",
+    "best_clip_custom": "d3c12341",
+}
+
+
+@pytest.mark.parametrize("name", RELEASED_DIGESTS)
+def test_added_keys_change_no_reproductions_hash(name):
+    assert method_digest(RunSettings.of(composed(name)).to_dict()) == RELEASED_DIGESTS[name]
+
+
+def test_an_added_key_counts_once_it_changes_something():
+    changed = RunSettings.of(composed("ade_cgqa", "trainer.optimizer=adamw")).to_dict()
+    assert method_digest(changed) != RELEASED_DIGESTS["ade_cgqa"]
+
+
+def test_a_budget_changes_the_schedule_and_a_typed_value_still_wins():
+    published, cpu = (composed("ade_ut_zappos", f"budget={budget}")["trainer"] for budget in ("published", "cpu"))
+    assert (published["epochs"], published["lr"]) == (300, 5e-6)
+    assert cpu["epochs"] < 20
+    assert composed("ade_ut_zappos", "budget=cpu", "trainer.epochs=99")["trainer"] == cpu | {"epochs": 99}

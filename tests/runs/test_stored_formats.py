@@ -4,8 +4,14 @@ import json
 import shutil
 
 import pytest
+import yaml
 
 from czsl import evaluate, report, train
+from czsl.config.composition import flatten, with_changes
+from czsl.config.schema import model_name
+from czsl.reporting.tables import compare
+from czsl.reporting.tables.naming import as_override
+from czsl.runs.folder import find_runs
 from tests.fixtures.make import scores_of
 from tests.helpers import MODELS, REPOSITORY, miniature_clip
 from tests.training.support import epochs, history, results
@@ -42,3 +48,20 @@ def test_a_run_resumes_and_is_reported(stored, tmp_path):
     assert (epochs(run), history(run)[:2]) == ([1, 2, 3], history(stored / "run"))
     report.main([f"runs={stored / 'run'}", "html=false", f"output_dir={tmp_path}/report"])
     assert f"{results(stored / 'run')['val']['closed']['auc']:.1f}" in (tmp_path / "report/comparison.md").read_text()
+
+
+def test_a_run_shares_its_row_with_a_new_seed_and_is_skipped_in_a_sweep(stored, tmp_path):
+    run = shutil.copytree(stored / "run", tmp_path / "sweep/0")
+    train.main([f"resume={run}", *found_here(stored)])  # which records where the backbone and the dataset are now
+    config = yaml.safe_load((stored / "run/config.yaml").read_text())
+    moved = {"backbone.name": miniature_clip(), "dataset.root": str(stored / "dataset")}
+    (run / "config.yaml").write_text(yaml.safe_dump(with_changes(config, moved)))
+    written = (run / "results.json").stat().st_ino
+
+    given = flatten({section: config[section] for section in ("backbone", "labels", "model", "trainer", "feasibility")})
+    overrides = [f"{key}={as_override(value)}" for key, value in given.items() if key != "backbone.name"]
+    overrides += [f"data_dir={config['data_dir']}", f"model={model_name(config['model'])}", *found_here(stored)]
+    train.main(["-m", *overrides, "seed=0,1", f"output_dir={tmp_path}/sweep"])
+    assert (run / "results.json").stat().st_ino == written
+    (group,) = compare(find_runs(tmp_path / "sweep")).groups
+    assert [member.seed for member in group.members] == [0, 1]

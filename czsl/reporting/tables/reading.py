@@ -40,7 +40,10 @@ class FinishedRun:
                 raise CzslError(f"unfinished, {len(folder.history())} of {config['trainer']['epochs']} epochs done")
             protocol = Protocol(str(config["dataset"]["name"]), str(provenance["split_fingerprint"]), config["topk"])
             comparability = dict(provenance["comparability"])
-            return cls(folder, protocol, int(config["seed"]), method_settings(config), comparability, _values(folder))
+            settings = method_settings(config)
+            if digests := provenance.get("source_digests"):  # an edited class is another method
+                settings["source"] = "".join(digest[:6] for digest in digests.values())
+            return cls(folder, protocol, int(config["seed"]), settings, comparability, _values(folder))
         except OSError as error:
             raise CzslError(f"unreadable: {brief(error)}") from error
         except (KeyError, TypeError, ValueError, AttributeError) as error:

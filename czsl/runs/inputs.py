@@ -1,0 +1,34 @@
+"""Digests of the files that a run reads, since the same path can come to hold something else."""
+
+import hashlib
+import os
+from pathlib import Path
+
+from czsl.config.schema import RunSettings
+from czsl.data.dataset import Dataset
+from czsl.data.inspection import content_digests
+
+SAMPLED_BYTES = 2**22  # of each end of a file, as weights and word vectors can take gigabytes
+
+
+def input_digests(settings: RunSettings, dataset: Dataset) -> dict[str, str]:
+    """By the key that names each. A name that is no path on this machine, such as a hub's, has none."""
+    images = content_digests([file for samples in dataset.splits.values() for file in samples.files])
+    named = {f"word_vectors.{source}": getattr(settings.word_vectors, source, "") for source in settings.word_sources}
+    named |= {f"backbone.{key}": settings.backbone.get(key) for key in ("name", "pretrained")}
+    named["model.descriptions"] = settings.model.get("descriptions")
+    paths = {key: str(value).removeprefix("local-dir:") for key, value in named.items()}
+    found = {key: Path(path) for key, path in paths.items() if os.path.isabs(path) and os.path.exists(path)}
+    return {"dataset.root": hashlib.sha256(b"".join(images)).hexdigest()[:16]} | {
+        k: _digest(p) for k, p in found.items()
+    }
+
+
+def _digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    for file in sorted(path.glob("[!.]*")) if path.is_dir() else [path]:
+        if file.is_file():
+            with file.open("rb") as content:
+                digest.update(content.read(SAMPLED_BYTES))
+                digest.update(str(content.seek(max(file.stat().st_size - SAMPLED_BYTES, 0))).encode() + content.read())
+    return digest.hexdigest()[:16]
