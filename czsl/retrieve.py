@@ -48,12 +48,14 @@ def retrieve_from_config(config: Mapping[str, Any]) -> None:
         truth, found = retriever.by_image(
             settings.image, settings.label, among, settings.topk, settings.world, settings.bias
         )
+    wording = retriever.wording
     if truth:
-        show(f"True pair: {printable(' '.join(truth))}\n")
-    show("\n\n".join(map(as_lines, found)))
+        show(f"True pair: {printable(wording.of_pair(truth))}\n")
+    show("\n\n".join(as_lines(matches, wording.of_pair) for matches in found))
     stem = (output_dir or new_output_dir("retrieve")) / "matches"
     with drawing():
-        save_figure(retrieval_sheet(found, settings.image, truth), stem)
+        spelt = list(map(wording.for_sheet, found))
+        save_figure(retrieval_sheet(spelt, settings.image, truth and wording.spelt(truth)), stem)
     show(f"\nSaved the contact sheet in {printable(str(stem))}.png and .pdf")
 
 

@@ -1,11 +1,13 @@
 """What is chosen on validation for one world."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from czsl.evaluation.confidence import Confidence
 from czsl.evaluation.metrics import TurningPoints
 from czsl.evaluation.scoring import Best, Scorer
 from czsl.models.fusion import Fusion
@@ -16,10 +18,12 @@ class Calibration:
     fusion: Fusion
     threshold: float | None  # of feasibility
     bias: float  # added to unseen pairs: that of the best HM
+    confidence: Confidence | None = None  # fitted only once training has ended
 
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> "Calibration":
-        return cls(**{**content, "fusion": Fusion(**content["fusion"])})
+        confidence = Confidence(**content["confidence"]) if content.get("confidence") else None
+        return cls(**{**content, "fusion": Fusion(**content["fusion"]), "confidence": confidence})
 
     @property
     def thresholds(self) -> list[float]:
@@ -35,3 +39,11 @@ def best_setting(scorer: Scorer, best: Best, true_pairs: np.ndarray) -> tuple[in
 
     thresholds = range(len(scorer.candidates.thresholds))[::-1]
     return max(((fusion, threshold) for fusion in range(len(scorer.fusions)) for threshold in thresholds), key=merit)
+
+
+def narrowed(scorer: Scorer, chosen: Calibration) -> Scorer:
+    """To one of its fusions and thresholds. The two share the pairs' table, which can take minutes to compute."""
+    candidates, narrow = scorer.candidates, copy(scorer)
+    ends = [candidates.ends[0], candidates.ends[1 + candidates.thresholds.index(chosen.threshold)]]
+    narrow.fusions, narrow.candidates = [chosen.fusion], replace(candidates, thresholds=[chosen.threshold], ends=ends)
+    return narrow

@@ -1,7 +1,7 @@
 """Evaluates any model: chooses its calibration on validation, then applies it to test."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -12,8 +12,9 @@ from czsl import distributed
 from czsl.data.dataset import Dataset
 from czsl.data.feeding import Feeder, Source
 from czsl.data.vocabulary import World
-from czsl.evaluation.calibration import Calibration, best_setting
+from czsl.evaluation.calibration import Calibration, best_setting, narrowed
 from czsl.evaluation.candidates import Candidates, Feasibility
+from czsl.evaluation.confidence_fitting import fit_confidence, sketches
 from czsl.evaluation.metrics import compute_metrics
 from czsl.evaluation.results import Metrics
 from czsl.evaluation.scoring import Best, Images, Scorer
@@ -30,6 +31,7 @@ class Outcome(NamedTuple):
     metrics: Metrics
     calibration: Calibration
     summary: Summary
+    probabilities: np.ndarray | None = None  # [N]: of each test image's best pair
 
 
 class Evaluator:
@@ -51,16 +53,34 @@ class Evaluator:
         return float(np.concatenate(losses).mean(dtype=np.float64))
 
     def validate(self, worlds: Sequence[World]) -> dict[World, Outcome]:
+        """Chooses each world's fusion, filter and bias, and in a second pass fits its probabilities to those."""
         scorers = [self.scorer("val", world, self.model.fusions(), self._thresholds(world)) for world in worlds]
         scored = zip(worlds, scorers, self._best("val", scorers), strict=True)
-        return {world: self._choose(scorer, best, world, intervals=True) for world, scorer, best in scored}
+        outcomes = {world: self._choose(scorer, best, world, intervals=True) for world, scorer, best in scored}
+        chosen = list(map(narrowed, scorers, (outcome.calibration for outcome in outcomes.values())))
+        sketched = self._each_scorer("val", chosen, lambda scorer, images, _: sketches(scorer, images))
+        for (world, outcome), batches in zip(list(outcomes.items()), sketched, strict=True):
+            confidence = fit_confidence(batches, outcome.summary, outcome.calibration.bias)
+            outcomes[world] = outcome._replace(calibration=replace(outcome.calibration, confidence=confidence))
+        return outcomes
 
     def test(self, chosen: dict[World, Calibration]) -> dict[World, Outcome]:
-        scorers = [self.scorer("test", world, [c.fusion], c.thresholds) for world, c in chosen.items()]
-        outcomes = {}
-        for world, scorer, best in zip(chosen, scorers, self._best("test", scorers), strict=True):
-            summary = scorer.summary(best, self.dataset.splits["test"].pairs)
-            outcomes[world] = _outcome(compute_metrics(summary, subject=f"Test, {world} world"), chosen[world], summary)
+        calibrations = {self.scorer("test", world, [c.fusion], c.thresholds): c for world, c in chosen.items()}
+
+        def rank(scorer: Scorer, images: Images, pairs: np.ndarray) -> tuple[Best, np.ndarray | None]:
+            best, calibration = scorer.best(images, self.topk, pairs), calibrations[scorer]
+            if (confidence := calibration.confidence) is None:
+                return best, None
+            totals = confidence.log_totals(scorer, images)
+            return best, confidence.of_ranking(*best.rankings(), calibration.bias, totals)[:, 0]
+
+        outcomes, ranked = {}, self._each_scorer("test", list(calibrations), rank)
+        for world, scorer, batches in zip(chosen, calibrations, ranked, strict=True):
+            best, probabilities = zip(*batches, strict=True)
+            summary = scorer.summary(Best.joined(best), self.dataset.splits["test"].pairs)
+            outcome = _outcome(compute_metrics(summary, subject=f"Test, {world} world"), chosen[world], summary)
+            joined = np.concatenate(probabilities) if chosen[world].confidence else None
+            outcomes[world] = outcome._replace(probabilities=joined)
         return outcomes
 
     @torch.no_grad()
@@ -91,15 +111,24 @@ class Evaluator:
         return self.feasibility.thresholds(self.model.vocabulary.seen)
 
     def _best(self, split: str, scorers: Sequence[Scorer]) -> list[Best]:
-        """One pass through the backbone serves every scorer, and so does an embedding that they share."""
+        ranked = self._each_scorer(split, scorers, lambda scorer, images, pairs: scorer.best(images, self.topk, pairs))
+        return list(map(Best.joined, ranked))
+
+    def _each_scorer(
+        self, split: str, scorers: Sequence[Scorer], work: Callable[[Scorer, Images, np.ndarray], T]
+    ) -> list[Sequence[T]]:
+        """Per scorer, `work(scorer, images, true pairs)` of every batch.
+
+        One pass through the backbone serves every scorer, and so does an embedding that they share.
+        """
         pairs = self.dataset.splits[split].pairs
 
-        def rank(rows: np.ndarray, tokens: Tensor) -> list[Best]:
+        def for_all(rows: np.ndarray, tokens: Tensor) -> list[T]:
             distinct = {scorer.scoring.images: scorer for scorer in scorers}
             images: dict[object, Images] = {step: scorer.images(tokens) for step, scorer in distinct.items()}
-            return [scorer.best(images[scorer.scoring.images], self.topk, pairs[rows]) for scorer in scorers]
+            return [work(scorer, images[scorer.scoring.images], pairs[rows]) for scorer in scorers]
 
-        return [Best.joined(batches) for batches in zip(*self.each_batch(split, rank), strict=True)]
+        return list(zip(*self.each_batch(split, for_all), strict=True))
 
     def _choose(self, scorer: Scorer, best: Best, world: World, intervals: bool) -> Outcome:
         pairs = self.dataset.splits["val"].pairs
@@ -111,4 +140,5 @@ class Evaluator:
 
 
 def _outcome(metrics: dict[str, Any], calibration: Calibration, summary: Summary) -> Outcome:
-    return Outcome(cast(Metrics, metrics | {"calibration": asdict(calibration)}), calibration, summary)
+    deciding = {"fusion": asdict(calibration.fusion), "threshold": calibration.threshold, "bias": calibration.bias}
+    return Outcome(cast(Metrics, metrics | {"calibration": deciding}), calibration, summary)

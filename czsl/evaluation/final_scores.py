@@ -10,6 +10,7 @@ from czsl.evaluation.calibration import Calibration
 from czsl.evaluation.evaluator import Evaluator, Outcome
 from czsl.evaluation.metrics import per_image
 from czsl.evaluation.results import Metrics, Results
+from czsl.labels.base import PRIMITIVES
 
 
 class FinalScores:
@@ -27,6 +28,9 @@ class FinalScores:
             "train_images": train_images,
             "true": dataset.splits["test"].pairs,
         }
+        for kind, names in zip(PRIMITIVES, (dataset.vocabulary.attributes, dataset.vocabulary.objects), strict=True):
+            spellings = dataset.spellings.get(kind, {})
+            self.test_predictions[f"{kind}_spellings"] = np.array([spellings.get(name, name) for name in names])
 
     def add(self, worlds: Sequence[World]) -> None:
         validated = self.evaluator.validate(worlds)
@@ -36,6 +40,7 @@ class FinalScores:
             self.results["val"][world] = self._metrics(validated[world], "val")
             self.results["test"][world] = self._metrics(tested, "test")
             self.test_predictions[world] = tested.summary.predictions(chosen[world].bias)
+            self.test_predictions[f"{world}_probability"] = np.asarray(tested.probabilities)
             self.test_predictions |= {f"{world}_{name}": values for name, values in per_image(tested.summary).items()}
 
     def _metrics(self, outcome: Outcome, split: str) -> Metrics:

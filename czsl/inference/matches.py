@@ -1,6 +1,6 @@
 """What a retrieval finds. Nothing here imports torch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from czsl.output import printable
@@ -37,9 +37,9 @@ def is_right(pair: Pair | None, truth: Truth) -> bool | None:
     return truth.items() <= as_truth(pair).items() if pair and truth else None
 
 
-def as_lines(matches: Matches) -> str:
+def as_lines(matches: Matches, worded: Callable[[Pair], str] = " ".join) -> str:
     """For a terminal."""
-    pairs = [printable(" ".join(match.pair or ())) for match in matches.best_first]
+    pairs = [printable(worded(match.pair)) if match.pair else "" for match in matches.best_first]
     width = max(map(len, pairs), default=0)
     lines = [f"{printable(matches.title)} ({matches.measure})"]
     for rank, (pair, match) in enumerate(zip(pairs, matches.best_first, strict=True), start=1):

@@ -1,6 +1,8 @@
 """Labels images with a checkpoint and its pretrained backbone. No dataset is read."""
 
+import logging
 import math
+import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal, cast, overload
@@ -11,8 +13,13 @@ from czsl.data.vocabulary import WORLDS, World
 from czsl.errors import CzslError
 from czsl.inference.embedding import Picture, is_picture, read_batches, tokens_of
 from czsl.inference.names import Names
-from czsl.inference.ranking import PairRanker, Prediction, calibration_for
-from czsl.runs.loading import open_run
+from czsl.inference.predictions import Prediction
+from czsl.inference.ranking import PairRanker, calibration_for
+from czsl.inference.wording import Wording
+from czsl.runs.folder import RunFolder
+from czsl.runs.loading import StoredRun, open_run
+
+log = logging.getLogger(__name__)
 
 
 class Predictor:
@@ -56,7 +63,10 @@ class Predictor:
         listed = None if pairs is None else Names(self.vocabulary).pairs(pairs)
 
         self.trained = run.trained
-        self.ranker = PairRanker(self.trained, world, candidates, calibration_for(run, world, bias), listed)
+        calibration, wording = calibration_for(run, world, bias), Wording(run.checkpoint.spellings)
+        self.ranker = PairRanker(self.trained, world, candidates, calibration, listed, wording)
+        if calibration.confidence is None:
+            log.warning("This checkpoint holds no calibrated probability, so that is left empty. %s", _remedy(run))
 
     @overload
     def predict(self, images: Picture, topk: int = 5) -> list[Prediction]: ...  # type: ignore[overload-overlap]
@@ -83,3 +93,11 @@ class Predictor:
                 ranked = iter(self.ranker.rank(tokens_of(self.trained, batch.pixels), topk))
             for image, error in zip(batch.images, batch.errors, strict=True):
                 yield image, error or next(ranked)
+
+
+def _remedy(run: StoredRun) -> str:
+    folder = RunFolder(run.folder)
+    if folder.is_finished and run.file.name == folder.last_checkpoint.name:
+        return "Give the run's folder: only its best checkpoint is calibrated."
+    place = shlex.quote(str(folder.path)) if folder.is_training_run else "RUN_DIR"
+    return f"To add it, resume the run, which for a finished one trains nothing: python -m czsl.train resume={place}"

@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import chain
 
 import numpy as np
 import torch
@@ -14,16 +14,12 @@ from czsl.evaluation.calibration import Calibration
 from czsl.evaluation.candidates import Candidates
 from czsl.evaluation.scoring import Scorer
 from czsl.evaluation.summary import merge
+from czsl.inference.matches import as_truth
+from czsl.inference.predictions import Prediction
+from czsl.inference.wording import Wording
 from czsl.runs.loading import StoredRun, Trained
 
 log = logging.getLogger(__name__)
-
-
-class Prediction(NamedTuple):
-    attribute: str
-    object: str
-    score: float  # the model's fused score, plus the bias if the pair is unseen; not a probability
-    seen: bool  # whether the pair is a training pair
 
 
 def calibration_for(run: StoredRun, world: World, bias: float | None) -> Calibration:
@@ -50,9 +46,10 @@ class PairRanker:
         pairs: np.ndarray,
         calibration: Calibration,
         listed: np.ndarray | None = None,
+        wording: Wording | None = None,
     ) -> None:
         """`pairs` [P, 2] are the world's, before its feasibility filter. `listed` are ranked instead, unfiltered."""
-        self.vocabulary = trained.model.vocabulary
+        self.vocabulary, self.wording = trained.model.vocabulary, wording or Wording()
         self.calibration = calibration if listed is None else replace(calibration, threshold=None)
         feasibility = trained.feasibility.scores if trained.feasibility else None
         self.candidates = Candidates.of(
@@ -78,14 +75,30 @@ class PairRanker:
         if topk < 1:
             raise CzslError(f"topk must be at least 1, not {topk}.")
         topk = min(topk, self.candidates.ends[-1])
-        best = self.scorer.best(self.scorer.images(tokens), topk)
-        if np.isnan(best.scores).any():
-            raise CzslError("The model's scores are NaN. Try precision=fp32, or a checkpoint of an earlier epoch.")
-        scores, ids = (part[:, :topk].tolist() for part in merge(*best.rankings(), self.calibration.bias))
-        return [list(map(self._prediction, *row)) for row in zip(ids, scores, strict=True)]
+        images, bias, confidence = self.scorer.images(tokens), self.calibration.bias, self.calibration.confidence
+        best = self.scorer.best(images, topk)
+        require_numbers(best.scores)
+        scores, ids = (part[:, :topk] for part in merge(*best.rankings(), bias))
+        ranked = [list(map(self._prediction, *row)) for row in zip(ids.tolist(), scores.tolist(), strict=True)]
+        if confidence is not None:
+            totals, *marginals = confidence.marginals(self.scorer, images)
+            names = np.divmod(ids, len(self.vocabulary.objects))
+            own = [np.take_along_axis(*both, axis=1) for both in zip(marginals, names, strict=True)]
+            of_pairs = confidence.of_ranking(*best.rankings(), bias, totals)[:, :topk]
+            # A pair's cannot exceed those of its names, but for rounding.
+            table = np.stack([of_pairs, *np.maximum(own, of_pairs)], axis=-1).reshape(-1, 3).tolist()
+            for found, (pair, attribute, obj) in zip(chain.from_iterable(ranked), table, strict=True):
+                found.having(probability=pair, attribute_probability=attribute, object_probability=obj)
+        return ranked
 
     def _prediction(self, pair_id: int, score: float) -> Prediction:
-        vocabulary = self.vocabulary
+        vocabulary, wording = self.vocabulary, self.wording
         attribute, obj = divmod(pair_id, len(vocabulary.objects))
-        seen = bool(vocabulary.seen[attribute, obj])
-        return Prediction(vocabulary.attributes[attribute], vocabulary.objects[obj], score, seen)
+        pair = vocabulary.attributes[attribute], vocabulary.objects[obj]
+        found = Prediction(*pair, score, bool(vocabulary.seen[attribute, obj]))
+        return found.having(_spelt=wording.spelt(pair), new_names=wording.new_among(as_truth(pair)))
+
+
+def require_numbers(scores: np.ndarray) -> None:
+    if np.isnan(scores).any():
+        raise CzslError("The model's scores are NaN. Try precision=fp32, or a checkpoint of an earlier epoch.")

@@ -19,6 +19,7 @@ from czsl.inference.image_files import ImageFiles
 from czsl.inference.matches import Match, Matches, Pair, as_truth, is_right
 from czsl.inference.names import Concept, Names
 from czsl.inference.ranking import PairRanker, calibration_for
+from czsl.inference.wording import Wording
 from czsl.labels.base import PRIMITIVES
 from czsl.output import printable
 from czsl.runs.loading import open_run, require_vocabulary
@@ -32,7 +33,7 @@ class Retriever:
     def __init__(self, checkpoint: Path, changes: Mapping[str, Any]) -> None:
         self.run = open_run(checkpoint, changes)
         self.trained, self.vocabulary = self.run.trained, self.run.checkpoint.vocabulary
-        self.names = Names(self.vocabulary)
+        self.names, self.wording = Names(self.vocabulary), Wording(self.run.checkpoint.spellings)
 
     def by_text(self, text: str, among: Among, topk: int) -> list[Matches]:
         """ADE Fig. 5a, for each way to read `text`."""
@@ -40,7 +41,7 @@ class Retriever:
         gallery, found = self._gallery(among), []
         for truth, query in queries:
             kind = next(iter(truth)) if len(truth) == 1 else "pair"
-            title = f"Nearest {_described(among)} to the {kind} '{' '.join(truth.values())}'"
+            title = f"Nearest {_described(among)} to the {kind} '{self.wording.of(truth)}'"
             measure = "cosine" if len(query) == 1 else "mean cosine"
             found.append(Matches(title, measure, gallery.nearest(query, truth, topk)))
         return found

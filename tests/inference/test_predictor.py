@@ -78,10 +78,12 @@ def test_a_list_of_pairs_keeps_the_worlds_probabilities():
     trained, world = predictor("ade").trained, np.argwhere(np.ones((6, 6)))
     calibration = replace(predictor("ade").ranker.calibration, fusion=Fusion("probability", 20, 1, 0.5))
     pixels = embedding.read_pixels(trained, image_file(FILES[0]))[None]
-    embeddings = embedding.embed(trained, embedding.tokens_of(trained, pixels))
-    (whole,) = PairRanker(trained, world, calibration).rank(embeddings, 36)
-    ranker = PairRanker(trained, world[3:], calibration, listed=world[:6])  # the first three add to this world
-    (listed,) = ranker.rank(embeddings, 36)
+    tokens = embedding.tokens_of(trained, pixels)
+    (whole,) = PairRanker(trained, "closed", world, calibration).rank(tokens, 36)
+    ranker = PairRanker(
+        trained, "closed", world[3:], calibration, listed=world[:6]
+    )  # the first three add to this world
+    (listed,) = ranker.rank(tokens, 36)
     expected = [found for found in whole if found.attribute == trained.model.vocabulary.attributes[0]]
     assert [found[:2] for found in listed] == [found[:2] for found in expected]
     assert [found.score for found in listed] == pytest.approx([found.score for found in expected], abs=1e-5)
