@@ -5,5 +5,7 @@ defaults:
   - override /dataset: clothing16k
   - override /model: csp
 
+trainer:
+  augment: [flip, perspective, rotation]
 feasibility:
   vectors: glove

@@ -1,9 +1,11 @@
 # @package _global_
-# CSP on MIT-States.
+# CSP on MIT-States, with its authors' settings.
 #   python -m czsl.train +experiment=csp_mit_states
 defaults:
   - override /dataset: mit_states
   - override /model: csp
 
+trainer:
+  augment: [flip, perspective, rotation]
 feasibility:
   vectors: glove

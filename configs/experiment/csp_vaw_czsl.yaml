@@ -5,5 +5,7 @@ defaults:
   - override /dataset: vaw_czsl
   - override /model: csp
 
+trainer:
+  augment: [flip, perspective, rotation]
 feasibility:
   vectors: glove

@@ -9,3 +9,4 @@ backbone:
   lora_blocks: ${paper_or_released:0,1}
 feasibility:
   vectors: glove
+  threshold: ${paper_or_released:null,0.4}

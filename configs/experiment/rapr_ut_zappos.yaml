@@ -1,6 +1,7 @@
 # @package _global_
 # RAPR on UT-Zappos (Jing et al., 2024, Tables 1, 3 and 4).
 #   python -m czsl.train +experiment=rapr_ut_zappos
+# budget=cpu is a schedule for a small CLIP: add backbone.name=local-dir:CLIP_DIR.
 defaults:
   - override /dataset: ut_zappos
   - override /model: rapr
@@ -19,7 +20,11 @@ model:
   retrieval_loss_neighbours: ${paper_or_released:256,512}
   retrieval_loss_weight: ${paper_or_released:1.0,0.1}
 trainer:
-  lr: 3e-4
+  epochs: ${published_or_cpu:20,5}
+  accumulate: ${published_or_cpu:2,1}
+  lr: ${published_or_cpu:3e-4,1e-3}
+  augment: ${published_or_cpu:[flip,perspective,rotation],[]}
   select_metric: ${paper_or_released:auc,unseen}
 feasibility:
-  vectors: glove
+  vectors: ${published_or_cpu:glove,null}
+  threshold: ${published_or_cpu:${paper_or_released:null,0.4},null}
