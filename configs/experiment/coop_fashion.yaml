@@ -1,0 +1,12 @@
+# @package _global_
+# CoOp at a size for a CPU, for a small CLIP.
+#   python -m czsl.train +experiment=coop_fashion dataset.root=DIR backbone.name=local-dir:CLIP_DIR
+defaults:
+  - override /dataset: fashion
+  - override /model: coop
+
+trainer:
+  epochs: 15
+  batch_size: 128
+  accumulate: 1
+  lr: 1e-3

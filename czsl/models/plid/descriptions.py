@@ -1,0 +1,116 @@
+"""Frozen CLIP's embeddings of sentences about each pair. Shapes: P pairs, M descriptions, E embedding width."""
+
+import logging
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from czsl.errors import CzslError
+from czsl.labels.plain_prompts import encode_prompts, name_ids
+from czsl.labels.soft_prompts import SoftPrompts
+from czsl.models.plid.description_file import read_descriptions, unpacked
+
+log = logging.getLogger(__name__)
+
+STORED_BYTES = 2**26  # a checkpoint holds the compressed sentences up to this size
+PAIRS_AT_ONCE = 2048
+SENTENCES_AT_ONCE = 1024
+TEMPLATES = (  # each is followed by the attribute and the object
+    *("a photo of", "an image of", "a picture of", "a close-up photo of", "a product photo of", "a cropped photo of"),
+    *("a bright photo of", "a dark photo of", "a sharp picture of", "a blurry picture of", "a snapshot of"),
+    *("a side view of", "a distant view of", "an indoor photo of", "an outdoor photo of", "a scene with"),
+)
+
+
+class Descriptions(nn.Module):
+    """The file is read at first use, so that a checkpoint can first say where it was, or stand in for it."""
+
+    def __init__(self, labels: SoftPrompts, file: str | None, count: int) -> None:
+        super().__init__()
+        self.tower, self.vocabulary, self.count, self.given = labels.tower, labels.vocabulary, count, file
+        self.path = None if file is None else Path(file).expanduser().absolute()
+        self._packed: list[bytes] = []
+        self._stored: dict[str, Any] = {}
+        self._name_ids: list[Tensor] = []
+
+    @torch.no_grad()
+    def forward(self, pairs: Tensor) -> Tensor:
+        """F [P, M, E] in float16, the same at any `precision`. A pair's sentences repeat if it has fewer than M."""
+        embed, parts = self._templates if self.path is None else self._sentences, []
+        for part in pairs.split(PAIRS_AT_ONCE):
+            with torch.autocast(pairs.device.type, torch.float16, enabled=pairs.is_cuda):
+                parts.append(embed(part).half())
+        with torch.autocast(pairs.device.type, enabled=False):  # under bf16, cat refuses float16
+            return torch.cat(parts)
+
+    def _templates(self, pairs: Tensor) -> Tensor:
+        if not self._name_ids:
+            log.warning(
+                "Without model.descriptions, fixed templates describe the pairs, which is not PLID as published. "
+                "scripts/describe_pairs.py writes such a file."
+            )
+            self._name_ids = [
+                name_ids(self.tower, self.vocabulary.attributes),
+                name_ids(self.tower, self.vocabulary.objects),
+            ]
+        names = [ids.to(pairs.device)[rows] for ids, rows in zip(self._name_ids, pairs.T, strict=True)]
+        distinct = [
+            encode_prompts(self.tower, opening, names, SENTENCES_AT_ONCE) for opening in TEMPLATES[: self.count]
+        ]
+        return torch.stack([distinct[index % len(distinct)] for index in range(self.count)], dim=1)
+
+    def _sentences(self, pairs: Tensor) -> Tensor:
+        packed, rows, places = self._read(), [], dict[str, int]()
+        for attribute, obj in pairs.tolist():
+            sentences = unpacked(packed[attribute * len(self.vocabulary.objects) + obj])
+            rows.append([places.setdefault(sentences[at % len(sentences)], len(places)) for at in range(self.count)])
+        try:
+            return self.tower.encode_sentences(list(places), SENTENCES_AT_ONCE)[pairs.new_tensor(rows)]
+        except CzslError as error:
+            raise CzslError(f"{self.path}: {error}") from error
+
+    def _read(self) -> list[bytes]:
+        assert self.path is not None
+        if self._packed:
+            return self._packed
+        if self.path.exists():
+            log.info("Reading the descriptions in %s.", self.path)
+            self._packed = read_descriptions(self.path, self.vocabulary, self.count)
+            if self._stored and self._stored["checksum"] != self._checksum():
+                log.warning("%s has changed since this run was trained, so its figures may differ.", self.path)
+        elif "packed" in self._stored:
+            ends = self._stored["sizes"].numpy().cumsum()[:-1]
+            self._packed = [part.tobytes() for part in np.split(self._stored["packed"].numpy(), ends)]
+        else:
+            raise CzslError(
+                f"There is no descriptions file at {self.path}. Set model.descriptions to where it is, or write one "
+                "with scripts/describe_pairs.py."
+            )
+        return self._packed
+
+    def _checksum(self) -> int:
+        checksum = 0
+        for packed in self._packed:
+            checksum = zlib.crc32(zlib.decompress(packed), checksum)  # of the text: libraries compress differently
+        return checksum
+
+    def _identity(self) -> list[Any]:
+        return [self.given, self.count, list(self.vocabulary.attributes), list(self.vocabulary.objects)]
+
+    def get_extra_state(self) -> dict[str, Any]:
+        if not self._packed:
+            return self._stored
+        state = {"identity": self._identity(), "path": str(self.path), "checksum": self._checksum()}
+        if sum(sizes := [len(packed) for packed in self._packed]) > STORED_BYTES:
+            return state
+        joined = torch.frombuffer(bytearray().join(self._packed), dtype=torch.uint8)
+        return state | {"packed": joined, "sizes": torch.tensor(sizes)}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        """What is stored counts only while `model.descriptions` is as it was."""
+        if state.get("identity") == self._identity():
+            self._stored, self.path = state, Path(state["path"])

@@ -1,0 +1,157 @@
+"""PLID: sentences about each pair refine its embedding, and their spread sets a margin in the loss.
+
+Shapes: B images, N views, P pairs, A + O primitives, M descriptions, D image width, E embedding width.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from czsl.backbones.base import Backbone
+from czsl.config.validation import Count, Dropout, Weight
+from czsl.data.vocabulary import World
+from czsl.labels.base import PRIMITIVES, Labels, Paths
+from czsl.models.base import Batch, Losses, TrainingImages
+from czsl.models.fusion import Fusion
+from czsl.models.layers.chunks import in_chunks
+from czsl.models.layers.pair_lists import primitive_means, reusing
+from czsl.models.layers.transformer import CrossBlock, mlp
+from czsl.models.parts import Negatives, cosines
+from czsl.models.plid.descriptions import PAIRS_AT_ONCE, Descriptions
+from czsl.models.plid.losses import margins, smoothed_cross_entropy
+from czsl.models.plid.views import random_views
+from czsl.models.prompted import Prompted, unit
+from czsl.models.scoring import Scoring, cosine_scoring
+
+PRIMITIVE_SHARE = 0.1  # k at test time: the mean of Beta(1, 9), from which training draws it
+HEAD_DROPOUT = 0.1
+
+
+class Plid(Prompted):
+    reads_pixels = True
+    # Frozen CLIP's embeddings of the descriptions, made at first use.
+    of_dataset: Tensor | None  # [P, M, E] for every pair of the dataset, which each validation needs
+    of_classes: Tensor | None
+    of_primitives: Tensor | None  # [A + O, M, E]
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        labels: Labels,
+        *,
+        descriptions: str | None = None,  # a JSON Lines file; None takes fixed templates
+        sentences: Count = 64,  # M
+        views: Count = 8,  # N
+        dropout: Dropout = 0.5,  # of both cross-attention blocks
+        primitive_weight: Weight = 0.1,  # w
+        smoothing: Dropout = 0.0,  # eps
+        grouped_margin: bool = False,
+        negatives: Negatives = "seen",
+    ) -> None:
+        super().__init__(backbone, labels, negatives=negatives)
+        self.views, self.primitive_weight = views, primitive_weight
+        self.smoothing, self.grouped_margin = smoothing, grouped_margin
+        self.descriptions = Descriptions(self.labels, descriptions, sentences)
+        self.text_cross, self.image_cross = CrossBlock(labels.width, dropout), CrossBlock(labels.width, dropout)
+        self.heads = nn.ModuleDict({path: mlp(labels.width, HEAD_DROPOUT) for path in PRIMITIVES})
+        for name in "of_dataset", "of_classes", "of_primitives":
+            self.register_buffer(name, None, persistent=False)
+
+    def tokens(self, inputs: Tensor) -> Tensor:
+        """[B, 1 + N, D]: the global token of each image, then those of its views."""
+        views = random_views(inputs, self.views, repeatable=not self.training)
+        images = torch.cat([inputs[:, None], views], dim=1).flatten(0, 1)
+        if self.backbone.has_frozen_part:  # outside the chunks, which may be computed twice
+            images = self.backbone.frozen_tokens(images, patches=False)
+        tokens = in_chunks(partial(self.backbone.tokens, patches=False), images, row_size=images[0].numel())
+        return tokens.reshape(len(inputs), 1 + self.views, -1)
+
+    def embed(self, tokens: Tensor) -> Paths:
+        views = self.clip.project(tokens).to(tokens.dtype)
+        return Paths(pair=views[:, 0] + self.image_cross.one(views[:, 0], views[:, 1:]))
+
+    def losses(self, batch: Batch) -> Losses:
+        pairs, shape, scale = self.classes.pairs, self.vocabulary.shape, self.clip.logit_scale
+        images, targets = self._paths(batch.tokens), self.classes.targets(batch.pairs)
+        of_classes, of_primitives = self._training_descriptions()
+        table = self._refined(pairs, of_classes)
+        means = primitive_means(table, pairs, shape)
+        tables, samples = (
+            Paths(None, *both.split(list(shape))) for both in (means, unit(means[:, None] + of_primitives))
+        )
+
+        terms, composed = {}, []
+        for column, path in enumerate(PRIMITIVES):
+            logits, names = scale * cosines(images.get(path), tables.get(path)), batch.pairs[:, column]
+            margin = margins(images.get(path), samples.get(path), names, scale)
+            terms[path] = self.primitive_weight * F.cross_entropy(logits + margin, names)
+            composed.append(logits[:, pairs[:, column]])
+
+        embeddings, pair_samples = images.get("pair"), unit(table[:, None] + of_classes)
+        if self.grouped_margin:
+            by_object = primitive_means(pair_samples, pairs, shape)[shape[0] :]
+            margin = margins(embeddings, by_object, batch.pairs[:, 1], scale)[:, pairs[:, 1]]
+        else:
+            margin = margins(embeddings, pair_samples, targets, scale)
+        share = self._primitive_share()
+        logits = (1 - share) * scale * cosines(embeddings, table) + share * (composed[0] + composed[1])
+        return Losses({"pair": smoothed_cross_entropy(logits + margin, targets, pairs[:, 0], self.smoothing)} | terms)
+
+    def fusions(self) -> list[Fusion]:
+        return [Fusion("sum", self.clip.logit_scale, 1 - PRIMITIVE_SHARE, PRIMITIVE_SHARE)]
+
+    def scoring(self, world: World) -> Scoring:
+        listed, shape = self.world_pairs(world), self.vocabulary.shape
+        compute = partial(self._pair_table, describe=self._describer() if world == "closed" else self.descriptions)
+        whole = compute(listed)
+        primitives = Paths(None, *unit(primitive_means(whole, listed, shape)).split(list(shape)))
+        table = reusing(whole, listed, shape, compute)
+        return cosine_scoring(self._unit_paths, lambda pairs: unit(table(pairs)), primitives)
+
+    @torch.no_grad()
+    def label_tables(self, pairs: np.ndarray) -> Paths:
+        return Paths(unit(self._pair_table(torch.from_numpy(pairs).to(self.device), self.descriptions)))
+
+    def refresh(self, training: TrainingImages, epochs_done: int) -> None:
+        self._training_descriptions()  # so that a faulty file stops the run before its first epoch
+
+    def _paths(self, tokens: Tensor) -> Paths:
+        embeddings = self.embed(tokens).get("pair")
+        return Paths(embeddings, *(head(embeddings) for head in self.heads.values()))
+
+    def _unit_paths(self, tokens: Tensor) -> Paths:
+        return Paths(*(unit(embeddings) for embeddings in self._paths(tokens) if embeddings is not None))
+
+    def _primitive_share(self) -> Tensor | float:
+        if not self.training:
+            return PRIMITIVE_SHARE
+        return 1 - torch.rand((), device=self.device) ** (PRIMITIVE_SHARE / (1 - PRIMITIVE_SHARE))
+
+    def _refined(self, pairs: Tensor, described: Tensor) -> Tensor:
+        """mu [P, E]."""
+
+        def refine(prompts: Tensor, described: Tensor) -> Tensor:
+            dtype = self.text_cross.key_norm.weight.dtype
+            return self.text_cross.one(prompts.to(dtype), described.to(dtype))
+
+        return in_chunks(refine, self.labels.pair_table(pairs), described, row_size=described[0].numel())
+
+    def _pair_table(self, pairs: Tensor, describe: Callable[[Tensor], Tensor]) -> Tensor:
+        """Streamed: the embeddings of all open-world descriptions would not fit in memory."""
+        return torch.cat([self._refined(part, describe(part)) for part in pairs.split(PAIRS_AT_ONCE)])
+
+    def _describer(self) -> Callable[[Tensor], Tensor]:
+        listed = self.world_pairs("closed")
+        if self.of_dataset is None:
+            self.of_dataset = self.descriptions(listed)
+        return reusing(self.of_dataset, listed, self.vocabulary.shape, self.descriptions)
+
+    def _training_descriptions(self) -> tuple[Tensor, Tensor]:
+        if self.of_classes is None or self.of_primitives is None:
+            self.of_classes = self._describer()(self.classes.pairs)
+            self.of_primitives = primitive_means(self.of_classes, self.classes.pairs, self.vocabulary.shape)
+        return self.of_classes, self.of_primitives

@@ -1,0 +1,34 @@
+"""What the methods that build on CSP's prompts share. Shapes: B images, N labels, E embedding width."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from czsl.backbones.base import Backbone
+from czsl.errors import CzslError
+from czsl.labels.base import Labels
+from czsl.labels.soft_prompts import SoftPrompts
+from czsl.models.csp import Csp
+from czsl.models.parts import Negatives
+
+
+class Prompted(Csp):
+    labels: SoftPrompts
+
+    def __init__(self, backbone: Backbone, labels: Labels, *, negatives: Negatives = "seen") -> None:
+        if not isinstance(labels, SoftPrompts):
+            raise CzslError(f"{type(self).__name__} trains the tokens of its prompts. Use the model's own labels.")
+        super().__init__(backbone, labels, negatives=negatives)
+
+
+def unit(x: Tensor) -> Tensor:
+    """In at least single precision."""
+    return F.normalize(x.to(torch.promote_types(x.dtype, torch.float32)), dim=-1)
+
+
+def own_cosines(embeddings: Tensor, tables: Tensor) -> Tensor:
+    """[B, E], [B, N, E] -> [B, N]: each image against a table of its own. Outside mixed precision, as `cosines` is."""
+    embeddings = unit(embeddings)
+    tables = tables.to(embeddings.dtype)
+    with torch.autocast(embeddings.device.type, enabled=False):
+        return (tables @ embeddings[:, :, None])[:, :, 0] / tables.norm(dim=-1).clamp_min(1e-12)
