@@ -16,7 +16,7 @@ from pathlib import Path
 from reproduction.leaderboard import leaderboards
 from reproduction.tables import TABLES, Table
 
-from czsl.cli.commands import plain_errors, start_logging
+from czsl.cli.commands import plain_errors, restart_in_utf8, start_logging
 from czsl.errors import CzslError
 from czsl.files import write_text
 from czsl.output import printable, show
@@ -107,4 +107,5 @@ def _present(comparison: Comparison, table: Table, folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    restart_in_utf8()
     main()

@@ -99,7 +99,8 @@ class RunFolder:
 
     def write_config(self, config: Mapping[str, Any], provenance: Mapping[str, Any]) -> None:
         write_json(self.path / "provenance.json", {**provenance, "format_version": FORMAT_VERSION})
-        write_text(self.path / "config.yaml", yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
+        readable = "\\x85" not in ascii(config)  # unescaped, PyYAML reads that character back as a space
+        write_text(self.path / "config.yaml", yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=readable))
 
     def write_history(self, history: Sequence[Mapping[str, Any]]) -> None:
         write_text(self.path / "metrics.jsonl", "".join(json.dumps(record) + "\n" for record in history))

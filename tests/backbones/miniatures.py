@@ -82,6 +82,8 @@ def _save_open_clip(kind, folder):
     vision = (
         vision | {"image_size": 32} | ({"timm_model_kwargs": _TIMM_VIT} if "vit" in vision["timm_model_name"] else {})
     )
+    if is_siglip:  # at timm's start of 1e-5, the layer scale would hide whatever LoRA does
+        vision["timm_model_kwargs"] = _TIMM_VIT | {"init_values": 1.0}
     text = {"context_length": 12, "width": 8, "heads": 2, "layers": 2}
     if is_siglip:
         text |= {"no_causal_mask": True, "pool_type": "last", "proj_bias": True, "vocab_size": 64}
