@@ -6,5 +6,5 @@ defaults:
   - override /model: canet
 
 trainer:
-  epochs: ${published_or_cpu:500,30}
+  epochs: ${published_or_cpu:500,26}
   lr: ${published_or_cpu:5e-5,2e-4}

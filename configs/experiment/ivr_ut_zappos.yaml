@@ -8,5 +8,5 @@ defaults:
 model:
   pair_norm: coordinate
 trainer:
-  epochs: ${published_or_cpu:100,50}
+  epochs: ${published_or_cpu:100,60}
   lr: ${published_or_cpu:5e-5,1e-4}

@@ -10,10 +10,10 @@ labels:
 model:
   negatives: closed
 trainer:
-  epochs: ${published_or_cpu:300,10}
+  epochs: ${published_or_cpu:300,8}
   lr: ${published_or_cpu:1e-4,3e-4}
   schedule: step
-  step_epochs: ${published_or_cpu:[50],[6]}
+  step_epochs: ${published_or_cpu:[50],[5]}
   step_factor: 0.5
   augment: ${published_or_cpu:[crop,flip],[]}
   select_from: ${published_or_cpu:50,1}

@@ -8,5 +8,5 @@ defaults:
 labels:
   vectors: word2vec
 trainer:
-  epochs: ${published_or_cpu:300,25}
+  epochs: ${published_or_cpu:300,32}
   lr: ${published_or_cpu:5e-5,1e-4}

@@ -9,5 +9,5 @@ defaults:
 labels:
   vectors: fasttext
 trainer:
-  epochs: ${published_or_cpu:2000,12}
+  epochs: ${published_or_cpu:2000,11}
   lr: ${published_or_cpu:5e-5,5e-4}

@@ -80,11 +80,11 @@ class Oadis(Model):
 
         # (a', o'). An attribute with one object gets a partner of the image's own pair, which isolates nothing.
         other_pairs = torch.stack([batch.partner_pairs[1, :, 0], batch.partner_pairs[0, :, 1]], dim=1)
-        covered = other_pairs[:, 1] != batch.pairs[:, 1]
+        is_lone = other_pairs[:, 1] == batch.pairs[:, 1]
 
         def loss(embeddings: Tensor, table: Tensor, classes: Tensor) -> Tensor:
-            """The mean over the covered images that have a class, or 0, which still gives a gradient."""
-            classes = classes.where(covered, NO_TARGET)
+            """The mean over the images that have a class and no lone attribute. Of none it is 0, with a gradient."""
+            classes = classes.masked_fill(is_lone, NO_TARGET)
             logits = self.scale * cosines(embeddings, table)
             total = F.cross_entropy(logits, classes, ignore_index=NO_TARGET, reduction="sum")
             return total / (classes != NO_TARGET).sum().clamp(min=1)
