@@ -22,10 +22,13 @@ def composed(name, *overrides):
 def test_every_experiment_composes_and_builds(name, recipe):
     config = composed(name, f"recipe={recipe}")
     Blueprint(RunSettings.of(config))  # checks the experiment's own backbone, which is too large to build here
-    if "lora_blocks" in config["backbone"]:
-        small = {"backbone.name": miniature_clip(), "backbone.lora_blocks": min(config["backbone"]["lora_blocks"], 2)}
+    backbone = config["backbone"]
+    small = {f"backbone.{key}": 1 for key in ("lora_blocks", "adapter_blocks", "tuned_blocks") if backbone.get(key)}
+    if backbone["_target_"].endswith("ClipBackbone"):
+        small["backbone.name"] = miniature_clip()
     else:
-        small = {"backbone.name": "test_resnet.r160_in1k", "backbone.random_weights": True}
+        small |= {"backbone._target_": "czsl.backbones.timm_models.TimmBackbone", "backbone.random_weights": True}
+        small |= {"backbone.name": "test_resnet.r160_in1k", "backbone.resize": 32, "backbone.crop": 32}
     model = Blueprint(RunSettings.of(with_changes(config, small))).build_blank(dataset().vocabulary, 8).eval()
     embeddings = model.embed(model.tokens(torch.zeros(1, 3, 32, 32, dtype=torch.uint8)))
     if not model.has_own_scoring:
