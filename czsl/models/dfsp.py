@@ -112,6 +112,11 @@ class Dfsp(Prompted):
         cost = 4 * self.labels.tower.width + 2 * self.labels.width
         return Scoring(images, self._composed_cosines, lambda pairs: (table(pairs), pairs), cost=cost)
 
+    @property
+    def trains_on_held_out_names(self) -> bool:
+        """No training step does, but the scores that choose the epoch pool over the test split's pairs too."""
+        return True
+
     def _read_prompts(self, pairs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """t_c [P, E]; the part of the text side [P, E] that no image changes; the states' sums [A + O, L, W]."""
         read = self.labels.tower.read

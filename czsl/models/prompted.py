@@ -9,6 +9,7 @@ from czsl.errors import CzslError
 from czsl.labels.base import Labels
 from czsl.labels.soft_prompts import SoftPrompts
 from czsl.models.csp import Csp
+from czsl.models.layers.precision import full_precision
 from czsl.models.parts import Negatives
 
 
@@ -23,7 +24,7 @@ class Prompted(Csp):
 
 def unit(x: Tensor) -> Tensor:
     """In at least single precision."""
-    return F.normalize(x.to(torch.promote_types(x.dtype, torch.float32)), dim=-1)
+    return F.normalize(full_precision(x), dim=-1)
 
 
 def own_cosines(embeddings: Tensor, tables: Tensor) -> Tensor:

@@ -5,10 +5,12 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from czsl.models.layers.precision import full_precision
+
 
 def primitive_sums(values: Tensor, pairs: Tensor, shape: tuple[int, int]) -> Tensor:
     """[P, ...] -> [A + O, ...]: for each attribute and then each object, the sum over its pairs."""
-    values = values.to(torch.promote_types(values.dtype, torch.float32))
+    values = full_precision(values)
     columns = zip(shape, pairs.T, strict=True)
     return torch.cat([values.new_zeros(count, *values.shape[1:]).index_add(0, rows, values) for count, rows in columns])
 

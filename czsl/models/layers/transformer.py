@@ -24,9 +24,8 @@ def heads_for(width: int) -> int:
 def attention(queries: Tensor, keys: Tensor, values: Tensor, heads: int, dropout: float = 0.0) -> Tensor:
     """Without projections. `keys` and `values` are [..., L, E], and `queries` [..., Q, E] may lack leading axes."""
     shape = (*keys.shape[:-2], *queries.shape[-2:])
-    q, k, v = (
-        x.flatten(0, -3).unflatten(-1, (heads, -1)).transpose(1, 2) for x in (queries.expand(shape), keys, values)
-    )
+    queries = queries.expand(shape).contiguous()
+    q, k, v = (x.flatten(0, -3).unflatten(-1, (heads, -1)).transpose(1, 2) for x in (queries, keys, values))
     return F.scaled_dot_product_attention(q, k, v, dropout_p=dropout).transpose(1, 2).reshape(shape)
 
 

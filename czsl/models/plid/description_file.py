@@ -22,7 +22,7 @@ class Entry(BaseModel):
     descriptions: list[str]
 
 
-def entries(path: Path) -> Iterator[tuple[int, Entry]]:
+def _entries(path: Path) -> Iterator[tuple[int, Entry]]:
     """Each with the number of its line."""
     with open_text(path) as file:
         for number, line in enumerate(file, start=1):
@@ -36,14 +36,14 @@ def entries(path: Path) -> Iterator[tuple[int, Entry]]:
                 raise CzslError(f"{path}, line {number}: {cause}. Write each line as {EXAMPLE}") from None
 
 
-def read_descriptions(path: Path, vocabulary: Vocabulary, count: int) -> list[bytes]:
-    """The first `count` sentences of every attribute with every object, row by row. Other names are passed over.
+def described_pairs(path: Path, vocabulary: Vocabulary, count: int) -> dict[int, bytes]:
+    """attribute * objects + object -> its first `count` sentences. Names that the vocabulary lacks are passed over.
 
     Each pair's are compressed, since C-GQA has 18 million in all.
     """
     attributes, objects = _indices(vocabulary.attributes), _indices(vocabulary.objects)
     width, found = len(vocabulary.objects), dict[int, bytes]()
-    for number, entry in entries(path):
+    for number, entry in _entries(path):
         attribute = attributes.get(entry.attribute, attributes.get(_spelling(entry.attribute)))
         obj = objects.get(entry.object, objects.get(_spelling(entry.object)))
         sentences = [sentence for sentence in entry.descriptions if sentence][:count]
@@ -53,6 +53,12 @@ def read_descriptions(path: Path, vocabulary: Vocabulary, count: int) -> list[by
         if found.setdefault(attribute * width + obj, packed) != packed:
             name = vocabulary.pair_name(attribute, obj)
             raise CzslError(f"{path}, line {number}: an earlier line has other descriptions of {name}. Keep only one.")
+    return found
+
+
+def read_descriptions(path: Path, vocabulary: Vocabulary, count: int) -> list[bytes]:
+    """Those of every attribute with every object, row by row."""
+    found, width = described_pairs(path, vocabulary, count), len(vocabulary.objects)
     rows = range(len(vocabulary.attributes) * width)
     if missing := [vocabulary.pair_name(*divmod(row, width)) for row in rows if row not in found]:
         raise CzslError(

@@ -2,6 +2,7 @@
 
 import logging
 import zlib
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +81,7 @@ class Descriptions(nn.Module):
         if self.path.exists():
             log.info("Reading the descriptions in %s.", self.path)
             self._packed = read_descriptions(self.path, self.vocabulary, self.count)
-            if self._stored and self._stored["checksum"] != self._checksum():
+            if self._stored and self._stored["checksum"] != self._checksum:
                 log.warning("%s has changed since this run was trained, so its figures may differ.", self.path)
         elif "packed" in self._stored:
             ends = self._stored["sizes"].numpy().cumsum()[:-1]
@@ -92,11 +93,10 @@ class Descriptions(nn.Module):
             )
         return self._packed
 
+    @cached_property
     def _checksum(self) -> int:
-        checksum = 0
-        for packed in self._packed:
-            checksum = zlib.crc32(zlib.decompress(packed), checksum)  # of the text: libraries compress differently
-        return checksum
+        """Of the text, since libraries compress differently."""
+        return reduce(lambda checksum, packed: zlib.crc32(zlib.decompress(packed), checksum), self._packed, 0)
 
     def _identity(self) -> list[Any]:
         return [self.given, self.count, list(self.vocabulary.attributes), list(self.vocabulary.objects)]
@@ -104,7 +104,7 @@ class Descriptions(nn.Module):
     def get_extra_state(self) -> dict[str, Any]:
         if not self._packed:
             return self._stored
-        state = {"identity": self._identity(), "path": str(self.path), "checksum": self._checksum()}
+        state = {"identity": self._identity(), "path": str(self.path), "checksum": self._checksum}
         if sum(sizes := [len(packed) for packed in self._packed]) > STORED_BYTES:
             return state
         joined = torch.frombuffer(bytearray().join(self._packed), dtype=torch.uint8)

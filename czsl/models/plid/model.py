@@ -112,6 +112,11 @@ class Plid(Prompted):
         table = reusing(whole, listed, shape, compute)
         return cosine_scoring(self._unit_paths, lambda pairs: unit(table(pairs)), primitives)
 
+    @property
+    def trains_on_held_out_names(self) -> bool:
+        """No training step does, but the scores that choose the epoch pool over the test split's pairs too."""
+        return True
+
     @torch.no_grad()
     def label_tables(self, pairs: np.ndarray) -> Paths:
         return Paths(unit(self._pair_table(torch.from_numpy(pairs).to(self.device), self.descriptions)))
