@@ -1,5 +1,7 @@
 """What the methods that build on CSP's prompts share. Shapes: B images, N labels, E embedding width."""
 
+from typing import ClassVar
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -14,6 +16,7 @@ from czsl.models.parts import Negatives
 
 
 class Prompted(Csp):
+    paths: ClassVar[tuple[str, ...]] = ("pair",)  # type: ignore[assignment]  # a subclass may have all three
     labels: SoftPrompts
 
     def __init__(self, backbone: Backbone, labels: Labels, *, negatives: Negatives = "seen") -> None:
