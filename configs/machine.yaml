@@ -11,5 +11,5 @@ output_dir: null    # null: a new folder under outputs/
 
 hydra:
   sweep:
-    dir: ${or_else:${output_dir},outputs/sweep/${now:%Y-%m-%d_%H-%M-%S}}
+    dir: ${folder_or_else:${output_dir},outputs/sweep/${now:%Y-%m-%d_%H-%M-%S}}
     subdir: ${hydra.job.num}

@@ -18,4 +18,4 @@ trainer:
   lr: 3e-4
 feasibility:
   vectors: glove
-  threshold: ${paper_or_released:null,0.4}
+  threshold: ${paper_or_released:null,${if_filtered:0.4}}

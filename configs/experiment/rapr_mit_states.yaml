@@ -9,4 +9,4 @@ backbone:
   lora_blocks: ${paper_or_released:0,1}
 feasibility:
   vectors: glove
-  threshold: ${paper_or_released:null,0.4}
+  threshold: ${paper_or_released:null,${if_filtered:0.4}}

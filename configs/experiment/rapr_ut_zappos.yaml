@@ -27,4 +27,4 @@ trainer:
   select_metric: ${paper_or_released:auc,unseen}
 feasibility:
   vectors: ${published_or_cpu:glove,null}
-  threshold: ${published_or_cpu:${paper_or_released:null,0.4},null}
+  threshold: ${paper_or_released:null,${if_filtered:0.4}}

@@ -29,13 +29,18 @@ def _published_or_cpu(published: Any, cpu: Any, *, _root_: DictConfig) -> Any:
     return cpu if _root_.budget == "cpu" else published
 
 
+def _if_filtered(threshold: float, *, _root_: DictConfig) -> float | None:
+    return threshold if _root_.feasibility.vectors else None
+
+
 def _folder_or_else(folder: object, default: str) -> str:
     return default if folder is None else os.path.expanduser(str(folder))  # Hydra would make a folder called ~
 
 
 OmegaConf.register_new_resolver("paper_or_released", _paper_or_released, replace=True)
 OmegaConf.register_new_resolver("published_or_cpu", _published_or_cpu, replace=True)
-OmegaConf.register_new_resolver("or_else", _folder_or_else, replace=True)
+OmegaConf.register_new_resolver("if_filtered", _if_filtered, replace=True)
+OmegaConf.register_new_resolver("folder_or_else", _folder_or_else, replace=True)
 
 
 def compose(command: str, overrides: Sequence[str] = (), values: Mapping[str, Any] | None = None) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from czsl.config.composition import CONFIG_DIR
 from czsl.reporting.tables import PaperTable
 
 from .rows import ALL_PAIRS, FROZEN, Row, on_dino, on_frozen_resnet, on_resnet, open_form, row_of
@@ -175,4 +174,3 @@ _TABLES = (
 )
 
 TABLES = {table.name: table for table in _TABLES}
-TABLES = {n: replace(t, rows=[r for r in t.rows if (CONFIG_DIR / f"model/{r.model}.yaml").is_file()]) for n, t in TABLES.items()}  # noqa: E501  # fmt: skip
