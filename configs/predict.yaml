@@ -10,6 +10,7 @@ topk: 5
 world: closed  # closed: the pairs that the dataset lists; open: every attribute with every object
 split: null    # val or test: of the closed world's unseen pairs, only that split's, as in the evaluator
 pairs: null    # a file with a pair a line, or a table of pairs, in place of the world's
+new_names: auto  # whether those may have names that the model was not trained on; auto refuses likely slips
 bias: null     # added to unseen pairs; null: as chosen on validation for the world
 
 backbone:

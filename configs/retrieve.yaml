@@ -7,6 +7,7 @@ defaults:
 
 checkpoint: ???
 text: null     # a pair, an attribute or an object
+new_names: auto  # whether it may have names that the model was not trained on; auto refuses likely slips
 image: null
 topk: 5
 split: null    # the dataset's images to search; null: test for a text, train for an image

@@ -14,6 +14,7 @@ seed: 0
 recipe: paper  # or released: the settings of the authors' code
 budget: published  # or cpu: the experiment's short schedule, for two cores
 topk: 1
+init_from: null  # a run whose weights this one starts from; names are matched, and new ones start as usual
 data_dir: ${oc.env:CZSL_DATA,data}
 
 trainer:

@@ -54,7 +54,7 @@ class Run:
         _require("split", split, ("val", "test"))
         _require("world", world, WORLDS)
         calibration = self._stored.checkpoint.calibration.get(world)
-        if calibration is None or self._stored.is_scored_differently:
+        if calibration is None or self._stored.is_scored_differently or self._evaluator.translation:
             calibration = self._evaluator.validate([world])[world].calibration
         return split_scores(self._evaluator, split, world, calibration)
 
@@ -67,7 +67,9 @@ class Run:
 
     @cached_property
     def _evaluator(self) -> "Evaluator":
-        return self._stored.trained.evaluator(self._stored.dataset(checked_splits=("val", "test")))
+        from czsl.runs.transferring import evaluator_on
+
+        return evaluator_on(self._stored, self._stored.dataset(checked_splits=("val", "test")))[1]
 
 
 def list_models() -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -62,6 +63,7 @@ class Blueprint:
 
     def build_new(self, vocabulary: Vocabulary) -> tuple[Model, Feasibility | None]:
         """A model to train, on the CPU, and the open world's filter."""
+        self._check_topk(vocabulary)
         backbone = self.backbone.build()
         feasibility = self.feasibility(vocabulary, backbone)
         return self._assemble(vocabulary, backbone, self._words(vocabulary, backbone)), feasibility
@@ -77,19 +79,34 @@ class Blueprint:
             scores = feasibility_scores(attributes, objects, torch.from_numpy(vocabulary.pairs["train"]))
         return Feasibility(scores.numpy(), wanted.threshold)
 
-    def build_blank(self, vocabulary: Vocabulary, label_width: int) -> Model:
+    def build_blank(self, vocabulary: Vocabulary, label_width: int, backbone: Backbone | None = None) -> Model:
         """A model to load a checkpoint into, so it needs no word vectors."""
         blank = torch.zeros(sum(vocabulary.shape), label_width)
         with torch.random.fork_rng(devices=[]):
-            return self._assemble(vocabulary, self.backbone.build(), lambda sources: blank)
+            if backbone is None:
+                self._check_topk(vocabulary)
+                backbone = self.backbone.build()
+            return self._assemble(vocabulary, backbone, lambda sources: blank)
+
+    def build_twins(self, vocabulary: Vocabulary, backbone: Backbone) -> tuple[Model, Model]:
+        """Two new models. Where they differ, a model starts at random."""
+        look_up = cache(self._words(vocabulary, backbone).__call__)
+
+        def words(sources: WordSources) -> Tensor:
+            return look_up(sources if isinstance(sources, str) else tuple(sources)).clone()
+
+        with torch.random.fork_rng(devices=[]):
+            return self._assemble(vocabulary, backbone, words), self._assemble(vocabulary, backbone, words)
 
     def _words(self, vocabulary: Vocabulary, backbone: Backbone) -> WordLookup:
         settings, vectors = self.settings, self.settings.word_vectors
         aliases = settings.dataset.aliases
         return WordLookup(vocabulary, aliases, backbone, vectors.files, vectors.text_encoder, settings.cache_dir)
 
-    def _assemble(self, vocabulary: Vocabulary, backbone: Backbone, words: Callable[[WordSources], Tensor]) -> Model:
+    def _check_topk(self, vocabulary: Vocabulary) -> None:
         if self.settings.topk > (pairs := len(vocabulary.candidates("closed", "val", "test"))):
             raise CzslError(f"topk={self.settings.topk}, but the dataset has only {pairs} pairs. Lower topk.")
+
+    def _assemble(self, vocabulary: Vocabulary, backbone: Backbone, words: Callable[[WordSources], Tensor]) -> Model:
         labels = self.labels.build(LabelContext(vocabulary, backbone, self.model.kind.paths, words))
         return self.model.build(backbone, labels)

@@ -11,9 +11,10 @@ from czsl.config.schema import MachineSettings, RunSettings
 from czsl.config.stored import refuse_fixed_keys
 from czsl.config.validation import Count, UserPath, parse
 from czsl.data.layout import refuse_inside_datasets
-from czsl.errors import CzslError
+from czsl.errors import CzslError, first_few
 from czsl.evaluation.score_file import evaluate_score_file
 from czsl.files import write_json
+from czsl.output import printable, show
 from czsl.runs.folder import RunFolder
 
 
@@ -57,7 +58,11 @@ def evaluate_from_config(config: Mapping[str, Any]) -> dict[str, Any]:
     folder = evaluate_checkpoint(settings.checkpoint, changes, settings.save_scores)
     results = distributed.from_main(folder.results)
     if distributed.is_main():
-        print(f"{format_results(results)}\nSaved in {folder.path}")
+        print(format_results(results))
+        for kind, names in results["test"]["closed"].get("new_names", {}).items():
+            if names:
+                show(f"New {kind}s, not in training: {printable(first_few(names, 20))}")
+        print(f"Saved in {folder.path}")
     return results
 
 

@@ -9,7 +9,7 @@ from czsl.config.validation import Count, UserPath, parse
 from czsl.data.layout import refuse_inside_datasets
 from czsl.data.vocabulary import World
 from czsl.inference.image_files import ImageFiles
-from czsl.inference.settings import UsingSettings
+from czsl.inference.settings import NewNames, UsingSettings
 
 
 class PredictSettings(UsingSettings):
@@ -19,6 +19,7 @@ class PredictSettings(UsingSettings):
     world: World
     split: Literal["val", "test"] | None
     pairs: UserPath | None
+    new_names: NewNames
     bias: float | None
 
 
@@ -32,7 +33,7 @@ def predict_from_config(config: Mapping[str, Any]) -> None:
     from czsl.inference.predictor import Predictor
 
     options = settings.model_dump(include={"world", "split", "pairs", "bias", "device", "precision", "workers"})
-    options["trust_code"] = settings.trust_code
+    options |= {"new_names": settings.new_names, "trust_code": settings.trust_code}
     predictor = Predictor(settings.checkpoint, backbone=settings.backbone.name, **options)
     label_images(predictor, files, settings.topk, (output_dir or new_output_dir("predict")) / "predictions.csv")
 

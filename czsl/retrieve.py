@@ -12,13 +12,14 @@ from czsl.data.vocabulary import World
 from czsl.errors import CzslError
 from czsl.inference.image_files import ImageFiles
 from czsl.inference.matches import as_lines
-from czsl.inference.settings import MovedDataset, UsingSettings
+from czsl.inference.settings import MovedDataset, NewNames, UsingSettings
 from czsl.output import printable, show
 
 
 class RetrieveSettings(UsingSettings):
     checkpoint: UserPath
     text: str | None
+    new_names: NewNames
     image: UserPath | None
     topk: Count
     split: Literal["train", "val", "test"] | None
@@ -43,7 +44,7 @@ def retrieve_from_config(config: Mapping[str, Any]) -> None:
 
     retriever, truth = Retriever(settings.checkpoint, settings.changes()), None
     if settings.image is None:
-        found = retriever.by_text(str(settings.text), among, settings.topk)
+        found = retriever.by_text(str(settings.text), among, settings.topk, settings.new_names)
     else:
         truth, found = retriever.by_image(
             settings.image, settings.label, among, settings.topk, settings.world, settings.bias

@@ -103,6 +103,7 @@ class RunSettings(MachineSettings):
     recipe: Literal["paper", "released"]
     budget: Literal["published", "cpu"] = "published"
     topk: Annotated[Count, Role.EVALUATE | Role.UNLISTED]
+    init_from: UserPath | None = None
     data_dir: Annotated[UserPath, Role.INCIDENTAL]
     dataset: Annotated[
         DatasetSettings,

@@ -23,6 +23,7 @@ ADDED_KEYS: dict[str, Any] = {
     "cache_memory_gb": None,
     "trust_code": False,
     "budget": "published",
+    "init_from": None,
     "dataset.train_fraction": 1.0,
     "trainer.optimizer": "adam",
     "trainer.momentum": 0.9,

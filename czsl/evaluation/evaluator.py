@@ -19,6 +19,7 @@ from czsl.evaluation.metrics import compute_metrics
 from czsl.evaluation.results import Metrics
 from czsl.evaluation.scoring import Best, Images, Scorer
 from czsl.evaluation.summary import Summary
+from czsl.evaluation.translation import Translation
 from czsl.models.base import Model
 from czsl.models.fusion import Fusion
 
@@ -36,9 +37,20 @@ class Outcome(NamedTuple):
 
 class Evaluator:
     def __init__(
-        self, model: Model, dataset: Dataset, feeder: Feeder, feasibility: Feasibility | None, topk: int
+        self,
+        model: Model,
+        dataset: Dataset,
+        feeder: Feeder,
+        feasibility: Feasibility | None,
+        topk: int,
+        translation: Translation | None = None,
     ) -> None:
+        """Results are in the dataset's vocabulary. `translation` is needed where that is not the model's."""
         self.model, self.dataset, self.feeder, self.feasibility, self.topk = model, dataset, feeder, feasibility, topk
+        self.translation, self.seen = translation, model.vocabulary.seen
+        if translation is not None:
+            self.seen = translation.grid(self.seen)
+            self.feasibility = feasibility and replace(feasibility, scores=translation.grid(feasibility.scores))
         self._sources: dict[str, Source] = {}
 
     def validate_epoch(self, world: World) -> Outcome:
@@ -85,12 +97,15 @@ class Evaluator:
 
     @torch.no_grad()
     def scorer(self, split: str, world: World, fusions: Sequence[Fusion], thresholds: Sequence[float]) -> Scorer:
-        vocabulary, runtime = self.model.vocabulary, self.feeder.runtime
+        vocabulary, runtime = self.dataset.vocabulary, self.feeder.runtime
         feasibility = self.feasibility.scores if self.feasibility else None
-        candidates = Candidates.of(vocabulary.candidates(world, split), vocabulary.seen, feasibility, thresholds)
+        candidates = Candidates.of(vocabulary.candidates(world, split), self.seen, feasibility, thresholds)
         self.model.eval()
         with runtime.autocast():
-            return Scorer(self.model.scoring(world), candidates, fusions, runtime)
+            scoring = self.model.scoring(world)
+            if self.translation is not None:
+                scoring = self.translation.scoring(scoring, runtime.device)
+            return Scorer(scoring, candidates, fusions, runtime)
 
     @torch.no_grad()
     def each_batch(self, split: str, work: Callable[[np.ndarray, Tensor], T]) -> list[T]:
@@ -108,7 +123,7 @@ class Evaluator:
     def _thresholds(self, world: World) -> list[float]:
         if world == "closed" or self.feasibility is None:
             return []
-        return self.feasibility.thresholds(self.model.vocabulary.seen)
+        return self.feasibility.thresholds(self.seen)
 
     def _best(self, split: str, scorers: Sequence[Scorer]) -> list[Best]:
         ranked = self._each_scorer(split, scorers, lambda scorer, images, pairs: scorer.best(images, self.topk, pairs))

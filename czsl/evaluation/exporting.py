@@ -6,11 +6,11 @@ import torch
 from czsl.data.vocabulary import World
 from czsl.evaluation.calibration import Calibration
 from czsl.evaluation.evaluator import Evaluator
+from czsl.evaluation.numbers import require_numbers
 
 
 def split_scores(evaluator: Evaluator, split: str, world: World, calibration: Calibration) -> dict[str, np.ndarray]:
     """The arrays of a score file, with the pairs in the vocabulary's order. No bias is added."""
-    vocabulary = evaluator.model.vocabulary
     scorer = evaluator.scorer(split, world, [calibration.fusion], calibration.thresholds)
     order = np.argsort(scorer.ids[:-1])
     pairs, true_pairs = scorer.candidates.pairs[order], evaluator.dataset.splits[split].pairs
@@ -18,11 +18,12 @@ def split_scores(evaluator: Evaluator, split: str, world: World, calibration: Ca
     scores, end = np.empty((len(true_pairs), len(pairs)), np.float32), len(true_pairs)
     while batches:  # each is freed once it is copied, as the whole can take gigabytes
         batch = batches.pop()
+        require_numbers(batch)
         scores[end - len(batch) : end], end = batch, end - len(batch)
     return {
         "scores": scores,
         "pairs": pairs,
-        "seen": vocabulary.seen[tuple(pairs.T)],
+        "seen": evaluator.seen[tuple(pairs.T)],
         "labels": np.argsort(order)[scorer.row_of[tuple(true_pairs.T)]],
         "candidates": order < scorer.candidates.ends[-1],
     }
@@ -38,10 +39,13 @@ def split_embeddings(evaluator: Evaluator, split: str) -> dict[str, np.ndarray]:
         return {path: tensor.float().cpu().numpy() for path, tensor in paths.items() if tensor is not None}
 
     batches = evaluator.each_batch(split, embed)
+    embeddings = {path: np.concatenate([batch[path] for batch in batches]) for path in batches[0]}
+    for vectors in embeddings.values():
+        require_numbers(vectors, "embeddings")
     return {
         "images": np.array(samples.names),
-        "attributes": np.array(model.vocabulary.attributes),
-        "objects": np.array(model.vocabulary.objects),
+        "attributes": np.array(evaluator.dataset.vocabulary.attributes),
+        "objects": np.array(evaluator.dataset.vocabulary.objects),
         "true": samples.pairs,
-        **{path: np.concatenate([batch[path] for batch in batches]) for path in batches[0]},
+        **embeddings,
     }

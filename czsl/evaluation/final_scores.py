@@ -21,6 +21,8 @@ class FinalScores:
         dataset = evaluator.dataset
         train_images = np.zeros(dataset.vocabulary.shape, dtype=np.int64)
         np.add.at(train_images, tuple(dataset.splits["train"].pairs.T), 1)
+        if (translation := evaluator.translation) is not None:
+            train_images = translation.grid(translation.train_images)
         self.test_predictions: dict[str, np.ndarray] = {
             "images": np.array(dataset.splits["test"].names),
             "attributes": np.array(dataset.vocabulary.attributes),
@@ -31,6 +33,8 @@ class FinalScores:
         for kind, names in zip(PRIMITIVES, (dataset.vocabulary.attributes, dataset.vocabulary.objects), strict=True):
             spellings = dataset.spellings.get(kind, {})
             self.test_predictions[f"{kind}_spellings"] = np.array([spellings.get(name, name) for name in names])
+            if translation is not None:
+                self.test_predictions[f"{kind}_is_new"] = np.isin(names, translation.new_names[kind])
 
     def add(self, worlds: Sequence[World]) -> None:
         validated = self.evaluator.validate(worlds)
@@ -45,9 +49,12 @@ class FinalScores:
 
     def _metrics(self, outcome: Outcome, split: str) -> Metrics:
         skipped = self.evaluator.dataset.skipped_images
-        return {
+        metrics: Metrics = {
             **outcome.metrics,
             "epoch": self.epoch,
             "skipped_images": skipped.get(split, 0),
             "skipped_before_splitting": skipped.get(UNSPLIT, 0),
         }
+        if (translation := self.evaluator.translation) is not None:
+            metrics["new_names"] = {kind: list(names) for kind, names in translation.new_names.items()}
+        return metrics

@@ -32,6 +32,7 @@ class Metrics(TypedDict):
     epoch: NotRequired[int]
     skipped_images: NotRequired[int]
     skipped_before_splitting: NotRequired[int]
+    new_names: NotRequired[dict[str, list[str]]]  # on another dataset: by kind, those that the model was not trained on
 
 
 Results = dict[str, dict[World, Metrics]]  # by split, val or test

@@ -1,7 +1,7 @@
 """Embedded images to search among, and the training images that a model retrieves by itself."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,13 +10,16 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from czsl.data.dataset import Samples
+from czsl.data.dataset import Dataset, Samples
 from czsl.data.images import BadImage
 from czsl.data.vocabulary import Vocabulary
+from czsl.evaluation.numbers import require_numbers
 from czsl.inference.embedding import embed, read_batches, tokens_of
 from czsl.inference.matches import Match, Matches, Pair, Truth, as_truth, is_right
 from czsl.labels.base import PRIMITIVES, Paths
 from czsl.runs.loading import Trained
+
+Describe = Callable[[Tensor], Mapping[str, Tensor]]  # tokens [B, T, D] -> what is kept of each image
 
 
 class Entry(NamedTuple):
@@ -37,36 +40,36 @@ def entries_of(samples: Samples, vocabulary: Vocabulary) -> list[Entry]:
 @dataclass(frozen=True, eq=False)
 class Gallery:
     entries: Sequence[Entry]
-    embeddings: Mapping[str, Tensor]  # per path, unit vectors [N, E] on the CPU
+    embeddings: Mapping[str, Tensor]  # on the CPU: per path, unit vectors [N, E], unless `describe` gave others
     unreadable: Sequence[BadImage] = ()  # of the images that it lacks
 
     @classmethod
-    def of_split(cls, trained: Trained, samples: Samples, split: str) -> "Gallery":
+    def of_split(cls, trained: Trained, dataset: Dataset, split: str, describe: Describe | None = None) -> "Gallery":
         """Through the token cache, so that only the first search runs the backbone."""
-        feeder = trained.feeder()
+        feeder, samples = trained.feeder(), dataset.splits[split]
         batches = feeder.in_order(feeder.source(samples.files, split), np.arange(len(samples)), f"Embedding {split}")
-        parts = [_on_cpu(embed(trained, tokens_of(trained, inputs))) for _, inputs in batches]
-        return cls(entries_of(samples, trained.model.vocabulary), _joined(parts))
+        parts = [_described(trained, inputs, describe) for _, inputs in batches]
+        return cls(entries_of(samples, dataset.vocabulary), _joined(parts))
 
     @classmethod
-    def of_files(cls, trained: Trained, entries: Sequence[Entry]) -> "Gallery":
+    def of_files(cls, trained: Trained, entries: Sequence[Entry], describe: Describe | None = None) -> "Gallery":
         files = tqdm([entry.file for entry in entries], "Embedding", leave=False, unit="image", disable=None)
         parts, errors = [], []
         for batch in read_batches(trained, files):
             errors += batch.errors
             if batch.pixels is not None:
-                parts.append(_on_cpu(embed(trained, tokens_of(trained, batch.pixels))))
+                parts.append(_described(trained, batch.pixels, describe))
         readable = [entry for entry, error in zip(entries, errors, strict=True) if error is None]
         return cls(readable, _joined(parts), [error for error in errors if error])
 
-    def nearest(self, query: Mapping[str, Tensor], truth: Truth, topk: int, but: str | None = None) -> list[Match]:
-        """By the cosine with a unit vector [E], averaged over the paths of `query`. `but` is a file to leave out."""
-        cosines = torch.stack([self.embeddings[path] @ vector.cpu() for path, vector in query.items()]).mean(dim=0)
+    def best(self, scores: Tensor, truth: Truth, topk: int, but: str | None = None) -> list[Match]:
+        """By `scores` [N]. `but` is a file to leave out."""
+        require_numbers(scores.numpy())
         matches: list[Match] = []
-        for row in cosines.argsort(descending=True, stable=True).tolist():
+        for row in scores.argsort(descending=True, stable=True).tolist():
             name, file, pair = self.entries[row]
             if but is None or not os.path.samefile(file, but):
-                matches.append(Match(name, file, pair, float(cosines[row]), is_right(pair, truth)))
+                matches.append(Match(name, file, pair, float(scores[row]), is_right(pair, truth)))
             if len(matches) == topk:
                 break
         return matches
@@ -74,7 +77,8 @@ class Gallery:
     def alike(self, image: Paths, pair: Pair | None, topk: int, but: str | None = None) -> dict[str, list[Match]]:
         """Per primitive, the entries nearest to one embedded image; per pair, for a model without primitive paths."""
         paths = [path for path in PRIMITIVES if path in self.embeddings] or ["pair"]
-        return {path: self.nearest({path: image.get(path)[0]}, as_truth(pair, path), topk, but) for path in paths}
+        cosines = {path: self.embeddings[path] @ image.get(path)[0].cpu() for path in paths}
+        return {path: self.best(cosines[path], as_truth(pair, path), topk, but) for path in paths}
 
 
 @torch.no_grad()
@@ -96,8 +100,10 @@ def database_neighbours(
     return found
 
 
-def _on_cpu(embeddings: Paths) -> dict[str, Tensor]:
-    return {path: tensor.cpu() for path, tensor in embeddings._asdict().items() if tensor is not None}
+def _described(trained: Trained, inputs: Tensor, describe: Describe | None) -> dict[str, Tensor]:
+    tokens = tokens_of(trained, inputs)
+    described = describe(tokens) if describe else embed(trained, tokens)._asdict()
+    return {key: tensor.cpu() for key, tensor in described.items() if tensor is not None}
 
 
 def _joined(parts: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:

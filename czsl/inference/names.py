@@ -1,6 +1,6 @@
 """From names as a user types them, in a query or a list of pairs, to a model's vocabulary."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from difflib import SequenceMatcher, get_close_matches
 from pathlib import Path
 from statistics import mean
@@ -17,6 +17,15 @@ Concept = dict[str, int]  # "attribute", "object" or both -> its index
 Reading = Mapping[str, str]  # the same, with the words taken for each
 
 MOST_PROBLEMS_SHOWN = 5
+SLIP_LIKENESS = 0.75  # a word this like a known name is more probably that name, mistyped
+
+
+class UnknownNames(CzslError):
+    """It holds pairs with all those names, for a model that can take new ones."""
+
+    def __init__(self, message: str, pairs: Sequence[tuple[str, str]] = (), has_slip: bool = False) -> None:
+        super().__init__(message)
+        self.pairs, self.has_slip = pairs, has_slip
 
 
 class Names:
@@ -37,7 +46,11 @@ class Names:
         for obj, attribute in cuts:
             if self._knows({"attribute": attribute, "object": obj}):
                 raise CzslError(f"'{text}' has the object first. Write: {attribute} {obj}.")
-        raise CzslError("\n".join(self._problems(max(readings, key=self._likeness))))
+        likeliest = max(readings, key=self._likeness)
+        message = "\n".join(self._problems(likeliest))
+        if not (new := self._with_new_names(text.split(), readings[: len(cuts)])):
+            raise CzslError(f"{message}\nFor new names, join the words of each: navy_blue casual_shoes.")
+        raise self._unknown(message, new, [likeliest, *new])
 
     def spelled(self, concept: Concept) -> dict[str, str]:
         return {kind: self.spellings[kind][index] for kind, index in concept.items()}
@@ -64,13 +77,43 @@ class Names:
             if len(names) != 2 or not all(isinstance(name, str) for name in names):
                 raise CzslError(f"{source} holds {pair!r}. Give each pair as (attribute, object): two names, as text.")
             readings.append({"attribute": as_label(names[0]), "object": as_label(names[1])})
+            if not all(readings[-1].values()):
+                raise CzslError(f"{source} holds {pair!r}, in which a name is empty. Fill or remove it.")
         if not readings:
             raise CzslError(f"{source} is empty. Give at least one (attribute, object).")
         if unknown := [reading for reading in readings if not self._knows(reading)]:
             problems = dict.fromkeys(text for bad in unknown[:MOST_PROBLEMS_SHOWN] for text in self._problems(bad))
             heading = f"{source} has pairs that the model cannot score ({len(unknown):,}). Correct or remove them."
-            raise CzslError("\n".join([heading, *problems]))
+            raise self._unknown("\n".join([heading, *problems]), unknown, unknown)
         return np.unique([[self.indices[kind][word] for kind, word in pair.items()] for pair in readings], axis=0)
+
+    def _with_new_names(self, words: Sequence[str], cuts: Sequence[Reading]) -> list[Reading]:
+        """The cut with the longest known name, or else the words as they were typed. One word may be of either kind."""
+
+        def known_length(cut: Reading) -> int:
+            return sum(len(word) for kind, word in cut.items() if word in self.indices[kind])
+
+        labels = list(filter(None, map(as_label, words)))
+        if len(labels) == 1:
+            return [{kind: labels[0]} for kind in self.indices]
+        if len(labels) == 2:
+            return [dict(zip(self.indices, labels, strict=True))]
+        return [max(cuts, key=known_length)] if any(map(known_length, cuts)) else []
+
+    def _unknown(self, message: str, readings: Sequence[Reading], suspects: Iterable[Reading]) -> UnknownNames:
+        def name(reading: Reading, kind: str) -> str:
+            word = reading.get(kind, self.spellings[kind][0])  # a lone name gets any partner
+            return self.spellings[kind][self.indices[kind][word]] if word in self.indices[kind] else word
+
+        words = {word for reading in suspects for kind, word in reading.items() if word not in self.indices[kind]}
+        pairs = [(name(reading, "attribute"), name(reading, "object")) for reading in readings]
+        return UnknownNames(message, pairs, any(map(self._is_slip, words)))
+
+    def _is_slip(self, word: str) -> bool:
+        """A name of the other kind counts too: the two may have been swapped."""
+        known = [name for names in self.indices.values() for name in names]
+        is_shuffled = sorted(word) in map(sorted, known)
+        return is_shuffled or bool(get_close_matches(word, known, n=1, cutoff=SLIP_LIKENESS))
 
     def _knows(self, reading: Reading) -> bool:
         return all(word in self.indices[kind] for kind, word in reading.items())

@@ -11,11 +11,11 @@ from czsl.config.schema import Precision, Workers
 from czsl.data.images import BadImage
 from czsl.data.vocabulary import WORLDS, World
 from czsl.errors import CzslError
+from czsl.inference.asking import ask
 from czsl.inference.embedding import Picture, is_picture, read_batches, tokens_of
-from czsl.inference.names import Names
 from czsl.inference.predictions import Prediction
 from czsl.inference.ranking import PairRanker, calibration_for
-from czsl.inference.wording import Wording
+from czsl.inference.settings import NewNames
 from czsl.runs.folder import RunFolder
 from czsl.runs.loading import StoredRun, open_run
 
@@ -30,6 +30,7 @@ class Predictor:
         world: `closed` ranks the pairs that the dataset lists, and `open` every attribute with every object.
         split: narrows the closed world to the seen pairs and this split's, as the evaluator does.
         pairs: a file of pairs, or (attribute, object) names. Only they are ranked, with the world's scores.
+        new_names: whether `pairs` may hold names that the model was not trained on; `auto` refuses likely slips.
         bias: added to the score of unseen pairs; by default the one chosen on validation for `world`.
         backbone: where the pretrained backbone is now, if it has moved.
         trust_code: allows the run to import code that lies in its own folder.
@@ -42,6 +43,7 @@ class Predictor:
         world: World = "closed",
         split: Literal["val", "test"] | None = None,
         pairs: str | Path | Iterable[tuple[str, str]] | None = None,
+        new_names: NewNames = "auto",
         bias: float | None = None,
         backbone: str | None = None,
         device: str = "auto",
@@ -53,17 +55,17 @@ class Predictor:
             raise CzslError(f"world must be closed or open, and split val or test; got {world} and {split}.")
         if split is not None and (world == "open" or pairs is not None):
             raise CzslError(f"split={split} narrows the closed world, so it cannot go with world=open or pairs.")
+        if new_names not in (True, False, "auto"):
+            raise CzslError(f"new_names must be True, False or 'auto', not {new_names!r}.")
         if bias is not None and not math.isfinite(bias):
             raise CzslError(f"bias must be a finite number, not {bias}.")
         changes = {"device": device, "precision": precision, "workers": workers, "trust_code": trust_code}
         changes |= {"backbone.name": backbone} if backbone else {}
         run = open_run(Path(checkpoint).expanduser(), changes)
-        self.vocabulary = run.checkpoint.vocabulary
-        candidates = self.vocabulary.candidates(world, *([split] if split else ["val", "test"]))
-        listed = None if pairs is None else Names(self.vocabulary).pairs(pairs)
-
-        self.trained = run.trained
-        calibration, wording = calibration_for(run, world, bias), Wording(run.checkpoint.spellings)
+        candidates = run.checkpoint.vocabulary.candidates(world, *([split] if split else ["val", "test"]))
+        given = list(pairs) if isinstance(pairs, Iterator) else pairs  # it is read again if it has new names
+        self.trained, wording, listed = ask(run, lambda names: None if given is None else names.pairs(given), new_names)
+        self.vocabulary, calibration = self.trained.model.vocabulary, calibration_for(run, world, bias)
         self.ranker = PairRanker(self.trained, world, candidates, calibration, listed, wording)
         if calibration.confidence is None:
             log.warning("This checkpoint holds no calibrated probability, so that is left empty. %s", _remedy(run))

@@ -12,6 +12,7 @@ from czsl.data.vocabulary import World
 from czsl.errors import CzslError
 from czsl.evaluation.calibration import Calibration
 from czsl.evaluation.candidates import Candidates
+from czsl.evaluation.numbers import require_numbers
 from czsl.evaluation.scoring import Scorer
 from czsl.evaluation.summary import merge
 from czsl.inference.matches import as_truth
@@ -97,8 +98,3 @@ class PairRanker:
         pair = vocabulary.attributes[attribute], vocabulary.objects[obj]
         found = Prediction(*pair, score, bool(vocabulary.seen[attribute, obj]))
         return found.having(_spelt=wording.spelt(pair), new_names=wording.new_among(as_truth(pair)))
-
-
-def require_numbers(scores: np.ndarray) -> None:
-    if np.isnan(scores).any():
-        raise CzslError("The model's scores are NaN. Try precision=fp32, or a checkpoint of an earlier epoch.")

@@ -6,23 +6,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from torch import Tensor
-
-from czsl.data.dataset import Dataset
 from czsl.data.layout import read_layout
 from czsl.data.vocabulary import SPLITS, World
 from czsl.errors import CzslError
+from czsl.inference.asking import ask
 from czsl.inference.embedding import embed, read_pixels, tokens_of
-from czsl.inference.gallery import Entry, Gallery, database_neighbours, entries_of
+from czsl.inference.gallery import Describe, Entry, Gallery, database_neighbours, entries_of
 from czsl.inference.image_files import ImageFiles
 from czsl.inference.matches import Match, Matches, Pair, as_truth, is_right
-from czsl.inference.names import Concept, Names
+from czsl.inference.names import Names
+from czsl.inference.queries import query_for
 from czsl.inference.ranking import PairRanker, calibration_for
+from czsl.inference.settings import NewNames
 from czsl.inference.wording import Wording
-from czsl.labels.base import PRIMITIVES
 from czsl.output import printable
-from czsl.runs.loading import open_run, require_vocabulary
+from czsl.runs.loading import Trained, open_run
 
 log = logging.getLogger(__name__)
 
@@ -32,19 +30,31 @@ Among = str | ImageFiles  # a split of the dataset, or any images
 class Retriever:
     def __init__(self, checkpoint: Path, changes: Mapping[str, Any]) -> None:
         self.run = open_run(checkpoint, changes)
-        self.trained, self.vocabulary = self.run.trained, self.run.checkpoint.vocabulary
+        self.vocabulary = self.run.checkpoint.vocabulary
         self.names, self.wording = Names(self.vocabulary), Wording(self.run.checkpoint.spellings)
 
-    def by_text(self, text: str, among: Among, topk: int) -> list[Matches]:
+    @property
+    def trained(self) -> Trained:
+        return self.run.trained
+
+    def by_text(self, text: str, among: Among, topk: int, new_names: NewNames = "auto") -> list[Matches]:
         """ADE Fig. 5a, for each way to read `text`."""
-        queries = [(self.names.spelled(concept), self._label_vectors(concept)) for concept in self.names.concepts(text)]
-        gallery, found = self._gallery(among), []
-        for truth, query in queries:
+        trained, wording, concepts = ask(self.run, lambda names: names.concepts(text), new_names)
+        closed = self.run.checkpoint.calibration.get("closed")
+        fusion = closed.fusion if closed else trained.model.fusions()[0]
+        truths, queries = {}, {}
+        for concept in concepts:
+            truth = Names(trained.model.vocabulary).spelled(concept)
             kind = next(iter(truth)) if len(truth) == 1 else "pair"
-            title = f"Nearest {_described(among)} to the {kind} '{self.wording.of(truth)}'"
-            measure = "cosine" if len(query) == 1 else "mean cosine"
-            found.append(Matches(title, measure, gallery.nearest(query, truth, topk)))
-        return found
+            title = f"Nearest {_described(among)} to the {kind} '{wording.of(truth)}'"
+            truths[title], queries[title] = truth, query_for(trained, concept, fusion)
+        gallery = self._gallery(
+            trained, among, lambda tokens: {title: q.scores(tokens) for title, q in queries.items()}
+        )
+        return [
+            Matches(title, query.measure, gallery.best(gallery.embeddings[title], truths[title], topk))
+            for title, query in queries.items()
+        ]
 
     def by_image(
         self, image: Path, label: str | None, among: Among, topk: int, world: World, bias: float | None
@@ -73,47 +83,29 @@ class Retriever:
         files = {entry.name: entry.file for entry in known}
         return truth, found + database_neighbours(self.trained, tokens, truth, topk, files)
 
-    def _label_vectors(self, concept: Concept) -> dict[str, Tensor]:
-        model = self.trained.model
-        is_pair = len(concept) == len(PRIMITIVES)
-        if not is_pair and not concept.keys() <= set(model.paths):
-            raise CzslError(
-                f"model={self.trained.settings.model_name} embeds only whole pairs, not an {next(iter(concept))} "
-                "alone. Give an attribute and an object, or use a model such as RAPR or ADE."
-            )
-        with self.trained.runtime.autocast():
-            tables = model.label_tables(np.array([[concept.get(kind, 0) for kind in PRIMITIVES]]))
-        if is_pair and tables.pair is not None:
-            return {"pair": tables.pair[0]}
-        return {kind: tables.get(kind)[index] for kind, index in concept.items()}
-
     def _dataset_entries(self) -> list[Entry]:
         try:
-            dataset = self._checked(read_layout(self.trained.settings.dataset))
+            dataset = read_layout(self.run.settings.dataset)
         except CzslError as error:
             log.warning("Going on without the dataset's images and labels. %s", error)
             return []
-        return [entry for split in SPLITS for entry in entries_of(dataset.splits[split], self.vocabulary)]
+        return [entry for split in SPLITS for entry in entries_of(dataset.splits[split], dataset.vocabulary)]
 
     def _gallery_if_on_disk(self, among: Among, known: list[Entry]) -> Gallery | None:
         if isinstance(among, str) and not any(os.path.exists(entry.file) for entry in known):
             log.warning("Left out: the nearest %s, as they are not on disk. Set dataset.root.", _described(among))
             return None
-        return self._gallery(among)
+        return self._gallery(self.trained, among)
 
-    def _gallery(self, among: Among) -> Gallery:
+    def _gallery(self, trained: Trained, among: Among, describe: Describe | None = None) -> Gallery:
         if isinstance(among, str):
-            return Gallery.of_split(self.trained, self.run.dataset([among]).splits[among], among)
-        gallery = Gallery.of_files(self.trained, [Entry(among.name_of(file), str(file), None) for file in among])
+            return Gallery.of_split(trained, self.run.dataset([among]), among, describe)
+        gallery = Gallery.of_files(trained, [Entry(among.name_of(file), str(file), None) for file in among], describe)
         for error in gallery.unreadable:
             log.warning("%s", printable(str(error)))
         if not gallery.entries:
             raise CzslError(f"No image in {among.path} can be read. The warnings above give the causes.")
         return gallery
-
-    def _checked(self, dataset: Dataset) -> Dataset:
-        require_vocabulary(dataset, self.vocabulary)
-        return dataset
 
 
 def _described(among: Among) -> str:

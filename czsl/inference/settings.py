@@ -1,10 +1,12 @@
 """The keys that predict, retrieve and report share. Nothing here imports torch."""
 
-from typing import Any
+from typing import Any, Literal
 
 from czsl.config.composition import given_values
 from czsl.config.schema import MachineSettings
 from czsl.config.validation import Settings, UserPath
+
+NewNames = bool | Literal["auto"]  # whether unknown names are taken as new; auto: unless they look like slips
 
 
 class MovedBackbone(Settings):

@@ -67,7 +67,7 @@ class Checkpoint:
             raise _damaged(path, f"its content is incomplete: {brief(error)}") from error
 
 
-def checkpoint_file(given: Path) -> Path:
+def checkpoint_file(given: Path, key: str = "checkpoint") -> Path:
     """A run folder means its best checkpoint."""
     if given.is_file():
         return given
@@ -75,7 +75,7 @@ def checkpoint_file(given: Path) -> Path:
         if candidate.is_file():
             return candidate
     if not given.exists():
-        raise CzslError(f"There is no run folder or checkpoint at {given}. Check checkpoint=.")
+        raise CzslError(f"There is no run folder or checkpoint at {given}. Check {key}=.")
     runs = sorted(given.glob("*/checkpoints/best.pt"))
     fix = f"Give one of its runs, such as {runs[0].parents[1]}." if runs else "Give a run that has finished an epoch."
     raise CzslError(f"{given} has no checkpoints/best.pt. {fix}")

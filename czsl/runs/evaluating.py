@@ -1,4 +1,4 @@
-"""Evaluates a stored checkpoint as its training run did."""
+"""Evaluates a stored checkpoint as its training run did, on that run's dataset or on another."""
 
 import logging
 from collections.abc import Mapping
@@ -15,6 +15,7 @@ from czsl.files import file_sha256
 from czsl.runs.folder import RunFolder
 from czsl.runs.loading import open_run
 from czsl.runs.provenance import describe_run
+from czsl.runs.transferring import evaluator_on
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,8 @@ def evaluate_checkpoint(path: Path, changes: Mapping[str, Any], save_scores: boo
                     dataset.root,
                 )
             refuse_inside_datasets(output_dir=settings.output_dir or new_output_dir("evaluate", create=False))
-            scores = FinalScores(run.trained.evaluator(dataset), run.checkpoint.epoch)
+            trained, evaluator = evaluator_on(run, dataset)
+            scores = FinalScores(evaluator, run.checkpoint.epoch)
         scores.add(WORLDS)
         folder = RunFolder(settings.output_dir or distributed.from_main(lambda: new_output_dir("evaluate")))
         if distributed.is_main():
@@ -46,8 +48,8 @@ def evaluate_checkpoint(path: Path, changes: Mapping[str, Any], save_scores: boo
 
         def write() -> None:
             origin = {"checkpoint": str(run.file), "checkpoint_sha256": file_sha256(run.file)}
-            config = settings.to_dict() | {"output_dir": str(folder.path)}
-            folder.write_config(config, origin | describe_run(run.trained, dataset))
+            config = trained.settings.to_dict() | {"output_dir": str(folder.path)}
+            folder.write_config(config, origin | describe_run(trained, dataset))
             folder.write_results(scores.results, scores.test_predictions)
 
         distributed.from_main(write)

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from czsl.building import Blueprint
-from czsl.config.schema import RunSettings
+from czsl.config.schema import FeasibilitySettings, RunSettings
 from czsl.config.stored import settings_here
 from czsl.data.dataset import Dataset
 from czsl.data.feeding import Feeder
@@ -21,14 +20,15 @@ from czsl.data.vocabulary import SPLITS, Vocabulary
 from czsl.errors import CzslError, brief, first_few
 from czsl.evaluation.candidates import Feasibility
 from czsl.evaluation.evaluator import Evaluator
+from czsl.evaluation.translation import Translation
 from czsl.models.base import Model
 from czsl.runs.checkpoint import Checkpoint, checkpoint_file
 from czsl.runs.own_code import allow_imports, changed_classes
+from czsl.runs.verifying import require_backbone, require_sound_weights
+from czsl.runs.widening import widened
 from czsl.runtime import Runtime
 
 log = logging.getLogger(__name__)
-
-SIGNATURE_TOLERANCE = 0.04  # a share of its norm; devices and library versions differ by far less
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +48,8 @@ class Trained:
             model.backbone, model.reads_patches, self.runtime, settings.cache_dir if caches else None, *limits
         )
 
-    def evaluator(self, dataset: Dataset) -> Evaluator:
-        return Evaluator(self.model, dataset, self.feeder(), self.feasibility, self.settings.topk)
+    def evaluator(self, dataset: Dataset, translation: Translation | None = None) -> Evaluator:
+        return Evaluator(self.model, dataset, self.feeder(), self.feasibility, self.settings.topk, translation)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,17 +70,20 @@ class StoredRun:
     def trained(self) -> Trained:
         return restore(self.checkpoint, self.settings, self.runtime)
 
+    def widened(self, vocabulary: Vocabulary, filtered: bool = True) -> Trained:
+        """On a vocabulary from `with_pairs`. Without its filter, it needs no word vectors for that."""
+        unfiltered = self.settings.model_copy(update={"feasibility": FeasibilitySettings()})
+        return restore(self.checkpoint, self.settings if filtered else unfiltered, self.runtime, vocabulary)
+
     @property
     def is_scored_differently(self) -> bool:
         """If so, the stored calibration is that of other scores."""
         return any(key.startswith(("model.", "feasibility.", "topk")) for key in self.changes)
 
     def dataset(self, checked_splits: Sequence[str]) -> Dataset:
-        """The one that it was trained on, or another of the same names and pairs."""
+        """The one at `dataset.root`, whatever its vocabulary."""
         refuse_generating(self.settings, self.changes)
-        dataset = open_dataset(self.settings.dataset, self.settings.cache_dir, checked_splits)
-        require_vocabulary(dataset, self.checkpoint.vocabulary)
-        return dataset
+        return open_dataset(self.settings.dataset, self.settings.cache_dir, checked_splits)
 
 
 def open_run(given: Path, changes: Mapping[str, Any]) -> StoredRun:
@@ -117,46 +120,37 @@ def open_checkpoint(given: Path, changes: Mapping[str, Any]) -> tuple[Checkpoint
     return run.checkpoint, run.settings
 
 
-def restore(checkpoint: Checkpoint, settings: RunSettings, runtime: Runtime) -> Trained:
-    """Needs the pretrained backbone and not the dataset; word vectors only if `settings` asks for another filter."""
+def restore(
+    checkpoint: Checkpoint, settings: RunSettings, runtime: Runtime, wider: Vocabulary | None = None
+) -> Trained:
+    """Needs the pretrained backbone and not the dataset; word vectors only for another filter or for new names."""
     blueprint = Blueprint(settings)
     for target in changed_classes(checkpoint.source_digests, settings):
         log.warning("The source of %s has changed since this run was trained, so its figures may differ.", target)
     model = blueprint.build_blank(checkpoint.vocabulary, checkpoint.label_width)
-    signature = model.backbone.signature()
-    for part, stored in checkpoint.backbone_signature.items():
-        found = signature[part]
-        if found.shape != stored.shape or not (found - stored).norm() <= SIGNATURE_TOLERANCE * stored.norm():
-            raise CzslError(
-                f"{settings.backbone.get('name')} is not the backbone that this checkpoint was trained on: its {part} "
-                f"differs. Set backbone.name to a copy of the original, {checkpoint.config['backbone'].get('name')}."
-            )
+    require_backbone(checkpoint, model.backbone, settings.backbone.get("name"))
     try:
         model.load_trained_state(checkpoint.model)
     except RuntimeError as error:
         raise CzslError(f"The checkpoint's tensors do not fit the model of its config: {brief(error)}") from error
-    if broken := [name for name, weights in model.named_parameters() if weights.requires_grad and _is_broken(weights)]:
-        raise CzslError(
-            f"The checkpoint's weights are NaN or infinite: {first_few(broken, 3)}. "
-            "Use the run's other checkpoint, or train again with a lower trainer.lr."
-        )
+    require_sound_weights(checkpoint.model, model)
+    vocabulary, stored = wider or checkpoint.vocabulary, checkpoint.feasibility
+    if wider is not None:
+        model = widened(model, checkpoint, blueprint, wider, runtime)
     wanted, had = settings.feasibility, checkpoint.config["feasibility"]
-    if checkpoint.feasibility is None or (wanted.vectors, wanted.measure) != (had["vectors"], had["measure"]):
-        feasibility = blueprint.feasibility(checkpoint.vocabulary, model.backbone)
+    is_same_filter = (wanted.vectors, wanted.measure) == (had["vectors"], had["measure"])
+    if stored is not None and is_same_filter and stored.shape == vocabulary.shape:
+        feasibility: Feasibility | None = Feasibility(stored.numpy(), wanted.threshold)
     else:
-        feasibility = Feasibility(checkpoint.feasibility.numpy(), wanted.threshold)
+        feasibility = blueprint.feasibility(vocabulary, model.backbone)
     return Trained(settings, model.to(runtime.device).eval(), feasibility, runtime)
-
-
-def _is_broken(weights: Tensor) -> bool:
-    return not weights.isfinite().all()
 
 
 def require_vocabulary(dataset: Dataset, trained_on: Vocabulary) -> None:
     if difference := _first_difference(dataset.vocabulary, trained_on):
         raise CzslError(
             f"The checkpoint is for another vocabulary than {dataset.root}: {difference}. "
-            "Set dataset.root to the dataset that it was trained on; czsl.predict labels any other images."
+            "Set dataset.root to the dataset that it was trained on. czsl.evaluate takes any other that is named so."
         )
 
 

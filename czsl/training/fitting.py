@@ -17,12 +17,14 @@ from czsl.data.augmentation import build_transforms
 from czsl.data.layout import refuse_inside_datasets
 from czsl.data.opening import open_dataset
 from czsl.data.vocabulary import Vocabulary
+from czsl.errors import CzslError
 from czsl.models.base import Model
 from czsl.runs.folder import RunFolder
 from czsl.runs.loading import Trained, restore, runtime_for
 from czsl.runtime import Runtime
 from czsl.training.claiming import check_folder, record_start
 from czsl.training.epochs import Epochs
+from czsl.training.initialising import EarlierRun, copy_in
 from czsl.training.interruption import resumable
 from czsl.training.resuming import last_checkpoint
 from czsl.training.tracking import Tracker
@@ -43,6 +45,8 @@ def fit(
     settings: RunSettings, resume: bool = False, given: Iterable[str] = (), start: Start | None = None
 ) -> RunFolder:
     """With `resume`, `settings.output_dir` is the run to continue. `given` are the keys that the user set."""
+    if start and settings.init_from:
+        raise CzslError("init_from would replace the weights that this run is to be made of. Remove it.")
     blueprint, runtime = Blueprint(settings), runtime_for(settings)
     warn_of_idle_keys(settings, blueprint.model.kind.idle_options(blueprint.model.options), given)
     build_transforms(settings.trainer.augment)  # so that a wrong one is refused before anything is loaded
@@ -66,15 +70,20 @@ def fit(
             distributed.from_main(lambda: lock(folder))
             last = distributed.from_main(lambda: last_checkpoint(folder, settings, dataset))
         with distributed.main_first():
-            trained = restore(last, settings, runtime) if last else _new(blueprint, dataset.vocabulary, runtime, start)
+            earlier = EarlierRun(settings.init_from, folder, resume) if settings.init_from and not last else None
+            if last:
+                trained, origin = restore(last, settings, runtime), {}
+            else:
+                trained, origin = _new(blueprint, dataset.vocabulary, runtime, start, earlier)
         epochs = Epochs(trained, dataset)
         if not resume:  # only now, so that a run that could not start leaves nothing behind
             folder = RunFolder(settings.output_dir or distributed.from_main(lambda: new_output_dir(name)))
             trained = replace(trained, settings=settings.model_copy(update={"output_dir": folder.path}))
             distributed.from_main(lambda: lock(folder))
 
-        origin = start.origin if start else {}
         run_id = distributed.from_main(lambda: record_start(folder, trained, dataset, last, origin))
+        if earlier is not None:
+            distributed.from_main(lambda: earlier.keep_in(folder))
         if not resume:
             stack.enter_context(resumable(folder.path))
         log.info("%s %s on %s in %s", "Resuming" if resume else "Training", name, runtime.device, folder.path)
@@ -83,16 +92,22 @@ def fit(
         if distributed.is_main():
             tracker.start(trained.settings, folder.path, run_id)
         epochs.run(folder, last, tracker.log_epoch)
+        if settings.init_from:
+            distributed.from_main(lambda: copy_in(folder).unlink(missing_ok=True))
         tracker.log_results(epochs.test_best(folder))
     return folder
 
 
-def _new(blueprint: Blueprint, vocabulary: Vocabulary, runtime: Runtime, start: Start | None) -> Trained:
+def _new(
+    blueprint: Blueprint, vocabulary: Vocabulary, runtime: Runtime, start: Start | None, earlier: EarlierRun | None
+) -> tuple[Trained, dict[str, Any]]:
+    """With what provenance.json records of where its weights come from."""
     torch.manual_seed(blueprint.settings.seed)
     if start is None:
         model, feasibility = blueprint.build_new(vocabulary)
+        origin = earlier.initialise(model, blueprint) if earlier else {}
     else:
-        model = blueprint.build_blank(vocabulary, start.label_width)
+        model, origin = blueprint.build_blank(vocabulary, start.label_width), dict(start.origin)
         feasibility = blueprint.feasibility(vocabulary, model.backbone)
         start.load(model)
-    return Trained(blueprint.settings, model.to(runtime.device), feasibility, runtime)
+    return Trained(blueprint.settings, model.to(runtime.device), feasibility, runtime), origin

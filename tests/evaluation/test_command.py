@@ -14,7 +14,6 @@ from czsl import CzslError, evaluate, evaluate_scores
 from czsl.config.composition import compose
 from czsl.data.demo import generate_demo
 from czsl.data.opening import open_dataset
-from tests.data.builders import write_dataset
 from tests.evaluation.test_protocol import assert_agree, random_problem
 from tests.helpers import MODELS, finished_run, miniature_clip, miniature_dataset, settings_for, train
 from tests.plain.protocol import dense_metrics
@@ -74,10 +73,8 @@ def test_a_checkpoint_repeats_its_run_without_training_images(tmp_path, model):
     assert results_in(tmp_path / "out") == results_in(finished_run(model))
 
 
-def test_a_checkpoint_is_refused_for_another_vocabulary_or_backbone(tmp_path):
+def test_a_checkpoint_is_refused_for_another_backbone():
     checkpoint = f"checkpoint={finished_run('csp')}"
-    with pytest.raises(SystemExit, match="another vocabulary"):
-        evaluate.main([checkpoint, f"dataset.root={write_dataset(tmp_path / 'other')}"])
     with pytest.raises(SystemExit, match="not the backbone that this checkpoint was trained on"):
         evaluate.main([checkpoint, f"backbone.name={miniature_clip(seed=1)}"])
 
