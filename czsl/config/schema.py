@@ -161,7 +161,7 @@ class RunSettings(MachineSettings):
     def word_sources(self) -> set[str]:
         """Those that the labels or the feasibility filter start from."""
         wanted = self.labels.get("vectors")
-        return {*(wanted if isinstance(wanted, list) else [wanted]), self.feasibility.vectors} - {None}
+        return set(filter(None, [*(wanted if isinstance(wanted, list) else [wanted]), self.feasibility.vectors]))
 
     def to_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

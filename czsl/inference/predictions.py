@@ -33,7 +33,7 @@ class Prediction(_Ranked):
         vars(self).update(details)
         return self
 
-    def _replace(self, **changes: Any) -> Self:  # type: ignore[override]
+    def _replace(self, **changes: Any) -> Self:
         """The details are of one pair, so they do not pass to another."""
         changed = super()._replace(**changes)
         return changed.having(**vars(self)) if changed[:2] == self[:2] else changed

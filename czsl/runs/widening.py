@@ -75,7 +75,7 @@ def widened(
             state[name] = checkpoint.model[name]
         elif torch.is_tensor(starts[name]):
             state[name], gaps[name] = starts[name], torch.ones_like(starts[name], dtype=torch.bool)
-    random, learnt = [], []
+    random, learnt = list[str](), list[str]()
     for name, unknown in gaps.items():
         is_label = starts[name].data_ptr() in of_labels and twin is not wide
         if is_label:

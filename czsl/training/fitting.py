@@ -72,7 +72,7 @@ def fit(
         with distributed.main_first():
             earlier = EarlierRun(settings.init_from, folder, resume) if settings.init_from and not last else None
             if last:
-                trained, origin = restore(last, settings, runtime), {}
+                trained, origin = restore(last, settings, runtime), dict[str, Any]()
             else:
                 trained, origin = _new(blueprint, dataset.vocabulary, runtime, start, earlier)
         epochs = Epochs(trained, dataset)
