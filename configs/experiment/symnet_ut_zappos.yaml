@@ -11,3 +11,4 @@ labels:
 trainer:
   epochs: ${published_or_cpu:2000,11}
   lr: ${published_or_cpu:5e-5,5e-4}
+  batch_size: ${published_or_cpu:512,128}  # more steps for the same arithmetic

@@ -65,7 +65,8 @@ _TABLES = (
         _RAPR_DATASETS,
         (
             open_form(row_of("compcos", "resnet18")),
-            *on_resnet("cge", "kg_sp"),
+            open_form(row_of("cge", "resnet18")),
+            *on_resnet("kg_sp"),
             Row("Co-CGE (CW)", "co_cge", backbone="resnet18"),
             open_form(row_of("co_cge", "resnet18"), "Co-CGE (open)"),
             *_CLIP_ROWS,
@@ -97,8 +98,7 @@ _TABLES = (
         (
             *on_dino("symnet"),
             open_form(_COMPCOS),
-            *on_dino("cge"),
-            *map(open_form, on_dino("co_cge")),
+            *map(open_form, on_dino("cge", "co_cge")),
             *on_dino("scen", "ivr", "oadis"),
             replace(_ADE, open_world=True, benchmark_defaults=ALL_PAIRS),
         ),
