@@ -51,10 +51,12 @@ class Retriever:
         gallery = self._gallery(
             trained, among, lambda tokens: {title: q.scores(tokens) for title, q in queries.items()}
         )
-        return [
-            Matches(title, query.measure, gallery.best(gallery.embeddings[title], truths[title], topk))
-            for title, query in queries.items()
-        ]
+        found = []
+        for title, truth in truths.items():
+            if wording.new_among(truth) and not any(is_right(entry.pair, truth) for entry in gallery.entries):
+                truth = {}  # no label has the new name, so the labels cannot say what is wrong
+            found.append(Matches(title, queries[title].measure, gallery.best(gallery.embeddings[title], truth, topk)))
+        return found
 
     def by_image(
         self, image: Path, label: str | None, among: Among, topk: int, world: World, bias: float | None

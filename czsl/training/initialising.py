@@ -56,7 +56,7 @@ class EarlierRun:
             new_names(model.vocabulary, checkpoint.vocabulary),
             new_names(checkpoint.vocabulary, model.vocabulary),
         )
-        log.info("Starting from epoch %d of %s: %d tensors are taken.", checkpoint.epoch, self.given, len(taken))
+        log.info("Starting from epoch %d of %s. Tensors taken: %d.", checkpoint.epoch, self.given, len(taken))
         _tell("Not taken, so they start as usual", anew)
         _tell("Not taken, as this model lacks them", unused)
         for kind in new:

@@ -143,7 +143,7 @@ def test_a_text_may_have_a_new_name():
     retriever = Retriever(finished_run("csp"), {"device": "cpu"})
     (found,) = retriever.by_text("pale amber star", "test", 3)
     assert found.title.endswith("'pale_amber star [new: pale_amber]'")
-    assert [match.right for match in found.best_first] == [False] * 3
+    assert [match.right for match in found.best_first] == [None] * 3
     with pytest.raises(CzslError, match="join the words"):
         retriever.by_text("very pale amber arrow", "test", 3)
 
