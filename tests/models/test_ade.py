@@ -4,8 +4,10 @@ import torch
 from scipy.optimize import linprog
 
 from czsl.errors import CzslError
+from czsl.models.ade import model as ade
+from czsl.models.ade import streaming
 from czsl.models.ade.attention import Disentangler
-from czsl.models.ade.emd import emd_similarity, exact_flows, sinkhorn_flows
+from czsl.models.ade.emd import Transport, sinkhorn_flows, start_exact_flows
 from czsl.models.base import Batch
 from tests.models.support import assert_same_value_and_gradients, build, dense_scores, shaken
 from tests.plain import ade as plain
@@ -40,6 +42,24 @@ def test_loss_and_gradients_equal_algorithm_1(overrides, tokens):
     assert_same_value_and_gradients(model, fast, plain.training_loss(model, *views, pairs))
 
 
+@pytest.mark.parametrize("tokens", [17, 122])
+@pytest.mark.parametrize("chunk_images", [1, 2, 9, None])  # None: the whole batch through autograd, as on a GPU
+def test_the_regulariser_is_the_same_however_it_is_cut_and_reaches_a_tuned_backbone(chunk_images, tokens, monkeypatch):
+    monkeypatch.setattr(ade, "can_stream", lambda unit: chunk_images is not None)
+    monkeypatch.setattr(streaming, "CHUNK_TOKENS", (chunk_images or 0) * tokens)
+    model = two_headed("model.regulariser_weight=3").double()
+    model.views = torch.nn.Parameter(torch.randn(3, 5, tokens, 32).double())
+    pairs = torch.from_numpy(model.vocabulary.pairs["train"][::5])
+    fast = model.losses(Batch(model.views, pairs, torch.arange(5))).total
+    assert_same_value_and_gradients(model, fast, plain.training_loss(model, *model.views, pairs))
+
+
+def test_maps_that_are_not_finite_give_a_loss_that_is_not():
+    maps = torch.rand(2, 3, 5, 5)
+    maps[0, 1, 2, 2] = torch.nan
+    assert Transport(*maps, "exact").similarity().sum().isnan()
+
+
 @pytest.mark.parametrize("recipe", ["paper", "released"])
 def test_scores_equal_equation_15_for_each_beta(recipe):
     model = two_headed(f"recipe={recipe}")
@@ -49,6 +69,10 @@ def test_scores_equal_equation_15_for_each_beta(recipe):
     for fusion in fusions[::5]:
         expected = plain.scores(model, tokens, torch.from_numpy(pairs), fusion.primitive_weight)
         torch.testing.assert_close(dense_scores(model, tokens, pairs, fusion), expected, atol=1e-5, rtol=1e-4)
+
+
+def exact_flows(*problems):
+    return start_exact_flows(*problems)()
 
 
 def transport_problems(count, size):
@@ -79,7 +103,7 @@ def test_sinkhorn_moves_the_right_masses_at_nearly_the_least_cost():
 @pytest.mark.parametrize("solver", ["exact", "sinkhorn"])
 def test_half_precision_attention_gives_the_same_similarity(solver):
     maps = (4 * torch.randn(2, 3, 10, 10, generator=torch.Generator().manual_seed(0))).softmax(dim=-1).half()
-    torch.testing.assert_close(emd_similarity(*maps, solver), emd_similarity(*maps.float(), solver))
+    torch.testing.assert_close(Transport(*maps, solver).similarity(), Transport(*maps.float(), solver).similarity())
 
 
 def test_attention_maps_are_the_class_tokens_row():
@@ -92,3 +116,11 @@ def test_attention_maps_are_the_class_tokens_row():
 def test_a_regulariser_without_cross_attention_is_refused():
     with pytest.raises(CzslError, match=r"Add model\.regulariser=none"):
         build("model=ade", "model.primitive_attention=self")
+
+
+@pytest.mark.slow
+def test_the_exact_solver_works_under_torch_compile():
+    model, views = two_headed(), torch.randn(3, 3, 17, 32)
+    batch = Batch(views, torch.from_numpy(model.vocabulary.pairs["train"][::9]), torch.arange(3))
+    compiled = torch.compile(model.losses, backend="aot_eager")
+    assert_same_value_and_gradients(model, compiled(batch).total, model.losses(batch).total, 1e-3)

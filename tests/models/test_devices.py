@@ -57,7 +57,7 @@ def watch_steps(monkeypatch, watching):
 
     def watched(trainer, *arguments):
         reads_overflow = trainer.optimiser.scaler.is_enabled() and trainer.settings.optimizer == "sgd"
-        if trainer not in begun or getattr(trainer.model, "syncs_in_step", False) or reads_overflow:
+        if trainer not in begun or trainer.model.syncs_in_step or reads_overflow:
             begun.add(trainer)
             return step(trainer, *arguments)
         with watching():
@@ -115,7 +115,7 @@ def test_a_planted_fault_is_caught(fault, message, monkeypatch, tmp_path):
 @pytest.mark.usefixtures("guarded")
 def test_a_declared_sync_is_allowed(monkeypatch, tmp_path):
     plant(monkeypatch, FAULTS["item"][0])
-    monkeypatch.setattr(CompCos, "syncs_in_step", True, raising=False)
+    monkeypatch.setattr(CompCos, "syncs_in_step", True)
     whole_run(tmp_path / "run", " ".join(SMALL), DEVICE)
 
 

@@ -42,13 +42,11 @@ class Disentangler(nn.Module):
         """Eq. 3 for one query, [B, H, T]."""
         return (self._folded_query(token) @ unit.mT).softmax(dim=-1)
 
-    def queries_and_keys(self, unit: Tensor) -> tuple[Tensor, Tensor]:
-        """[B, T, D] -> the scaled queries and the keys, both [B, T, H, d]."""
+    def projections(self) -> tuple[Tensor, Tensor, Tensor]:
+        """From `unit` to the scaled queries and the keys: the queries' weight and bias, and the keys' weight."""
         query_weight = self.scale * self.query.weight
-        queries = F.linear(unit, query_weight * self.norm.weight, query_weight @ self.norm.bias)
         # The keys' share of the norm's bias shifts a whole row of logits, which the softmax ignores.
-        keys = F.linear(unit, self.key.weight * self.norm.weight)
-        return queries.unflatten(-1, (self.heads, -1)), keys.unflatten(-1, (self.heads, -1))
+        return query_weight * self.norm.weight, query_weight @ self.norm.bias, self.key.weight * self.norm.weight
 
     def _folded_query(self, token: Tensor) -> Tensor:
         """[B, H, D]. The key projection is applied to the one query, not to T tokens."""

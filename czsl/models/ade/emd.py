@@ -1,5 +1,6 @@
 """The earth mover's similarity between two images' attention on each other (Eq. 7 to 12). Shapes: n patches."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
@@ -12,19 +13,36 @@ from czsl.runtime import cores_per_process
 Solver = Literal["exact", "sinkhorn"]
 
 MASS_FLOOR = 1e-5
+MOST_THREADS = 8  # a fifth of each call to POT holds Python's lock, so more would only queue for it
+PROBLEMS_PER_THREAD = 8
 SINKHORN_BLUR = 0.02  # as a share of a problem's range of costs
 SINKHORN_STEPS = 100
 
 
-def emd_similarity(forward: Tensor, backward: Tensor, solver: Solver) -> Tensor:
-    """[...] from [..., 1 + n, 1 + n]: image 1's attention on image 2, and the swap."""
-    forward, backward = (maps.to(torch.promote_types(maps.dtype, torch.float32)) for maps in (forward, backward))
-    similarity = (forward[..., 1:, 1:] + backward[..., 1:, 1:].mT) / 2
-    with torch.no_grad(), torch.autocast(similarity.device.type, enabled=False):
-        supplies, demands = (_masses(attention[..., 0, 1:]).flatten(0, -2) for attention in (backward, forward))
-        solve = exact_flows if solver == "exact" else sinkhorn_flows
-        flows = solve(1 - similarity.flatten(0, -3), supplies, demands)
-    return (flows.view_as(similarity) * similarity).sum(dim=(-2, -1))  # Eq. 11
+class Transport:
+    """Between [..., 1 + n, 1 + n] maps: image 1's attention on image 2, and the swap.
+
+    The exact solver starts at once, on threads, so other work can be done before `flows` or `similarity` is asked for.
+    """
+
+    def __init__(self, forward: Tensor, backward: Tensor, solver: Solver) -> None:
+        forward, backward = (maps.to(torch.promote_types(maps.dtype, torch.float32)) for maps in (forward, backward))
+        self._likeness = (forward[..., 1:, 1:] + backward[..., 1:, 1:].mT) / 2
+        with torch.no_grad(), torch.autocast(forward.device.type, enabled=False):
+            supplies, demands = (_masses(attention[..., 0, 1:]).flatten(0, -2) for attention in (backward, forward))
+            problems = 1 - self._likeness.flatten(0, -3), supplies, demands
+            self._flows = start_exact_flows(*problems) if solver == "exact" else sinkhorn_flows(*problems)
+
+    @torch.compiler.disable
+    def flows(self) -> Tensor:
+        """[..., n, n], without a gradient."""
+        if not isinstance(self._flows, Tensor):
+            self._flows = self._flows()
+        return self._flows.view_as(self._likeness)
+
+    def similarity(self) -> Tensor:
+        """Eq. 11, [...]."""
+        return (self.flows() * self._likeness).sum(dim=(-2, -1))
 
 
 def _masses(attention: Tensor) -> Tensor:
@@ -33,27 +51,41 @@ def _masses(attention: Tensor) -> Tensor:
     return masses * (masses.shape[-1] / masses.sum(dim=-1, keepdim=True))
 
 
-def exact_flows(costs: Tensor, supplies: Tensor, demands: Tensor) -> Tensor:
-    """POT's network simplex on [N, n, n] problems, on threads, with one transfer from the device and one back."""
+@torch.compiler.disable
+def start_exact_flows(costs: Tensor, supplies: Tensor, demands: Tensor) -> Callable[[], Tensor]:
+    """POT's network simplex on [N, n, n] problems. Only the function that it returns waits, for the flows."""
     import ot
 
-    problems = torch.cat([supplies[:, None], demands[:, None], costs], dim=1).cpu().double().numpy()
-    if not np.isfinite(problems).all():  # the trainer reports the loss that this makes
-        return torch.full_like(costs, torch.nan)
-    problems[:, 1] *= problems[:, 0].sum(axis=1, keepdims=True) / problems[:, 1].sum(axis=1, keepdims=True)
-    # POT finds no flow for costs far below zero, as many heads on few patches give. A shift keeps the optimum.
-    problems[:, 2:] -= problems[:, 2:].min(axis=(1, 2), keepdims=True)
-    flows = np.empty(costs.shape)
+    sent = torch.cat([supplies[:, None], demands[:, None], costs], dim=1).to("cpu", non_blocking=True).numpy()
+    arrival = torch.cuda.Event(blocking=True) if costs.is_cuda else None
+    if arrival is not None:
+        arrival.record(torch.cuda.current_stream(costs.device))
+    flows = torch.empty(costs.shape, dtype=costs.dtype, pin_memory=costs.is_cuda)
 
-    def solve(indices: np.ndarray) -> None:
-        for index in indices:
-            problem = problems[index]
-            flows[index] = ot.emd(problem[0], problem[1], problem[2:], center_dual=False, check_marginals=False)
+    def solve(share: np.ndarray, solutions: np.ndarray) -> None:
+        if arrival is not None:
+            arrival.synchronize()
+        problems = share.astype(np.float64)
+        if not np.isfinite(problems).all():  # the trainer reports the loss that this makes
+            solutions[:] = np.nan
+            return
+        problems[:, 1] *= problems[:, 0].sum(axis=1, keepdims=True) / problems[:, 1].sum(axis=1, keepdims=True)
+        # POT finds no flow for costs far below zero, as many heads on few patches give. A shift keeps the optimum.
+        problems[:, 2:] -= problems[:, 2:].min(axis=(1, 2), keepdims=True)
+        for problem, solution in zip(problems, solutions, strict=True):
+            solution[:] = ot.emd(problem[0], problem[1], problem[2:], center_dual=False, check_marginals=False)
 
-    threads = torch.get_num_threads() if costs.is_cpu else cores_per_process()  # torchrun limits torch to one
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(solve, np.array_split(np.arange(len(problems)), threads)))
-    return torch.from_numpy(flows).to(costs)
+    cores = torch.get_num_threads() if costs.is_cpu else cores_per_process()  # torchrun limits torch to one
+    threads = min(cores, MOST_THREADS, -(-len(sent) // PROBLEMS_PER_THREAD))
+    pool = ThreadPoolExecutor(threads, "czsl-emd")
+    solved = pool.map(solve, np.array_split(sent, threads), np.array_split(flows.numpy(), threads))
+    pool.shutdown(wait=False)
+
+    def result() -> Tensor:
+        list(solved)
+        return flows.to(costs.device, non_blocking=True)
+
+    return result
 
 
 def sinkhorn_flows(costs: Tensor, supplies: Tensor, demands: Tensor) -> Tensor:

@@ -3,12 +3,14 @@
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from czsl.models.ade.attention import Disentangler
 
 MOST_UNPOOLED_TOKENS = 100
-CPU_CHUNK_TOKENS = 400  # images x tokens at a time: keeps the [H, T, T] probabilities in the processor's cache
+# The views that give the queries and the keys: the image on each partner, then each partner on the image.
+PAIRINGS = (0, 1), (0, 2), (1, 0), (2, 0)
 
 
 def pooling_matrix(tokens: int, like: Tensor) -> Tensor | None:
@@ -22,19 +24,15 @@ def pooling_matrix(tokens: int, like: Tensor) -> Tensor | None:
     return torch.block_diag(like.new_ones(1, 1), torch.kron(along_axis, along_axis))
 
 
-def partner_maps(block: Disentangler, unit: Tensor) -> tuple[Tensor, Tensor]:
-    """For `unit` [3, B, T, D]: the image's attention on each partner, and theirs on it, both [2, B, T', T']."""
-    chunk = max(CPU_CHUNK_TOKENS // unit.shape[2], 1) if unit.is_cpu else unit.shape[1]
-    (own_queries, own_keys), *partners = (
-        [[piece.transpose(1, 2).contiguous() for piece in part.split(chunk)] for part in block.queries_and_keys(view)]
-        for view in unit
+def partner_maps(block: Disentangler, unit: Tensor) -> Tensor:
+    """For `unit` [3, B, T, D]: [2, 2, B, T', T'], in the order of `PAIRINGS`."""
+    query_weight, query_bias, key_weight = block.projections()
+    queries, keys = (
+        projected.unflatten(-1, (block.heads, -1)).transpose(2, 3).contiguous().unbind()
+        for projected in (F.linear(unit, query_weight, query_bias), F.linear(unit, key_weight))
     )
-    pool = pooling_matrix(unit.shape[2], unit)
-
-    def summed(queries: list[Tensor], keys: list[Tensor]) -> Tensor:
-        maps = torch.cat([(q @ k.mT).softmax(dim=-1).sum(dim=1) for q, k in zip(queries, keys, strict=True)])
+    maps = torch.stack([(queries[one] @ keys[other].mT).softmax(dim=-1).sum(dim=1) for one, other in PAIRINGS])
+    if (pool := pooling_matrix(unit.shape[2], unit)) is not None:
         with torch.autocast(maps.device.type, enabled=False):
-            return maps if pool is None else pool @ maps.to(pool.dtype) @ pool.T
-
-    forward = torch.stack([summed(own_queries, keys) for _, keys in partners])
-    return forward, torch.stack([summed(queries, own_keys) for queries, _ in partners])
+            maps = pool @ maps.to(pool.dtype) @ pool.T
+    return maps.unflatten(0, (2, 2))

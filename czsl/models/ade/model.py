@@ -1,7 +1,7 @@
 """ADE: cross-attention between images that share a primitive, held to that primitive by a regulariser."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import torch
@@ -13,14 +13,16 @@ from czsl.config.validation import Count, Dropout, Positive, Weight
 from czsl.errors import CzslError
 from czsl.labels.base import PRIMITIVES, Labels, Paths
 from czsl.models.ade.attention import Disentangler, unit_tokens
-from czsl.models.ade.emd import Solver, emd_similarity
+from czsl.models.ade.emd import Solver, Transport
 from czsl.models.ade.maps import partner_maps
+from czsl.models.ade.streaming import can_stream, streamed_emds
 from czsl.models.base import Batch, Losses, Model
 from czsl.models.fusion import Fusion
 from czsl.models.parts import Negatives, PairClasses, cosine_cross_entropy, embedder
 
 BETAS = [step / 10 for step in range(10, -1, -1)]  # 1.0 first: it is the one used during training
 PARTNER_VIEW = {"attribute": 1, "object": 2}
+SIGNS = {"attribute": (-1, 1), "object": (1, -1)}  # Eq. 13: of a block's likeness with each of the two partners
 
 
 class Ade(Model):
@@ -73,6 +75,9 @@ class Ade(Model):
     def losses(self, batch: Batch) -> Losses:
         """Algorithm 1."""
         class_tokens, unit = batch.views[:, :, 0], unit_tokens(batch.views)
+        regularises = self.regulariser != "none" and self.regulariser_weight
+        # Started first, so that the solver works while the rest is computed.
+        emds = [self._start_emds(path, unit) for path in PRIMITIVES if regularises and self.regulariser == "emd"]
         tables = self.labels(self.classes.pairs)
         pair = self.embedders["pair"](self._attend("pair", class_tokens[0], unit[0]))
         terms = {"pair": cosine_cross_entropy(pair, tables.pair, self.classes.targets(batch.pairs), self.scale)}
@@ -84,12 +89,9 @@ class Ade(Model):
             embeddings = self.embedders[path](outputs[path])
             terms[path] = 2 * cosine_cross_entropy(embeddings, tables.get(path), labels.repeat(2), self.scale)
 
-        if self.regulariser != "none" and self.regulariser_weight:
-            alike = (
-                self._emds(unit) if self.regulariser == "emd" else self._output_likeness(outputs, class_tokens, unit)
-            )
-            # Eq. 13; rows are the blocks and columns the partners.
-            terms["regulariser"] = self.regulariser_weight * (alike[0, 1] + alike[1, 0] - alike[0, 0] - alike[1, 1])
+        if regularises:
+            shares = [finish() for finish in emds] or self._output_likeness(outputs, class_tokens, unit)
+            terms["regulariser"] = self.regulariser_weight * torch.stack(shares).sum()
         return Losses(terms)
 
     def fusions(self) -> list[Fusion]:
@@ -128,19 +130,22 @@ class Ade(Model):
         views = (partner, 0) if self.crosses else (0, partner)
         return self._attend(path, queries, *(unit[view] for view in views))
 
-    def _emds(self, unit: Tensor) -> Tensor:
-        """Eq. 12 for each block and partner, [2, 2]. All 4B problems go to the solver together."""
-        blocks = self._blocks()
-        forward, backward = zip(*(partner_maps(blocks[path], unit) for path in PRIMITIVES), strict=True)
-        return emd_similarity(torch.stack(forward), torch.stack(backward), self.solver).mean(dim=-1)
+    def _start_emds(self, path: str, unit: Tensor) -> Callable[[], Tensor]:
+        """A function that gives a block's share of Eq. 13, from Eq. 12 with each partner."""
+        block, signs = self._blocks()[path], SIGNS[path]
+        if can_stream(unit):
+            return lambda: streamed_emds(block, unit, signs, self.solver)
+        forward, backward = partner_maps(block, unit)
+        transport = Transport(forward, backward, self.solver)
+        return lambda: torch.stack(list(map(torch.mul, transport.similarity().mean(dim=1), signs))).sum()
 
-    def _output_likeness(self, outputs: dict[str, Tensor], class_tokens: Tensor, unit: Tensor) -> Tensor:
-        """Table 7: as `_emds`, with the cosine or the negative distance between the two class-token outputs."""
-        alike = []
+    def _output_likeness(self, outputs: dict[str, Tensor], class_tokens: Tensor, unit: Tensor) -> list[Tensor]:
+        """Table 7: Eq. 13's four terms, with the cosine or the negative distance between two class-token outputs."""
+        shares = []
         for path in PRIMITIVES:
-            for shared, partner in PARTNER_VIEW.items():
+            for (shared, partner), sign in zip(PARTNER_VIEW.items(), SIGNS[path], strict=True):
                 both = outputs[path] if shared == path else self._attend_with_partner(path, partner, class_tokens, unit)
                 own, other = both.chunk(2)
-                cosine = self.regulariser == "cosine"
-                alike.append((F.cosine_similarity(own, other) if cosine else -(own - other).norm(dim=1)).mean())
-        return torch.stack(alike).view(2, 2)
+                alike = F.cosine_similarity(own, other) if self.regulariser == "cosine" else -(own - other).norm(dim=1)
+                shares.append(sign * alike.mean())
+        return shares
