@@ -33,5 +33,10 @@ def plan_epoch(
     return shares
 
 
+def torch_seed(seed: int, epoch: int, rank: int) -> int:
+    """For an epoch's dropout."""
+    return int(np.random.SeedSequence([seed, epoch, rank]).generate_state(1)[0])
+
+
 def _cut(rows: np.ndarray, size: int) -> list[np.ndarray]:
     return np.split(rows, range(size, rows.shape[1], size), axis=1)

@@ -19,7 +19,7 @@ from czsl.data.feeding import Feeder, progress
 from czsl.errors import CzslError
 from czsl.models.base import Losses, Model
 from czsl.training.averaging import WeightAverage
-from czsl.training.batches import Share, plan_epoch
+from czsl.training.batches import Share, plan_epoch, torch_seed
 from czsl.training.images import TrainingSet
 from czsl.training.optimiser import Optimiser
 from czsl.training.totals import Totals
@@ -57,17 +57,19 @@ class Trainer:
         shares = plan_epoch(
             pairs, self.model.needs_partners, settings.batch_size, settings.accumulate, rng, rank, ranks
         )
-        torch.manual_seed(int(np.random.SeedSequence([self.seed, epoch, rank]).generate_state(1)[0]))
+        torch.manual_seed(torch_seed(self.seed, epoch, rank))
         self._swap_average()
         self.model.train()
 
-        totals, norms, frozen = Totals(), {}, list(self.model.frozen_in(epoch))
+        norms: dict[str, float] = {}
+        totals, frozen = Totals(), list(self.model.frozen_in(epoch))
         batches = self.feeder.batches(source, [share.rows for share in shares], epoch)
         bar = progress(shares, f"Epoch {epoch}/{settings.epochs}")
         for index, (share, (rows, inputs)) in enumerate(zip(bar, batches, strict=True)):
-            if index == 0 and settings.gradient_norms:
-                norms = self._gradient_norms(inputs, rows)
-            totals.add(self.train_step(share, inputs, rows, frozen), share.rows.shape[1] if share.weight else 0)
+            losses = self.train_step(
+                share, inputs, rows, frozen, norms if index == 0 and settings.gradient_norms else None
+            )
+            totals.add(losses, share.rows.shape[1] if share.weight else 0)
             if (index + 1) % BATCHES_PER_CHECK == 0:
                 bar.set_postfix(loss=self._finite(totals.means(), epoch)["loss"])
         means = self._finite(totals.means(), epoch)
@@ -79,13 +81,24 @@ class Trainer:
         self.refresh()
         return means | norms | {"lr": self.optimiser.rate, "images_per_second": speed}
 
-    def train_step(self, share: Share, inputs: Tensor, rows: Tensor, frozen: Sequence[Tensor] = ()) -> Losses:
-        """`inputs` and `rows` lead with the views and the images."""
-        parallel = self.parallel
+    def train_step(
+        self,
+        share: Share,
+        inputs: Tensor,
+        rows: Tensor,
+        frozen: Sequence[Tensor] = (),
+        norms: dict[str, float] | None = None,
+    ) -> Losses:
+        """`inputs` and `rows` lead with the views and the images. `norms` is filled with each term's gradient norm."""
+        parallel, is_wrapped = self.parallel, self.forward is not self.model
+        if norms is not None and is_wrapped:  # a compiled or distributed graph allows only one backward pass
+            norms |= self._gradient_norms_apart(inputs, rows)
         local = isinstance(parallel, DistributedDataParallel) and not share.ends_step
         with parallel.no_sync() if local else nullcontext():  # type: ignore[operator]
             with self.runtime.autocast():
                 losses = self.forward(inputs, *self._labels(rows))
+            if norms is not None and not is_wrapped:
+                norms |= self._gradient_norms(losses)
             # DistributedDataParallel averages over the processes, and the weights are meant to be summed.
             self.optimiser.scaler.scale(losses.total * (share.weight * distributed.count())).backward()
         if share.ends_step:
@@ -123,12 +136,15 @@ class Trainer:
         norms = (module for module in self.model.modules() if getattr(module, "track_running_stats", False))
         return [buffer for module in norms if module.training for buffer in module.buffers(recurse=False)]
 
-    def _gradient_norms(self, inputs: Tensor, rows: Tensor) -> dict[str, float]:
-        """Of each weighted loss term on one batch, in a pass of its own that leaves training as it was."""
+    def _gradient_norms(self, losses: Losses) -> dict[str, float]:
+        return {f"gradient_norm/{name}": self.optimiser.gradient_norm(term) for name, term in losses.terms.items()}
+
+    def _gradient_norms_apart(self, inputs: Tensor, rows: Tensor) -> dict[str, float]:
+        """In a pass of their own that leaves training as it was."""
         device, kept = self.runtime.device, [(buffer, buffer.clone()) for buffer in self._statistics()]
         with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), self.runtime.autocast():
-            terms = self.model(inputs, *self._labels(rows)).terms
-        norms = {f"gradient_norm/{name}": self.optimiser.gradient_norm(term) for name, term in terms.items()}
+            losses = self.model(inputs, *self._labels(rows))
+        norms = self._gradient_norms(losses)
         for buffer, before in kept:
             buffer.copy_(before)
         return norms
