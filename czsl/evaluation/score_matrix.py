@@ -12,7 +12,7 @@ from czsl.evaluation.summary import Ranking, Summary
 
 log = logging.getLogger(__name__)
 
-CHUNK_SCORES = 2**19  # small enough to stay in the processor's cache
+CHUNK_SCORES = 2**17  # small enough to stay in the core's own cache, with its masked copy
 MOST_ARGMAX_PASSES = 16  # up to here, repeated argmax beats a partial sort
 
 
@@ -102,15 +102,19 @@ def _rank(
     seen_columns, mask = np.flatnonzero(seen), np.where(unseen, 0, -np.inf).astype(dtype)
     seen_ids = ids[seen_columns]
     step = max(CHUNK_SCORES // scores.shape[1], 1)
-    buffer = np.empty((step, scores.shape[1]), dtype)
-    for start in range(0, len(scores), step):
-        rows = slice(start, start + step)
-        chunk = scores[rows]
-        with np.errstate(invalid="ignore"):  # masking the few other columns is cheaper than gathering the unseen
-            masked = np.add(chunk, mask, out=buffer[: len(chunk)])
-        _take_best(masked, ids, best_unseen.scores[rows], best_unseen.pairs[rows])
-        gathered = chunk.take(seen_columns, axis=1, mode="clip").astype(dtype, copy=False)  # "clip" skips a check
-        _take_best(gathered, seen_ids, best_seen.scores[rows], best_seen.pairs[rows])
+    # The seen columns are few, so those of many chunks are ranked together.
+    long_step = step * max(scores.shape[1] // max(len(seen_columns), 1), 1)
+    buffer, gathered = np.empty((step, scores.shape[1]), dtype), np.empty((long_step, len(seen_columns)), dtype)
+    for first in range(0, len(scores), long_step):
+        block = scores[first : first + long_step]
+        with np.errstate(invalid="ignore"):
+            for start in range(0, len(block), step):
+                chunk, rows = block[start : start + step], slice(first + start, first + start + step)
+                masked = np.add(chunk, mask, out=buffer[: len(chunk)])  # cheaper than gathering the unseen columns
+                _take_best(masked, ids, best_unseen.scores[rows], best_unseen.pairs[rows])
+                gathered[start : start + len(chunk)] = chunk.take(seen_columns, axis=1, mode="clip")  # skips a check
+        rows = slice(first, first + long_step)
+        _take_best(gathered[: len(block)], seen_ids, best_seen.scores[rows], best_seen.pairs[rows])
 
     # A NaN or +inf in any column survives the mask and ranks first, so no pass over the scores need look for one.
     for row in np.flatnonzero(~(best_unseen.scores < np.inf).all(axis=1)):

@@ -18,6 +18,8 @@ from czsl.models.fusion import Fusion
 from czsl.models.scoring import Scoring
 from czsl.runtime import Runtime
 
+BLOCK_ROWS = 64  # pairs that are ruled out together, by their maximum
+
 
 class Images(NamedTuple):
     """A batch, as a model's `Scoring.images` left it."""
@@ -122,13 +124,20 @@ def _read(tile: Tensor, rows: Tensor, otherwise: Tensor) -> Tensor:
 def _keep_best(scores: Tensor, rows: Tensor, tile: Tensor, start: int) -> None:
     """Updates the running best `scores` and their `rows`, both [B, K], with a tile of scores [pairs, B]."""
     images: Tensor | slice = slice(None)
-    if tile.is_cpu:
-        # A maximum is far cheaper than a top-k, and after the first tiles it rules out most images. On a GPU the
-        # test would cost a sync. Negated so that NaN passes.
-        images = (~(tile.amax(dim=0) <= scores[:, -1])).nonzero()[:, 0]
+    kept, blocks = scores.shape[1], len(tile) // BLOCK_ROWS
+    if tile.is_cpu and blocks > kept:  # on a GPU, the choice of images would cost a sync
+        # Maxima are far cheaper than a top-k. After the first tiles they rule out most images, and an image's K best
+        # pairs lie in its K best blocks or after the last block. Negated so that NaN passes.
+        whole, rest = tile.split([blocks * BLOCK_ROWS, len(tile) % BLOCK_ROWS])
+        maxima = whole.unflatten(0, (blocks, BLOCK_ROWS)).amax(dim=1)
+        images = (~(torch.cat([maxima, rest]).amax(dim=0) <= scores[:, -1])).nonzero()[:, 0]
         if not len(images):
             return
-    kept = scores.shape[1]
-    tile_scores, tile_rows = tile.T[images].topk(min(kept, len(tile)), dim=1)
+        best_blocks = maxima.T[images].topk(kept, dim=1).indices.sort(dim=1).values
+        in_blocks = (best_blocks[:, :, None] * BLOCK_ROWS + torch.arange(BLOCK_ROWS)).flatten(1)
+        tile_rows = torch.cat([in_blocks, torch.arange(len(whole), len(tile)).expand(len(images), -1)], dim=1)
+        tile_scores = tile[tile_rows, images[:, None]]
+    else:
+        tile_scores, tile_rows = tile.T.topk(min(kept, len(tile)), dim=1)
     scores[images], places = torch.cat([scores[images], tile_scores], dim=1).topk(kept, dim=1)
     rows[images] = torch.cat([rows[images], tile_rows + start], dim=1).gather(1, places)

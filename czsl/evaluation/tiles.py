@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from czsl.errors import CzslError
@@ -18,10 +19,23 @@ from czsl.models.scoring import Scoring, Table
 from czsl.runtime import Runtime
 
 TABLE_CHUNK = 2**14  # pairs embedded at a time
-CPU_TILE_SCORES = 2**19  # stays in the processor's cache across the fusions
+CPU_TILE_SCORES = 2**20  # enough for a fast matrix product, and still in the processor's cache across the fusions
 GPU_TILE_SCORES = 2**25
-WORKSPACE_TILES = 16  # a costly score may hold this many tiles' worth of numbers
+WORKSPACE_TILES = 8  # a costly score may hold this many tiles' worth of numbers
 CPU_KEPT_BYTES = 2**30  # of the pair table; what lies beyond is computed again for each batch
+
+
+class _Sum:
+    """A fusion by the rule `sum`, in two passes over a tile where its terms one by one would take six."""
+
+    def __init__(self, fusion: Fusion, attribute_scores: Tensor, object_scores: Tensor) -> None:
+        self._primitives = fusion.primitive_weight * torch.cat([attribute_scores, object_scores])
+        self._first_rows = torch.arange(2, device=attribute_scores.device) * len(attribute_scores)
+        self._pair_factor = fusion.scale * fusion.pair_weight
+
+    def of(self, pairs: Tensor, pair_scores: Tensor | None) -> Tensor:
+        total = F.embedding_bag(pairs + self._first_rows, self._primitives, mode="sum")
+        return total if pair_scores is None else total.add_(pair_scores, alpha=self._pair_factor)
 
 
 class Tiles:
@@ -45,10 +59,14 @@ class Tiles:
         forms = {fusion.form for fusion in fusions}
         normalisers, held = self._normalisers(images, count, tiles, forms)
         primitives = self._primitives(images, forms)
+        sums = {f: _Sum(f, *primitives[f.form]) for f in fusions if primitives and f.rule == "sum"}
 
         def per_fusion(tile: slice, pair_scores: Tensor | None) -> Iterator[Tensor]:
             form = pair = primitive = None
             for fusion in fusions:
+                if fusion in sums:
+                    yield sums[fusion].of(self.pairs[tile], pair_scores)
+                    continue
                 if fusion.form != form:  # fusions that differ only in their weights share both terms
                     form = fusion.form
                     if pair_scores is not None:

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from czsl.errors import CzslError
-from czsl.evaluation import tiles
+from czsl.evaluation import scoring, tiles
 from czsl.evaluation.calibration import best_setting
 from czsl.evaluation.candidates import Candidates, Feasibility
 from czsl.evaluation.metrics import compute_metrics
@@ -41,8 +41,8 @@ class World:
         self.candidates = Candidates.of(self.pairs, self.seen, self.feasibility, thresholds)
 
     def scorer(self, fusions=FUSIONS):
-        scoring = cosine_scoring(None, lambda pairs: self.tables.pair.view(*SHAPE, -1)[tuple(pairs.T)], self.tables)
-        return Scorer(scoring, self.candidates, fusions, CPU)
+        cosines = cosine_scoring(None, lambda pairs: self.tables.pair.view(*SHAPE, -1)[tuple(pairs.T)], self.tables)
+        return Scorer(cosines, self.candidates, fusions, CPU)
 
     def scored(self, topk):
         scorer = self.scorer()
@@ -64,12 +64,28 @@ class World:
 def test_every_fusion_and_threshold_of_one_pass_equals_its_dense_form(monkeypatch, thresholds, topk, tile_rows, room):
     for name, value in {"CPU_TILE_SCORES": tile_rows * IMAGES, "TABLE_CHUNK": 17, "CPU_KEPT_BYTES": room}.items():
         monkeypatch.setattr(tiles, name, value)
+    monkeypatch.setattr(scoring, "BLOCK_ROWS", 2)
     world = World(thresholds)
     scorer, best = world.scored(topk)
     for fusion_index, fusion in enumerate(FUSIONS):
         for threshold_index, threshold in enumerate(world.candidates.thresholds):
             summary = scorer.summary(best, world.true, fusion_index, threshold_index)
             assert_agree(compute_metrics(summary, intervals=False), world.dense(fusion, threshold, topk))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_ruling_out_blocks_keeps_the_best_scores_and_any_nan(monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(scoring, "BLOCK_ROWS", int(rng.integers(2, 5)))
+    monkeypatch.setattr(tiles, "CPU_TILE_SCORES", 20 * int(rng.integers(14, 40)))
+    dense = torch.from_numpy(rng.integers(30, size=(20, 63))).float()  # with many ties
+    dense[0], dense[1, rng.integers(63)] = -torch.inf, torch.nan
+    candidates = Candidates(np.argwhere(np.ones(SHAPE)), np.zeros(SHAPE, dtype=bool), [None], [0, 63])
+    looked_up = Scoring(None, lambda _, pairs: dense[:, pairs[:, 0] * SHAPE[1] + pairs[:, 1]])
+    _, best = Scorer(looked_up, candidates, [Fusion()], CPU).best(Images(None, 20), topk=2).rankings()
+    np.testing.assert_array_equal(best.scores, dense.topk(3).values)
+    np.testing.assert_array_equal(np.take_along_axis(dense.numpy(), best.pairs, axis=1)[1:], best.scores[1:])
+    assert {len(set(pairs)) for pairs in best.pairs[1:]} == {3}
 
 
 def test_the_chosen_setting_is_the_best_of_all():
