@@ -13,8 +13,9 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # the plain forms are the tests' oracles
 
 import torch
-from benchmark_cases import ade, evaluation, rapr
+from benchmark_cases import ade, epochs, evaluation, rapr
 from benchmark_cases.measuring import Setup, measure
+from benchmark_cases.products import product_seconds
 
 from czsl.errors import CzslError
 from czsl.files import write_json
@@ -22,14 +23,19 @@ from czsl.runtime import Runtime
 
 # name -> (set-up, target for baseline time / czsl time)
 CASES = {
-    "ade_heads": (ade.heads, 7.0),
-    "ade_step": (ade.step, 18.0),
+    "compcos_epoch": (epochs.compcos_epoch, 2.0),
+    "ade_epoch": (epochs.ade_epoch, 18.0),
+    "ade_heads": (ade.heads, 9.0),
+    "ade_step": (ade.step, 22.0),
     "text_tower": (rapr.text_tower, 3.5),
     "database": (rapr.database, 6.0),
     "evaluator": (evaluation.evaluator, 30.0),
-    "open_world": (evaluation.open_world, 0.7),
+    "open_world": (evaluation.open_world, 0.9),
     "thresholds": (evaluation.thresholds, 0.5),
 }
+ROW = "{:<14}{:>9}{:>9}{:>8}{:>8}{:>12}{:>9}{:>10}"
+COLUMNS = {"seconds": 3, "baseline_seconds": 3, "ratio": 2, "target": 1, "product_seconds": 3}  # with their decimals
+COLUMNS |= {"peak_mb": 0, "baseline_peak_mb": 0}
 
 
 def main() -> None:
@@ -45,21 +51,19 @@ def main() -> None:
     device = torch.cuda.get_device_name(runtime.device) if runtime.device.type == "cuda" else platform.machine()
     machine = {"device": device, "threads": torch.get_num_threads(), "torch": torch.__version__}
 
-    print(f"{'case':<12}{'czsl s':>9}{'plain s':>9}{'ratio':>8}{'target':>8}{'czsl MB':>9}{'plain MB':>10}")
+    print(ROW.format("case", "czsl s", "plain s", "ratio", "target", "products s", "czsl MB", "plain MB"))
     results = {}
     for name in arguments.cases or CASES:
         set_up, target = CASES[name]
         torch.manual_seed(0)
         with tempfile.TemporaryDirectory() as folder:
-            result = measure(set_up(Setup(runtime, Path(folder))), runtime.device)
-        results[name] = result | {"target": target} | machine
-        memory = ("-" if result[key] is None else round(result[key]) for key in ("peak_mb", "baseline_peak_mb"))
-        print(
-            f"{name:<12}{result['seconds']:>9.3f}{result['baseline_seconds']:>9.3f}{result['ratio']:>8.2f}{target:>8}"
-            + "{:>9}{:>10}".format(*memory)
-            + ("" if result["ratio"] >= target else "  below target"),
-            flush=True,
-        )
+            case = set_up(Setup(runtime, Path(folder)))
+            result = measure(case, runtime.device) | {"target": target}
+            result["product_seconds"] = product_seconds(case.fast, runtime.device) if case.has_products else None
+            del case
+        results[name] = result | machine
+        cells = ("-" if result[key] is None else f"{result[key]:.{decimals}f}" for key, decimals in COLUMNS.items())
+        print(ROW.format(name, *cells) + ("" if result["ratio"] >= target else "  below target"), flush=True)
         if arguments.json:
             write_json(arguments.json, results)
 

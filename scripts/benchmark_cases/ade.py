@@ -35,6 +35,7 @@ def heads(setup: Setup) -> Case:
         lambda: loss_and_gradient(model, lambda: model.losses(batch).total),
         lambda: loss_and_gradient(model, lambda: plain_ade.training_loss(model, *batch.views, pairs)),
         close(2e-2),  # rounding can tip the solver to another, equally good flow
+        has_products=True,
     )
 
 
@@ -62,4 +63,4 @@ def step(setup: Setup) -> Case:
         optimiser.zero_grad()
         return [loss.detach()]
 
-    return Case(fast, plain, close(1e-3), repeats=3)
+    return Case(fast, plain, close(1e-3), has_products=True)

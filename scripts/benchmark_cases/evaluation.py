@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from czsl import evaluate_scores
-from czsl.data.vocabulary import Vocabulary
 from czsl.evaluation.calibration import best_setting
 from czsl.evaluation.candidates import Candidates, Feasibility
 from czsl.evaluation.metrics import compute_metrics
@@ -22,7 +21,7 @@ from czsl.runtime import Runtime
 from tests.plain.protocol import dense_metrics
 
 from .measuring import Case, Setup
-from .workloads import CGQA, MIT_STATES, vocabulary_of
+from .workloads import CGQA, MIT_STATES, labelled, vocabulary_of
 
 WIDTH, BATCH = 768, 256
 CHECKED_IMAGES = 256  # the dense form of all open-world C-GQA needs tens of gigabytes
@@ -33,17 +32,10 @@ def _same_metrics(metrics: dict[str, Any], plain: dict[str, float]) -> None:
         raise AssertionError(f"The metrics differ: { ({name: metrics[name] for name in plain}) } and {plain}")
 
 
-def _true_pairs(vocabulary: Vocabulary, images: int) -> np.ndarray:
-    """Seen and unseen in turn."""
-    rng = np.random.default_rng(0)
-    seen, unseen = (rng.choice(vocabulary.pairs[split], images) for split in ("train", "test"))
-    return np.where(np.arange(images)[:, None] % 2, seen, unseen)
-
-
 def evaluator(setup: Setup) -> Case:
     vocabulary = vocabulary_of(*MIT_STATES)
     pairs, seen = vocabulary.candidates("open"), vocabulary.seen.ravel()
-    labels = np.ravel_multi_index(tuple(_true_pairs(vocabulary, 3250).T), vocabulary.shape)
+    labels = np.ravel_multi_index(tuple(labelled(vocabulary, "test", 3250).T), vocabulary.shape)
     scores = np.random.default_rng(0).standard_normal((len(labels), len(pairs)), dtype=np.float32)
     scores[np.arange(len(labels)), labels] += 3.5
     return Case(
@@ -60,7 +52,7 @@ class _OpenWorld:
 
     def __init__(self, sizes: tuple[int, int, int, int], images: int, device: torch.device) -> None:
         self.vocabulary = vocabulary = vocabulary_of(*sizes)
-        self.true_pairs = _true_pairs(vocabulary, images)
+        self.true_pairs = labelled(vocabulary, "test", images)
         self.feasibility = Feasibility(np.random.default_rng(0).random(vocabulary.shape))
         # Ordered by feasibility with or without a filter, so that one pair table serves both.
         self.pairs = self.candidates([-1.0]).pairs
@@ -112,7 +104,7 @@ def open_world(setup: Setup) -> Case:
     def check(*_: object) -> None:
         _same_metrics(world.metrics(CHECKED_IMAGES), world.dense_metrics(CHECKED_IMAGES))
 
-    return Case(lambda: world.metrics(images), product, check, repeats=3)
+    return Case(lambda: world.metrics(images), product, check, timed_seconds=15)
 
 
 def thresholds(setup: Setup) -> Case:
@@ -125,4 +117,4 @@ def thresholds(setup: Setup) -> Case:
         _same_metrics(chosen, {name: alone[name] for name in ("auc", "hm", "seen", "unseen")})
 
     fifty = world.feasibility.thresholds(world.vocabulary.seen)
-    return Case(lambda: world.metrics(images, fifty), lambda: world.metrics(images), check, repeats=3)
+    return Case(lambda: world.metrics(images, fifty), lambda: world.metrics(images), check)

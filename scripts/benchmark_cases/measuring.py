@@ -14,6 +14,9 @@ import torch
 
 from czsl.runtime import Runtime
 
+MOST_REPEATS = 5
+LONG_CALL = 20  # seconds: warming up is no measurable part of such a call, and a second would double the wait
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -26,18 +29,20 @@ class Case:
     fast: Callable[[], Any]
     plain: Callable[[], Any]
     check: Callable[[Any, Any], None]  # raises unless the two answers agree
-    repeats: int = 5
+    timed_seconds: float = 6  # a side is timed again until its calls have taken this long
+    has_products: bool = False  # whether to time its bare matrix products too
 
 
 def measure(case: Case, device: torch.device) -> dict[str, Any]:
     """The first call of each side warms up, and gives the answer and the peak memory. The others are timed."""
-    answer, peak = with_peak_memory(case.fast, device)
-    plain_answer, plain_peak = with_peak_memory(case.plain, device)
+    answer, peak, times = _first_call(case.fast, device)
+    plain_answer, plain_peak, plain_times = _first_call(case.plain, device)
     case.check(answer, plain_answer)
     del answer, plain_answer
-    times, plain_times = zip(
-        *((_seconds(case.fast, device), _seconds(case.plain, device)) for _ in range(case.repeats)), strict=True
-    )
+    for _ in range(MOST_REPEATS):
+        for work, so_far in (case.fast, times), (case.plain, plain_times):
+            if sum(so_far) < case.timed_seconds:
+                so_far.append(seconds_of(work, device))
     seconds, plain_seconds = statistics.median(times), statistics.median(plain_times)
     return {
         "ratio": plain_seconds / seconds,
@@ -48,6 +53,13 @@ def measure(case: Case, device: torch.device) -> dict[str, Any]:
         "all_seconds": times,
         "all_baseline_seconds": plain_times,
     }
+
+
+def _first_call(work: Callable[[], Any], device: torch.device) -> tuple[Any, float | None, list[float]]:
+    """The answer, the peak memory, and the time if it counts."""
+    answers = []
+    seconds, peak = with_peak_memory(lambda: seconds_of(lambda: answers.append(work()), device), device)
+    return answers[0], peak, [seconds] if seconds > LONG_CALL and device.type == "cpu" else []
 
 
 def with_peak_memory(work: Callable[[], Any], device: torch.device) -> tuple[Any, float | None]:
@@ -70,7 +82,7 @@ def _resident_peak() -> int:
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def _seconds(work: Callable[[], Any], device: torch.device) -> float:
+def seconds_of(work: Callable[[], Any], device: torch.device) -> float:
     wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
     wait()
     started = time.perf_counter()

@@ -35,7 +35,6 @@ def text_tower(setup: Setup) -> Case:
         lambda: loss_and_gradient(labels, lambda: (labels.pair_table(pairs) * direction).sum()),
         lambda: loss_and_gradient(labels, lambda: (plain_prompts.pair_table(labels, pairs) * direction).sum()),
         close(1e-3),
-        repeats=3,
     )
 
 
@@ -63,4 +62,4 @@ def database(setup: Setup) -> Case:
         everything = [torch.cat([part.get(path) for part in encoded]) for path in PRIMITIVES]
         return [embeddings[held.rows] for embeddings, held in zip(everything, databases, strict=True)]
 
-    return Case(fast, plain, close(1e-3), repeats=3)
+    return Case(fast, plain, close(1e-3))

@@ -35,8 +35,16 @@ def vocabulary_of(attributes: int, objects: int, seen: int, unseen: int) -> Voca
     )
 
 
+def labelled(vocabulary: Vocabulary, split: str, images: int) -> np.ndarray:
+    """[images, 2]: an unseen pair of the split and a seen pair, in turn."""
+    rng = np.random.default_rng(0)
+    seen, unseen = (rng.choice(vocabulary.pairs[name], images) for name in ("train", split))
+    return np.where(np.arange(images)[:, None] % 2, seen, unseen)
+
+
 def model_for(setup: Setup, vocabulary: Vocabulary, *overrides: str) -> tuple[Model, RunSettings]:
     common = ["backbone.random_weights=true", "feasibility.vectors=null", f"dataset.root={setup.folder}"]
+    common += [f"cache_dir={setup.folder / 'cache'}"]
     settings = RunSettings.of(compose("train", [*overrides, *common]))
     model, _ = Blueprint(settings).build_new(vocabulary)
     return model.to(setup.runtime.device), settings
