@@ -13,3 +13,4 @@ model:
 trainer:
   epochs: ${published_or_cpu:300,7}
   lr: ${published_or_cpu:5e-6,5e-5}
+  average_epochs: ${published_or_cpu:0,1}

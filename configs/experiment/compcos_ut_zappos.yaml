@@ -14,4 +14,4 @@ model:
   margin_epochs: 100
 trainer:
   epochs: ${published_or_cpu:300,40}
-  lr: ${published_or_cpu:5e-5,5e-5}
+  average_epochs: ${published_or_cpu:0,2}
