@@ -1,55 +1,43 @@
-"""Measures peak memory at C-GQA's sizes, with untrained models. docs/performance.md gives the figures.
+"""Measures peak memory with untrained models, each in a process of its own. docs/performance.md gives the figures.
 
-python scripts/memory.py step [KEY=VALUE ...]
+python scripts/memory.py step [METHOD ...] [KEY=VALUE ...]
+    A training step of each method's C-GQA experiment, at full size. By default, RAPR's.
+python scripts/memory.py pairs MODEL ... [--clip NAME] [KEY=VALUE ...]
+    C-GQA's 278,362 pairs for 256 images, on ResNet-18 or the given CLIP. MODEL may be a class, as module.Name.
 python scripts/memory.py evaluate [--pairs all_pairs.tsv] [--times 1 10] [KEY=VALUE ...]
+    A whole czsl.evaluate at C-GQA's sizes. By default, of +experiment=ade_demo.
+python scripts/memory.py names [KEY=VALUE ...]
+    A whole czsl.train of CompCos on 2,000 x 2,000 names, with both worlds.
 """
 
 import argparse
+import logging
+import multiprocessing
 import os
+import resource
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import cast
 
 import numpy as np
-import torch
-from benchmark_cases.measuring import Setup, with_peak_memory
-from benchmark_cases.workloads import CGQA, image_files, model_for, vocabulary_of
+from benchmark_cases import footprints
+from benchmark_cases.measuring import Setup
+from benchmark_cases.workloads import CGQA, image_files, labelled, vocabulary_of
 
-from czsl.data.dataset import Samples
 from czsl.data.layout import Record, write_layout
 from czsl.data.vocabulary import SPLITS, Vocabulary
-from czsl.models.rapr import Rapr
+from czsl.errors import brief
 from czsl.runtime import Runtime
 
 CGQA_IMAGES = {"val": 7280, "test": 5098}
-SMALL_RUN = "backbone.resize=32", "backbone.crop=32", "trainer.epochs=0"
-
-
-def training_step(setup: Setup, overrides: list[str]) -> None:
-    """One forward and backward pass of `rapr_cgqa`, with databases of their full size."""
-    vocabulary, device = vocabulary_of(*CGQA), setup.runtime.device
-    built, settings = model_for(setup, vocabulary, "+experiment=rapr_cgqa", *overrides)
-    model, seen = cast(Rapr, built).train(), vocabulary.pairs["train"]
-    for database, primitives in zip((model.retrieval.attribute, model.retrieval.object), vocabulary.shape, strict=True):
-        rows = np.arange(primitives * settings.model["images_per_primitive"]) % len(seen)
-        database.choose(Samples([""] * len(seen), [], seen), rows)
-        database.embeddings = torch.randn(len(rows), model.labels.width, device=device)
-    images, side = settings.trainer.batch_size, model.backbone.preprocessing.crop
-    pixels = torch.randint(256, (1, images, 3, side, side), dtype=torch.uint8, device=device)
-    pairs = torch.from_numpy(seen[:images]).to(device)
-
-    def step() -> None:
-        with setup.runtime.autocast():
-            loss = model(pixels, pairs, torch.arange(images, device=device)).total
-        loss.backward()
-
-    weights = sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers()))
-    trained = sum(parameter.nbytes for parameter in model.parameters() if parameter.requires_grad)
-    peak = with_peak_memory(step, device)[1] or float("nan")
-    print(f"weights {weights / 1e9:.2f} GB, Adam {2 * trained / 1e9:.2f} GB, a step {peak / 1e3:.2f} GB")
+SMALL_IMAGES = "backbone.resize=32", "backbone.crop=32"
+MANY_NAMES, FEW_IMAGES = (2000, 2000, 2100, 32), 64
+COMPCOS = "model=compcos", "backbone=resnet18", "backbone.random_weights=true", "labels.vectors=random"
 
 
 def evaluation(folder: Path, vocabulary: Vocabulary, times: int, overrides: list[str]) -> None:
@@ -58,6 +46,26 @@ def evaluation(folder: Path, vocabulary: Vocabulary, times: int, overrides: list
     pairs = {"train": seen}
     for split, images in CGQA_IMAGES.items():
         pairs[split] = np.resize(np.concatenate([vocabulary.pairs[split], rng.choice(seen, 1000)]), (times * images, 2))
+    data, run = _dataset(folder, vocabulary, pairs), folder.parent / "run"
+    if not run.exists():  # one model serves every size, as the pairs are the same
+        places = data, f"output_dir={run}", f"cache_dir={folder / 'cache'}"
+        _run("czsl.train", *overrides, *SMALL_IMAGES, "trainer.epochs=0", *places)
+    fresh = [f"output_dir={folder / 'evaluated'}", f"cache_dir={folder / 'empty_cache'}"]
+    cost = _run("czsl.evaluate", f"checkpoint={run}", data, *fresh)
+    print(f"{len(pairs['test']):,} test images, {np.prod(vocabulary.shape):,} pairs: {cost}", flush=True)
+
+
+def many_names(folder: Path, overrides: list[str]) -> None:
+    vocabulary = vocabulary_of(*MANY_NAMES)
+    held_out = {split: labelled(vocabulary, split, FEW_IMAGES) for split in ("val", "test")}
+    data = _dataset(folder, vocabulary, {"train": vocabulary.pairs["train"], **held_out})
+    places = data, f"output_dir={folder / 'run'}", f"cache_dir={folder / 'cache'}"
+    cost = _run("czsl.train", *COMPCOS, *SMALL_IMAGES, "trainer.epochs=1", *places, *overrides)
+    print(f"{np.prod(vocabulary.shape):,} pairs, {FEW_IMAGES} images in validation and in test: {cost}")
+
+
+def _dataset(folder: Path, vocabulary: Vocabulary, pairs: Mapping[str, np.ndarray]) -> str:
+    """Writes an image for each of a split's pairs, and returns the override that names the dataset."""
     (folder / "data/images").mkdir(parents=True)
     samples = image_files(folder / "data/images", np.concatenate([pairs[split] for split in SPLITS]), (32, 32))
     splits = [split for split in SPLITS for _ in pairs[split]]
@@ -66,29 +74,44 @@ def evaluation(folder: Path, vocabulary: Vocabulary, times: int, overrides: list
         for name, (attribute, obj), split in zip(samples.names, samples.pairs, splits, strict=True)
     ]
     write_layout(folder / "data", records)
-    data, run = f"dataset.root={folder / 'data'}", folder.parent / "run"
-    if not run.exists():  # one model serves every size, as the pairs are the same
-        _run("czsl.train", *overrides, *SMALL_RUN, data, f"output_dir={run}", f"cache_dir={folder / 'cache'}")
+    return f"dataset.root={folder / 'data'}"
+
+
+def _run(*command: str) -> str:
+    """Runs a module, and says what that cost."""
     started = time.perf_counter()
-    fresh = [f"output_dir={folder / 'evaluated'}", f"cache_dir={folder / 'empty_cache'}"]
-    processor_seconds, peak = _run("czsl.evaluate", f"checkpoint={run}", data, *fresh)
-    seconds = time.perf_counter() - started
-    print(
-        f"{len(pairs['test']):,} test images, {np.prod(vocabulary.shape):,} pairs: {seconds:.0f} s "
-        f"({processor_seconds:.0f} s of processor time), peak {peak / 1e9:.2f} GB",
-        flush=True,
-    )
-
-
-def _run(*command: str) -> tuple[float, int]:
-    """The processor seconds and peak bytes of a command."""
     with tempfile.TemporaryFile("w+") as output:
         process = subprocess.Popen([sys.executable, "-m", *command], stdout=output, stderr=output)
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             output.seek(0)
             sys.exit(output.read())
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return _cost(started, usage)
+
+
+def _cost(started: float, usage: resource.struct_rusage) -> str:
+    seconds, peak = time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return f"{seconds:.0f} s ({usage.ru_utime + usage.ru_stime:.0f} s of processor time), peak {peak / 1e9:.2f} GB"
+
+
+def _measured(work: Callable[[Setup, str], str], name: str, folder: Path, device: str) -> str:
+    logging.disable(logging.WARNING)  # of the random weights, and of the metrics that they give
+    started, line = time.perf_counter(), work(Setup(Runtime.choose(device), folder), name)
+    if getattr(work, "func", None) is footprints.training_step:  # which resets the process's peak
+        return line
+    return f"{line}, {_cost(started, resource.getrusage(resource.RUSAGE_SELF))}"
+
+
+def _each_apart(work: Callable[[Setup, str], str], names: list[str], folder: Path, device: str) -> bool:
+    """Says whether all could be measured. One that fails, as for want of memory, does not stop the others."""
+    failures = 0
+    for name in names:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            outcome = process.submit(_measured, work, name, folder, device)
+        error = outcome.exception()
+        failures += error is not None
+        print(f"{name}: {outcome.result() if error is None else f'failed: {brief(error)}'}", flush=True)
+    return not failures
 
 
 def _split_at_random(path: Path) -> Vocabulary:
@@ -103,23 +126,33 @@ def _split_at_random(path: Path) -> Vocabulary:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["step", "evaluate"])
-    parser.add_argument(
-        "overrides", nargs="*", metavar="KEY=VALUE", help="for evaluate: by default +experiment=ade_demo"
-    )
+    parser.add_argument("what", choices=["step", "pairs", "evaluate", "names"])
+    parser.add_argument("words", nargs="*", metavar="NAME | KEY=VALUE")
+    parser.add_argument("--clip", help="for pairs: the backbone.name of a small CLIP")
     parser.add_argument(
         "--pairs", type=Path, help="a line of attribute, tab, object per pair; by default made-up names"
     )
     parser.add_argument("--times", type=int, nargs="+", default=[1], help="multiples of C-GQA's numbers of images")
-    parser.add_argument("--device", default="auto", help="for step")
+    parser.add_argument("--device", default="auto", help="for step and pairs")
     arguments = parser.parse_intermixed_args()
+    names = [word for word in arguments.words if "=" not in word]
+    overrides = [word for word in arguments.words if "=" in word]
+    if arguments.what == "pairs" and not names:
+        parser.error("pairs needs the name of a model")
+    if names and arguments.what in ("evaluate", "names"):
+        parser.error(f"{arguments.what} takes only KEY=VALUE, not {names[0]}")
     with tempfile.TemporaryDirectory() as folder:
-        if arguments.what == "step":
-            training_step(Setup(Runtime.choose(arguments.device), Path(folder)), arguments.overrides)
-            return
-        vocabulary = _split_at_random(arguments.pairs) if arguments.pairs else vocabulary_of(*CGQA)
-        for times in arguments.times:
-            evaluation(Path(folder, str(times)), vocabulary, times, arguments.overrides or ["+experiment=ade_demo"])
+        if arguments.what == "names":
+            many_names(Path(folder), overrides)
+        elif arguments.what == "evaluate":
+            vocabulary = _split_at_random(arguments.pairs) if arguments.pairs else vocabulary_of(*CGQA)
+            for times in arguments.times:
+                evaluation(Path(folder, str(times)), vocabulary, times, overrides or ["+experiment=ade_demo"])
+        else:
+            work = partial(footprints.training_step, overrides=overrides)
+            if arguments.what == "pairs":
+                work = partial(footprints.all_pairs, overrides=overrides, clip=arguments.clip)
+            sys.exit(not _each_apart(work, names or ["rapr"], Path(folder), arguments.device))
 
 
 if __name__ == "__main__":

@@ -42,10 +42,14 @@ def labelled(vocabulary: Vocabulary, split: str, images: int) -> np.ndarray:
     return np.where(np.arange(images)[:, None] % 2, seen, unseen)
 
 
+def untrained(setup: Setup, *overrides: str) -> list[str]:
+    """`overrides`, and those with which nothing is downloaded or written outside the set-up's folder."""
+    places = f"dataset.root={setup.folder}", f"cache_dir={setup.folder / 'cache'}"
+    return [*overrides, "backbone.random_weights=true", "feasibility.vectors=null", *places]
+
+
 def model_for(setup: Setup, vocabulary: Vocabulary, *overrides: str) -> tuple[Model, RunSettings]:
-    common = ["backbone.random_weights=true", "feasibility.vectors=null", f"dataset.root={setup.folder}"]
-    common += [f"cache_dir={setup.folder / 'cache'}"]
-    settings = RunSettings.of(compose("train", [*overrides, *common]))
+    settings = RunSettings.of(compose("train", untrained(setup, *overrides)))
     model, _ = Blueprint(settings).build_new(vocabulary)
     return model.to(setup.runtime.device), settings
 

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import czsl
+from czsl.evaluation import metrics
 from czsl.models.base import Losses
 from czsl.models.compcos import CompCos
 from czsl.training.fitting import fit
@@ -36,6 +37,11 @@ GPU_OPTIONS = [
     "model=compcos trainer.compile=true",
 ]
 ROUNDING = {"fp32": 0.02, "fp16": 0.03, "bf16": 0.1}  # the scores' mean error, as a share of their spread
+
+
+@pytest.fixture(autouse=True)
+def _few_resamples(monkeypatch):
+    monkeypatch.setattr(metrics, "BOOTSTRAP_RESAMPLES", 2)  # NumPy's work alone, and a quarter of such a run
 
 
 def whole_run(folder, overrides, device, precision="fp32"):
