@@ -23,6 +23,7 @@ CPU_TILE_SCORES = 2**20  # enough for a fast matrix product, and still in the pr
 GPU_TILE_SCORES = 2**25
 WORKSPACE_TILES = 8  # a costly score may hold this many tiles' worth of numbers
 CPU_KEPT_BYTES = 2**30  # of the pair table; what lies beyond is computed again for each batch
+LEAST_KEPT_SHARE = 0.25  # where less of the table fits, the time that it would save is not worth the memory
 
 
 class _Sum:
@@ -105,10 +106,11 @@ class Tiles:
     def _table(self, chunk: int) -> Table:
         if chunk in self._kept:
             return self._kept[chunk]
+        pairs = self.pairs[chunk * TABLE_CHUNK : (chunk + 1) * TABLE_CHUNK]
         with self.runtime.autocast():
-            table = self.scoring.table(self.pairs[chunk * TABLE_CHUNK : (chunk + 1) * TABLE_CHUNK])
+            table = self.scoring.table(pairs)
         size = table.nbytes if isinstance(table, Tensor) else sum(part.nbytes for part in table)
-        if self._kept_bytes + size <= self._room:
+        if max(self._kept_bytes + size, LEAST_KEPT_SHARE * size * len(self.pairs) / len(pairs)) <= self._room:
             self._kept[chunk], self._kept_bytes = table, self._kept_bytes + size
         return table
 
@@ -116,17 +118,18 @@ class Tiles:
         self, images: Any, count: int, tiles: Sequence[slice], forms: set[Fusion]
     ) -> tuple[dict[Fusion, Tensor], list[Tensor | None]]:
         """A softmax over pairs needs a first pass. Also returns that pass's scores, where there is room for them."""
-        totals: dict[Fusion, list[Tensor]] = {form: [] for form in forms if form.rule == "probability"}
+        # Running totals: a small tensor kept from each tile would stop the allocator from reusing the tile's memory.
+        nothing = torch.full((count,), -torch.inf, device=self.runtime.device)
+        totals = {form: nothing for form in forms if form.rule == "probability"}
         held: list[Tensor | None] = []
         if not totals or self.scoring.pair is None:
             return {}, held
         for scores in self._pair_scores(images, count, tiles):
             assert scores is not None
-            for form, parts in totals.items():
-                parts.append(form.log_total(scores))
+            totals = {form: total.logaddexp(form.log_total(scores)) for form, total in totals.items()}
             if 4 * count * len(self.pairs) <= self._room // 2:
                 held.append(scores)
-        return {form: torch.stack(parts).logsumexp(dim=0) for form, parts in totals.items()}, held
+        return totals, held
 
     def _primitives(self, images: Any, forms: set[Fusion]) -> dict[Fusion, list[Tensor]]:
         if self.scoring.primitives is None:

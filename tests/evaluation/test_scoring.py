@@ -110,8 +110,9 @@ def test_the_validation_loss_is_the_cross_entropy_over_all_candidates(monkeypatc
     np.testing.assert_allclose(losses, expected, atol=1e-5)
 
 
-def test_the_table_is_computed_once_as_far_as_there_is_room_and_costly_scores_get_small_tiles(monkeypatch):
-    for name, value in {"CPU_TILE_SCORES": 20, "TABLE_CHUNK": 21, "CPU_KEPT_BYTES": 2 * 21 * 16}.items():
+@pytest.mark.parametrize(("kept", "computed"), [(6, 9 + 3 + 3), (2, 9 + 9 + 9)])  # 2 of 9 are not worth keeping
+def test_the_table_is_kept_as_far_as_there_is_room_and_costly_scores_get_small_tiles(monkeypatch, kept, computed):
+    for name, value in {"CPU_TILE_SCORES": 20, "TABLE_CHUNK": 7, "CPU_KEPT_BYTES": kept * 7 * 16}.items():
         monkeypatch.setattr(tiles, name, value)
     embedded, sizes = [], []
 
@@ -126,7 +127,7 @@ def test_the_table_is_computed_once_as_far_as_there_is_room_and_costly_scores_ge
     scorer = Scorer(Scoring(None, pair, table, cost=2 * tiles.WORKSPACE_TILES), World(()).candidates, [Fusion()], CPU)
     for _ in range(3):
         scorer.best(Images(None, 2), topk=1)
-    assert (len(embedded), max(sizes)) == (3 + 1 + 1, 5)
+    assert (len(embedded), max(sizes)) == (computed, 5)
 
 
 def test_scores_of_the_wrong_shape_are_refused():
