@@ -24,6 +24,7 @@ model:
   inference: null     # ADE
   shortlist: null     # Troika
   descriptions: null  # PLID
+  exact_open_pairs: null  # CAPE
 feasibility:
   vectors: null       # any of word_vectors, or clip; none turns the filter off
   measure: null

@@ -11,7 +11,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from czsl.config.composition import CONFIG_DIR, compose, flatten
 from czsl.config.schema import RunSettings
-from czsl.config.stored import refuse_fixed_keys
+from czsl.config.stored import evaluation_changes
 from czsl.config.targets import target_of
 from czsl.data.vocabulary import WORLDS, World
 from czsl.errors import CzslError, brief, did_you_mean
@@ -24,6 +24,7 @@ if TYPE_CHECKING:  # imported where they are used, so that list_models needs no 
     from czsl.runs.loading import StoredRun
 
 GROUPS = ("dataset", "model", "backbone", "labels")
+ALIASES = "dataset.aliases."
 
 
 class Run:
@@ -88,6 +89,8 @@ def fit(experiment: str, overrides: Mapping[str, Any] | None = None, *, model: "
     from czsl.training import fitting
 
     values = {key.lstrip("+"): _plain(value) for key, value in flatten(overrides or {}).items()}
+    if labels := [key for key in values if key.startswith(ALIASES)]:  # a label's own dots divide no sections
+        values["dataset.aliases"] = {key.removeprefix(ALIASES): values.pop(key) for key in labels}
     given = list(values)
     _require("experiment", experiment, [*_choices("experiment"), *list_models()])
     choices = [f"model={experiment}" if experiment in list_models() else f"+experiment={experiment}"]
@@ -108,7 +111,7 @@ def fit(experiment: str, overrides: Mapping[str, Any] | None = None, *, model: "
         config.pop("emd", None)  # the short name of a key of the model that was replaced
     settings = RunSettings.of(config)
     folder = fitting.fit(settings, given=given)
-    machine = settings.model_dump(include={"cache_dir", "cache_limit_gb", "cache_memory_gb"})
+    machine = settings.model_dump(include={"device", "workers", "cache_dir", "cache_limit_gb", "cache_memory_gb"})
     return load(folder.path, {**machine, "trust_code": True})
 
 
@@ -116,8 +119,7 @@ def load(run: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None
     """Opens a run folder or a checkpoint. `overrides` are the keys of `czsl.evaluate`, such as `dataset.root`."""
     from czsl.runs.loading import open_run
 
-    changes = flatten(overrides or {})
-    refuse_fixed_keys(changes)
+    changes = {"device": "auto", "workers": "auto"} | evaluation_changes(flatten(overrides or {}))
     return Run(open_run(Path(run).expanduser().absolute(), changes))
 
 

@@ -8,7 +8,7 @@ from czsl.cli.commands import run_command, sweep_job_dir
 from czsl.cli.tables import format_metrics, format_results
 from czsl.config.composition import given_values, new_output_dir
 from czsl.config.schema import MachineSettings, RunSettings
-from czsl.config.stored import refuse_fixed_keys
+from czsl.config.stored import evaluation_changes
 from czsl.config.validation import Count, UserPath, parse
 from czsl.data.layout import refuse_inside_datasets
 from czsl.errors import CzslError, first_few
@@ -30,8 +30,7 @@ def evaluate_from_config(config: Mapping[str, Any]) -> dict[str, Any]:
     stored = {key for key in config if key in RunSettings.model_fields and key not in EvaluateSettings.model_fields}
     stored.add("precision")  # null keeps the checkpoint's
     settings = parse(EvaluateSettings, {key: value for key, value in config.items() if key not in stored})
-    changes = given_values({key: value for key, value in config.items() if key in stored})
-    refuse_fixed_keys(changes)
+    changes = evaluation_changes(given_values({key: value for key, value in config.items() if key in stored}))
     if (settings.checkpoint is None) == (settings.scores is None):
         raise CzslError("Give either checkpoint=RUN_DIR_OR_FILE or scores=FILE.npz.")
     output_dir = sweep_job_dir() or settings.output_dir
@@ -46,13 +45,6 @@ def evaluate_from_config(config: Mapping[str, Any]) -> dict[str, Any]:
     from czsl.runs.evaluating import evaluate_checkpoint
 
     assert settings.checkpoint is not None
-    if changes.keys() & {
-        "feasibility.vectors",
-        "feasibility.measure",
-    }:
-        changes.setdefault("feasibility.threshold", None)  # the run's belongs to the run's own feasibility
-        if changes.get("feasibility.vectors") == "none":
-            changes["feasibility.vectors"] = None
     changes |= {key: getattr(settings, key) for key in MachineSettings.model_fields if key not in stored}
     changes |= {"output_dir": output_dir} | ({"topk": settings.topk} if settings.topk else {})
     folder = evaluate_checkpoint(settings.checkpoint, changes, settings.save_scores)

@@ -11,6 +11,7 @@ import torch
 
 import czsl
 from czsl import CzslError, evaluate
+from czsl.models.compcos import CompCos
 from czsl.runs.folder import RunFolder
 from tests.data.builders import logged
 from tests.helpers import REPOSITORY, finished_run, miniature_dataset, overrides_for_fit
@@ -103,3 +104,38 @@ def test_the_reference_has_every_public_name():
     page = (REPOSITORY / "docs/api.md").read_text()
     assert [name for name in czsl.__all__ if f"`{name}" not in page or not getattr(czsl, name)] == []
     assert {"ade", "rapr", "compcos"} <= set(czsl.list_models())
+
+
+def test_a_model_may_keep_its_worlds_state_on_itself():
+    class Centred(CompCos):
+        def scoring(self, world):
+            self.centre = self.labels.pair_table(self.world_pairs(world)).mean(dim=0)
+            return czsl.Scoring(
+                lambda tokens: self.embedder(tokens[:, 0]),
+                lambda images, table: czsl.cosines(images, table - 20 * self.centre),
+                self.labels.pair_table,
+            )
+
+    run = czsl.fit("compcos_custom", overrides_for_fit(**{"model.hidden_width": 8}), model=Centred)
+    evaluate.main([f"checkpoint={run.folder}", "output_dir=again", "device=cpu"])
+    assert RunFolder(Path("again")).results() == run.results
+
+
+def test_a_released_model_may_have_a_layer_by_the_name_of_a_newer_method():
+    class Older(CompCos):
+        def __init__(self, backbone, labels):
+            super().__init__(backbone, labels, hidden_width=8)
+            self.scoring = torch.nn.Linear(labels.width, labels.width)
+
+        def embed(self, tokens):
+            return czsl.Paths(self.scoring(self.embedder(tokens[:, 0])))
+
+    run = czsl.fit("compcos_custom", overrides_for_fit(), model=Older)
+    assert czsl.evaluate_scores(**run.scores())["auc"] == run.results["test"]["closed"]["auc"]
+
+
+def test_an_alias_may_be_of_a_label_with_dots_and_a_decimal_name_must_be_text():
+    overrides = overrides_for_fit(**{"dataset.aliases": {"Faux.Fur": "fake fur"}, "trainer.epochs": 0})
+    assert RunFolder(czsl.fit("compcos", overrides).folder).config()["dataset"]["aliases"] == {"Faux.Fur": "fake fur"}
+    with pytest.raises(CzslError, match="put it in quotes"):
+        czsl.fit("compcos", overrides | {"dataset.name": 2024.10})

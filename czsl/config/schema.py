@@ -131,6 +131,7 @@ class RunSettings(MachineSettings):
             fusion=Role.EVALUATE,
             inference=Role.EVALUATE,
             shortlist=Role.EVALUATE,
+            exact_open_pairs=Role.EVALUATE,
             descriptions=Role.RESUME | Role.EVALUATE,
         ),
     ]

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
@@ -56,16 +56,31 @@ def upgraded(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def settings_here(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> RunSettings:
     """A stored config with the user's dotted `changes`. Where czsl writes, and what it trusts, is never stored."""
+    return RunSettings.of(with_changes(stored, _local_defaults() | dict(changes)))
+
+
+def local_choices(settings: RunSettings) -> dict[str, Any]:
+    """What the user must say again to continue a run as it was started."""
+    usual = settings_here(settings.to_dict(), {"output_dir": settings.output_dir})
+    return {key: getattr(settings, key) for key in _local_defaults() if getattr(settings, key) != getattr(usual, key)}
+
+
+def _local_defaults() -> dict[str, Any]:
     machine: Any = OmegaConf.load(CONFIG_DIR / "machine.yaml")
-    local = {key: machine[key] for key in keys_with(Role.LOCAL, RunSettings)}
-    return RunSettings.of(with_changes(stored, local | dict(changes)))
+    return {key: machine[key] for key in keys_with(Role.LOCAL, RunSettings)}
 
 
-def refuse_fixed_keys(changes: Iterable[str]) -> None:
-    """At evaluation, most keys would be recorded and have no effect."""
+def evaluation_changes(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's dotted keys as they apply to a checkpoint. Most keys would be recorded and have no effect."""
     changeable = keys_with(Role.EVALUATE, RunSettings)
     if fixed := [key for key in changes if not is_among(key, changeable)]:
         raise CzslError(f"{', '.join(fixed)} cannot change at evaluation. These can: {', '.join(changeable)}.")
+    applied = dict(changes)
+    if applied.keys() & {"feasibility.vectors", "feasibility.measure"}:
+        applied.setdefault("feasibility.threshold", None)  # the run's belongs to the run's own feasibility
+        if applied.get("feasibility.vectors") == "none":
+            applied["feasibility.vectors"] = None
+    return applied
 
 
 def method_settings(config: Mapping[str, Any]) -> dict[str, Any]:

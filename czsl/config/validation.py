@@ -6,7 +6,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_type_hints
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    create_model,
+    field_validator,
+)
 
 from czsl.errors import CzslError, did_you_mean
 
@@ -31,6 +40,16 @@ class Settings(BaseModel):
     """A section of a config. Unknown keys are refused."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_decimals_as_text(cls, value: object, info: ValidationInfo) -> object:
+        """A YAML file gives 1.10 as 1.1, and what was written is lost."""
+        kind = cls.model_fields[str(info.field_name)].annotation
+        texts = [*value, *value.values()] if kind == dict[str, str] and isinstance(value, dict) else []
+        if any(isinstance(text, float) for text in ([value] if kind in (str, str | None) else texts)):
+            raise ValueError("YAML has read a name as a number, which may have changed it, so put it in quotes")
+        return value
 
 
 SettingsT = TypeVar("SettingsT", bound=Settings)

@@ -134,7 +134,12 @@ def _entries(cache_dir: Path) -> list[_Entry]:
 def _found(cache_dir: Path) -> Iterator[tuple[Path, str]]:
     for pattern, kind in _KINDS.items():
         with suppress(OSError):
-            yield from ((path, kind) for path in cache_dir.glob(pattern) if not path.is_symlink())
+            yield from ((path, kind) for path in cache_dir.glob(pattern) if _is_ours(path))
+
+
+def _is_ours(path: Path) -> bool:
+    """A folder of the user's may be called demo too."""
+    return not path.is_symlink() and (path.name != _DEMO or b'"source": "demo"' in (path / "czsl.json").read_bytes())
 
 
 def _clear_partials(cache_dir: Path) -> None:

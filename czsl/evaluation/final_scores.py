@@ -37,6 +37,11 @@ class FinalScores:
                 self.test_predictions[f"{kind}_is_new"] = np.isin(names, translation.new_names[kind])
 
     def add(self, worlds: Sequence[World]) -> None:
+        """Cosines of both worlds come from one pass. A model's own scoring may keep its world's state on the model."""
+        for together in [[world] for world in worlds] if self.evaluator.model.has_own_scoring else [worlds]:
+            self._add(together)
+
+    def _add(self, worlds: Sequence[World]) -> None:
         validated = self.evaluator.validate(worlds)
         chosen = {world: outcome.calibration for world, outcome in validated.items()}
         for world, tested in self.evaluator.test(chosen).items():

@@ -63,7 +63,9 @@ class PairRanker:
             is_other[tuple(listed.T)] = False
             self.candidates = replace(self.candidates, pairs=np.vstack([self.candidates.pairs, np.argwhere(is_other)]))
         with torch.no_grad(), trained.runtime.autocast():
-            self.scorer = Scorer(trained.model.scoring(world), self.candidates, [calibration.fusion], trained.runtime)
+            self.scorer = Scorer(
+                trained.model.scoring_in(world), self.candidates, [calibration.fusion], trained.runtime
+            )
 
     def describe(self) -> str:
         seen, kept = self.candidates.ends

@@ -1,6 +1,5 @@
 """Evaluates a stored checkpoint as its training run did, on that run's dataset or on another."""
 
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,8 +16,6 @@ from czsl.runs.loading import open_run
 from czsl.runs.provenance import describe_run
 from czsl.runs.transferring import evaluator_on
 
-log = logging.getLogger(__name__)
-
 
 def evaluate_checkpoint(path: Path, changes: Mapping[str, Any], save_scores: bool = False) -> RunFolder:
     """Reads no training image. Returns the folder with the results."""
@@ -27,22 +24,15 @@ def evaluate_checkpoint(path: Path, changes: Mapping[str, Any], save_scores: boo
     with distributed.process_group(run.runtime.device):
         with distributed.main_first():
             dataset = run.dataset(checked_splits=("val", "test"))
-            # Training images are not checked here, so a run that skipped some has another fingerprint.
-            if dataset.fingerprint() != run.checkpoint.split_fingerprint and not settings.dataset.skip_bad_images:
-                log.warning(
-                    "%s has other images, labels or splits than the checkpoint was trained on. "
-                    "If a training image is now in val or test, the results are too high.",
-                    dataset.root,
-                )
             refuse_inside_datasets(output_dir=settings.output_dir or new_output_dir("evaluate", create=False))
             trained, evaluator = evaluator_on(run, dataset)
             scores = FinalScores(evaluator, run.checkpoint.epoch)
         scores.add(WORLDS)
         folder = RunFolder(settings.output_dir or distributed.from_main(lambda: new_output_dir("evaluate")))
-        if distributed.is_main():
-            for stale in (*folder.path.glob("scores_*_*.npz"), *folder.path.glob("embeddings_*.npz")):
-                if stale.stem.split("_")[1] in scores.results and folder.is_finished:  # an earlier evaluation's
-                    stale.unlink()
+        if distributed.is_main() and folder.is_finished:  # an earlier evaluation's would pass for this one's
+            for split in scores.results:
+                for name in f"embeddings_{split}", *(f"scores_{split}_{world}" for world in WORLDS):
+                    (folder.path / f"{name}.npz").unlink(missing_ok=True)
         if save_scores:
             _save_scores(scores, folder)
 

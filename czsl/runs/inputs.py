@@ -2,11 +2,14 @@
 
 import hashlib
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from czsl.config.schema import RunSettings
 from czsl.data.dataset import Dataset
 from czsl.data.inspection import content_digests
+from czsl.runs.folder import RunFolder
 
 SAMPLED_BYTES = 2**22  # of each end of a file, as weights and word vectors can take gigabytes
 
@@ -17,11 +20,18 @@ def input_digests(settings: RunSettings, dataset: Dataset) -> dict[str, str]:
     named = {f"word_vectors.{source}": getattr(settings.word_vectors, source, "") for source in settings.word_sources}
     named |= {f"backbone.{key}": settings.backbone.get(key) for key in ("name", "pretrained")}
     named["model.descriptions"] = settings.model.get("descriptions")
+    if (earlier := settings.init_from) is not None:
+        named["init_from"] = earlier if earlier.is_file() else RunFolder(earlier).best_checkpoint
     paths = {key: str(value).removeprefix("local-dir:") for key, value in named.items()}
     found = {key: Path(path) for key, path in paths.items() if os.path.isabs(path) and os.path.exists(path)}
     return {"dataset.root": hashlib.sha256(b"".join(images)).hexdigest()[:16]} | {
         k: _digest(p) for k, p in found.items()
     }
+
+
+def changed_inputs(provenance: Mapping[str, Any], settings: RunSettings, dataset: Dataset) -> list[str]:
+    recorded = provenance.get("input_digests", {})
+    return [key for key, now in input_digests(settings, dataset).items() if recorded.get(key, now) != now]
 
 
 def _digest(path: Path) -> str:

@@ -23,7 +23,8 @@ from czsl.evaluation.evaluator import Evaluator
 from czsl.evaluation.translation import Translation
 from czsl.models.base import Model
 from czsl.runs.checkpoint import Checkpoint, checkpoint_file
-from czsl.runs.own_code import allow_imports, changed_classes
+from czsl.runs.own_code import allow_imports
+from czsl.runs.source_digests import changed_classes
 from czsl.runs.verifying import require_backbone, require_sound_weights
 from czsl.runs.widening import widened
 from czsl.runtime import Runtime

@@ -1,11 +1,9 @@
-"""Classes that a run names and czsl does not own: whether to import them, and noticing when they have changed."""
+"""Classes that a run names and czsl does not own, and whether to import them."""
 
-import hashlib
-import inspect
 import logging
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+import sysconfig
+from collections.abc import Iterator
 from enum import Enum
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -16,7 +14,7 @@ from czsl.errors import CzslError
 
 log = logging.getLogger(__name__)
 
-_KNOWN_PACKAGES = ("czsl", "torch", "torchvision", "builtins")
+KNOWN_PACKAGES = ("czsl", "torch", "torchvision", "builtins")
 
 
 def allow_imports(settings: RunSettings, folder: Path) -> None:
@@ -25,7 +23,7 @@ def allow_imports(settings: RunSettings, folder: Path) -> None:
     folder = folder.parent if (folder.parent / "multirun.yaml").exists() else folder
     for target in dict.fromkeys(targets_in(settings.to_dict())):
         module = target.rpartition(".")[0]
-        if is_given(target) or module == "__main__" or module.partition(".")[0] in _KNOWN_PACKAGES:
+        if is_given(target) or module == "__main__" or module.partition(".")[0] in KNOWN_PACKAGES:
             continue
         places = list(_files_run_by(module, sys.path)) or list(_files_run_by(module, [str(folder)]))
         if not settings.trust_code and (inside := [place for place in places if _came_with(place, folder)]):
@@ -62,41 +60,11 @@ def _files_run_by(module: str, search: list[str]) -> Iterator[Path]:
             yield Path(spec.origin).absolute()
 
 
+def is_installed(file: Path) -> bool:
+    return any(file.is_relative_to(sysconfig.get_path(kind)) for kind in ("stdlib", "purelib", "platlib"))
+
+
 def _came_with(file: Path, folder: Path) -> bool:
-    if file.is_relative_to(sys.prefix) or file.is_relative_to(sys.base_prefix):  # this Python may lie below the folder
+    if is_installed(file):  # this Python may lie below the folder
         return False
     return any(parent.resolve().is_relative_to(folder) for parent in (file, *file.parents))  # links lead in and out
-
-
-def source_digests(settings: RunSettings) -> dict[str, str]:
-    """By `_target_`, of the source of each class and of its bases, as far as they are the user's."""
-    digests = {}
-    for section in "backbone", "labels", "model":
-        target = str(getattr(settings, section).get("_target_"))
-        if target.partition(".")[0] not in _KNOWN_PACKAGES:
-            bases = getattr(class_of(target, f"{section}._target_"), "__mro__", ())
-            own = [base for base in bases if base.__module__.partition(".")[0] not in _KNOWN_PACKAGES]
-            digests[target] = hashlib.sha256("".join(map(_source, own)).encode()).hexdigest()[:16]
-    return digests
-
-
-def changed_classes(recorded: Mapping[str, str], settings: RunSettings) -> list[str]:
-    return [target for target, digest in source_digests(settings).items() if recorded.get(target, digest) != digest]
-
-
-def _source(kind: type) -> str:
-    """Its whole module, where helpers live too. Of a script or a notebook, only the class."""
-    if kind.__module__ != "__main__":
-        with suppress(OSError, TypeError, KeyError):
-            return inspect.getsource(sys.modules[kind.__module__])
-    parts = []
-    for name, member in vars(kind).items():
-        if inspect.isfunction(function := getattr(member, "fget", None) or getattr(member, "__func__", member)):
-            try:
-                parts.append(inspect.getsource(function))
-            except OSError:  # typed at a plain prompt
-                constants = [value for value in function.__code__.co_consts if not inspect.iscode(value)]
-                parts.append(repr((function.__code__.co_code, function.__code__.co_names, constants)))
-        elif isinstance(member, int | float | str | tuple) and not name.startswith("__"):
-            parts.append(f"{name} = {member!r}")
-    return "".join(parts)

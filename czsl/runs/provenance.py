@@ -15,7 +15,7 @@ from czsl.config.schema import RunSettings
 from czsl.data.dataset import Dataset
 from czsl.data.statistics import count
 from czsl.runs.loading import Trained
-from czsl.runs.own_code import source_digests
+from czsl.runs.source_digests import source_digests
 from czsl.runtime import Runtime
 
 LIBRARIES = ("torch", "torchvision", "open_clip_torch", "timm", "transformers", "peft", "POT", "numpy", "pillow")

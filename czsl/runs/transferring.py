@@ -24,6 +24,13 @@ log = logging.getLogger(__name__)
 def evaluator_on(run: StoredRun, dataset: Dataset) -> tuple[Trained, Evaluator]:
     """The candidates are always the dataset's. The seen pairs are always those that the model was trained on."""
     own, other = run.checkpoint.vocabulary, dataset.vocabulary
+    # Training images are not checked here, so a run that skipped some has another fingerprint.
+    if dataset.fingerprint() != run.checkpoint.split_fingerprint and not run.settings.dataset.skip_bad_images:
+        log.warning(
+            "%s has other images, labels or splits than the checkpoint was trained on. "
+            "If a training image is now in val or test, the results are too high.",
+            dataset.root,
+        )
     if own.to_dict() == other.to_dict():
         return run.trained, run.trained.evaluator(dataset)
     if "dataset.root" not in run.changes:  # the run's own dataset has changed, and nobody asked for another

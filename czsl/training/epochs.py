@@ -21,7 +21,7 @@ from czsl.models.base import Model
 from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
 from czsl.runs.loading import Trained
-from czsl.runs.own_code import source_digests
+from czsl.runs.source_digests import source_digests
 from czsl.training.selection import best_epoch, has_run_out_of_patience, selection_value
 from czsl.training.trainer import Trainer
 

@@ -13,6 +13,7 @@ from czsl.building import Blueprint
 from czsl.config.composition import new_output_dir
 from czsl.config.idle import warn_of_idle_keys
 from czsl.config.schema import RunSettings
+from czsl.config.stored import local_choices
 from czsl.data.augmentation import build_transforms
 from czsl.data.layout import refuse_inside_datasets
 from czsl.data.opening import open_dataset
@@ -66,7 +67,7 @@ def fit(
 
         last = None
         if resume:
-            stack.enter_context(resumable(folder.path))
+            stack.enter_context(resumable(folder.path, local_choices(settings)))
             distributed.from_main(lambda: lock(folder))
             last = distributed.from_main(lambda: last_checkpoint(folder, settings, dataset))
         with distributed.main_first():
@@ -75,6 +76,11 @@ def fit(
                 trained, origin = restore(last, settings, runtime), dict[str, Any]()
             else:
                 trained, origin = _new(blueprint, dataset.vocabulary, runtime, start, earlier)
+        if earlier and origin["init_from"]["split_fingerprint"] != dataset.fingerprint():
+            log.warning(
+                "That run had another split. If it was trained on images that are now in val or test, the results "
+                "are too high; czsl.prepare avoids that with keep_split=."
+            )
         epochs = Epochs(trained, dataset)
         if not resume:  # only now, so that a run that could not start leaves nothing behind
             folder = RunFolder(settings.output_dir or distributed.from_main(lambda: new_output_dir(name)))
@@ -85,7 +91,7 @@ def fit(
         if earlier is not None:
             distributed.from_main(lambda: earlier.keep_in(folder))
         if not resume:
-            stack.enter_context(resumable(folder.path))
+            stack.enter_context(resumable(folder.path, local_choices(settings)))
         log.info("%s %s on %s in %s", "Resuming" if resume else "Training", name, runtime.device, folder.path)
         tracker = Tracker()
         stack.push(lambda error_type, *_: tracker.finish(failed=error_type is not None))

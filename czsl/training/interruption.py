@@ -6,7 +6,7 @@ import shlex
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,15 +18,19 @@ REPEAT_AFTER = 0.05  # seconds
 _DEFAULT_HANDLERS: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
 
 
-def resume_command(folder: Path) -> str:
-    argument, processes = shlex.quote(f"resume={folder}"), distributed.count()
+def resume_command(folder: Path, local: Mapping[str, object]) -> str:
+    """`local` are the keys that a stored config does not bring back."""
+    words = (
+        f"{key}={str(value).lower() if value is True else value}" for key, value in {"resume": folder, **local}.items()
+    )
+    argument, processes = shlex.join(words), distributed.count()
     is_one_node = os.environ.get("LOCAL_WORLD_SIZE", str(processes)) == str(processes)
     launcher = f"torchrun --nproc-per-node {processes}" if is_one_node else "torchrun YOUR_OPTIONS"
     return f"{launcher if processes > 1 else 'python'} -m czsl.train {argument}"
 
 
 @contextmanager
-def resumable(folder: Path) -> Iterator[None]:
+def resumable(folder: Path, local: Mapping[str, object]) -> Iterator[None]:
     received: list[int] = []
     try:
         with _signals_interrupt(received):
@@ -35,10 +39,10 @@ def resumable(folder: Path) -> Iterator[None]:
         # A library may catch the interruption and raise an error of its own.
         if received or isinstance(error, KeyboardInterrupt):
             raise KeyboardInterrupt(
-                f"Every finished epoch is saved. Continue with:\n{resume_command(folder)}"
+                f"Every finished epoch is saved. Continue with:\n{resume_command(folder, local)}"
             ) from None
         if isinstance(error, WriteError):
-            raise WriteError(f"{error} Then continue with:\n{resume_command(folder)}") from error
+            raise WriteError(f"{error} Then continue with:\n{resume_command(folder, local)}") from error
         raise
 
 

@@ -11,8 +11,8 @@ from czsl.config.schema import RunSettings
 from czsl.data.opening import open_dataset
 from czsl.errors import CzslError, first_few
 from czsl.runs.folder import RunFolder
-from czsl.runs.inputs import input_digests
-from czsl.runs.own_code import changed_classes
+from czsl.runs.inputs import changed_inputs
+from czsl.runs.source_digests import changed_classes
 from czsl.training.fitting import fit
 from czsl.training.resuming import invalidating_changes
 
@@ -58,6 +58,5 @@ def _refuse_stale(folder: RunFolder, settings: RunSettings) -> None:
             f"The dataset has changed: dataset.root {dataset.root} has other images, labels or splits than "
             f"{folder.path} was trained on, so it is another split. {fix}"
         )
-    recorded = provenance.get("input_digests", {})
-    if changed := [key for key, now in input_digests(settings, dataset).items() if recorded.get(key, now) != now]:
+    if changed := changed_inputs(provenance, settings, dataset):
         raise CzslError(f"The files of {first_few(changed)} have changed since {folder.path} was trained. {fix}")

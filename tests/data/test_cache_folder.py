@@ -15,7 +15,7 @@ from tests.data.encoders import image_files
 OLDEST_FIRST = [
     "tokens-v1/old/a.f16",
     "downloads/0123abcd-glove.zip",
-    "demo/images/a.jpg",
+    "demo/czsl.json",
     "checked_images/a.v1",
     "word_vectors/0123456789abcdef.json",
     "tokens-v2/new-global-8/a.f16",
@@ -25,9 +25,9 @@ FOREIGN = ["notes.txt", "downloads/mine.zip", "photos/a.jpg"]
 
 @pytest.fixture
 def cache(tmp_path):
-    write_files(tmp_path, dict.fromkeys(OLDEST_FIRST + FOREIGN, bytes(1000)))
+    write_files(tmp_path, dict.fromkeys(OLDEST_FIRST + FOREIGN, b'"source": "demo"'.ljust(1000)))
     for day, name in enumerate(OLDEST_FIRST):
-        os.utime(tmp_path / name.removesuffix("/images/a.jpg"), (0, 1e9 + 86400 * day))
+        os.utime(tmp_path / name.removesuffix("/czsl.json"), (0, 1e9 + 86400 * day))
     return tmp_path
 
 
@@ -44,6 +44,11 @@ def test_the_listing_has_sizes_and_last_use(cache):
 def test_trimming_drops_the_oldest_and_nothing_foreign(cache, kept):
     trim(cache, (1000 * kept + 1) / 1e9)
     assert read_files(cache).keys() == {*OLDEST_FIRST[6 - kept :], *FOREIGN}
+
+
+def test_a_users_own_folder_called_demo_is_never_dropped(tmp_path):
+    trim(write_files(tmp_path, {"demo/a.jpg": bytes(1000)}), 1e-9)
+    assert read_files(tmp_path).keys() == {"demo/a.jpg"}
 
 
 def test_the_demo_and_a_download_stay_while_in_use(cache):

@@ -76,14 +76,23 @@ def test_a_stored_config_cannot_grant_trust_or_call_a_function():
 
 
 def test_a_module_elsewhere_loads_by_name_and_an_edit_to_it_is_noticed(capsys):
-    sys.path.insert(0, str(write_files(Path("code").absolute(), {"extra.py": MODULE})))
+    sys.path.insert(
+        0,
+        str(
+            write_files(
+                Path("code").absolute(), {"extra.py": MODULE + b"import extra_layers\n", "extra_layers.py": b""}
+            )
+        ),
+    )
     sweep = ["-m", *small("model._target_=extra.Mine", "trainer.epochs=1", "output_dir=sweep")]
     train.main(sweep)
     evaluate.main(["checkpoint=sweep/0"])
     said = capsys.readouterr().err
     assert ("Importing extra from" in said, "has changed" in said) == (True, False)
 
-    Path("code/extra.py").write_bytes(MODULE + b"Mine.margin = 2\n")
+    Path("code/extra_layers.py").write_text("WIDTH = 2")
+    train.main(sweep)  # this process still runs what it imported
+    del sys.modules["extra"], sys.modules["extra_layers"]
     evaluate.main(["checkpoint=sweep/0"])
     assert "The source of extra.Mine has changed" in capsys.readouterr().err
     with pytest.raises(SystemExit, match=r"source of extra\.Mine has changed"):
@@ -91,6 +100,12 @@ def test_a_module_elsewhere_loads_by_name_and_an_edit_to_it_is_noticed(capsys):
     train.main([*sweep[1:-1], "seed=1", "output_dir=edited"])
     report.main(["runs=[sweep,edited]", "html=false", "output_dir=tables"])
     assert Path("tables/comparison.csv").read_text().count("\nours,") == 2 * 2  # two rows in each world
+
+    provenance = json.loads(Path("sweep/0/provenance.json").read_text())
+    del provenance["source_digests"]  # as the first release wrote it
+    Path("sweep/0/provenance.json").write_text(json.dumps(provenance))
+    report.main(["runs=[sweep,edited]", "html=false", "output_dir=tables"])
+    assert Path("tables/comparison.csv").read_text().count("\nours,") == 2
 
 
 def test_nothing_is_written_or_deleted_where_only_a_stored_config_says():

@@ -18,7 +18,7 @@ from czsl.data.demo import generate_demo
 from czsl.data.token_cache import SHARD_IMAGES
 from czsl.runs.folder import RunFolder
 from czsl.training.batches import plan_epoch
-from tests.helpers import arguments
+from tests.helpers import arguments, scratch
 from tests.training.processes import LOOPBACK, PATIENCE, free_port, run_two_ranks, signal_at_step
 from tests.training.support import assert_same_run, epochs, history, load, results, small, small_run
 
@@ -101,7 +101,9 @@ def test_two_processes_resume_exactly(tmp_path):
     stopped = tmp_path / "stopped"
     ranks = run_two_ranks("czsl.train", small(f"output_dir={stopped}"), partial(signal_at_step, signal.SIGTERM, 4))
     assert [rank.code for rank in ranks] == [130, 130]
-    assert ranks[0].output.endswith(f"torchrun --nproc-per-node 2 -m czsl.train resume={stopped}\n")
+    assert ranks[0].output.endswith(
+        f"torchrun --nproc-per-node 2 -m czsl.train resume={stopped} cache_dir={scratch()}/cache\n"
+    )
     alone = shutil.copytree(stopped, tmp_path / "alone")
 
     succeed("czsl.train", [f"resume={stopped}"])

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -71,10 +71,21 @@ def ranked(groups: Sequence[Group], world: str) -> list[Group]:
     return sorted(groups, key=lambda group: -(group.spread("val", world, metric) or Spread(0, None)).mean)
 
 
+def _with_known_source(runs: Sequence[FinishedRun]) -> list[FinishedRun]:
+    """The first release recorded no digest of a user's class. Its runs join the one version that later runs have."""
+    sources: dict[str, set[str]] = {}
+    for run in runs:
+        if "source" in run.settings:
+            sources.setdefault(run.settings["model._target_"], set()).add(run.settings["source"])
+    only = {target: {"source": min(found)} for target, found in sources.items() if len(found) == 1}
+    return [replace(run, settings=only.get(run.settings.get("model._target_", ""), {}) | run.settings) for run in runs]
+
+
 def group_runs(
     runs: Sequence[FinishedRun], names: Mapping[Path, str], is_preferred: Callable[[RunFolder], bool]
 ) -> tuple[list[Group], list[LeftOut]]:
     """Of one protocol. A seed counts once, since a copy or a second evaluation would shrink the spread."""
+    runs = _with_known_source(runs)
     keys = differing_keys([run.settings for run in runs])
     by_identity: dict[tuple[str, ...], dict[int, list[FinishedRun]]] = {}
     # Then training runs: only they have the checkpoints and history that a report shows.
