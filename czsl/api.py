@@ -21,7 +21,7 @@ from czsl.runs.folder import RunFolder
 if TYPE_CHECKING:  # imported where they are used, so that list_models needs no torch
     from czsl.evaluation.evaluator import Evaluator
     from czsl.models.base import Model
-    from czsl.runs.loading import StoredRun
+    from czsl.restoring.loading import StoredRun
 
 GROUPS = ("dataset", "model", "backbone", "labels")
 ALIASES = "dataset.aliases."
@@ -68,7 +68,7 @@ class Run:
 
     @cached_property
     def _evaluator(self) -> "Evaluator":
-        from czsl.runs.transferring import evaluator_on
+        from czsl.restoring.transferring import evaluator_on
 
         return evaluator_on(self._stored, self._stored.dataset(checked_splits=("val", "test")))[1]
 
@@ -117,7 +117,7 @@ def fit(experiment: str, overrides: Mapping[str, Any] | None = None, *, model: "
 
 def load(run: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Run:
     """Opens a run folder or a checkpoint. `overrides` are the keys of `czsl.evaluate`, such as `dataset.root`."""
-    from czsl.runs.loading import open_run
+    from czsl.restoring.loading import open_run
 
     changes = {"device": "auto", "workers": "auto"} | evaluation_changes(flatten(overrides or {}))
     return Run(open_run(Path(run).expanduser().absolute(), changes))

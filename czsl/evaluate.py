@@ -42,7 +42,7 @@ def evaluate_from_config(config: Mapping[str, Any]) -> dict[str, Any]:
         return _evaluate_scores(settings.scores, settings.topk or 1, output_dir)
 
     from czsl import distributed  # here, so that scores= needs no torch
-    from czsl.runs.evaluating import evaluate_checkpoint
+    from czsl.inference.evaluating import evaluate_checkpoint
 
     assert settings.checkpoint is not None
     changes |= {key: getattr(settings, key) for key in MachineSettings.model_fields if key not in stored}

@@ -9,9 +9,9 @@ from czsl.inference.names import Names, UnknownNames
 from czsl.inference.settings import NewNames
 from czsl.inference.wording import Wording
 from czsl.output import printable
-from czsl.runs.carrying import new_names
-from czsl.runs.loading import StoredRun, Trained
-from czsl.runs.widening import with_pairs
+from czsl.restoring.carrying import new_names
+from czsl.restoring.loading import StoredRun, Trained
+from czsl.restoring.widening import with_pairs
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from czsl.data.images import BadImage, load_image
 from czsl.errors import CzslError
 from czsl.labels.base import Paths
-from czsl.runs.loading import Trained
+from czsl.restoring.loading import Trained
 from czsl.runtime import CPU_BATCH, MOST_AUTO_WORKERS
 
 Picture = str | Path | Image.Image

@@ -17,7 +17,7 @@ from czsl.evaluation.numbers import require_numbers
 from czsl.inference.embedding import embed, read_batches, tokens_of
 from czsl.inference.matches import Match, Matches, Pair, Truth, as_truth, is_right
 from czsl.labels.base import PRIMITIVES, Paths
-from czsl.runs.loading import Trained
+from czsl.restoring.loading import Trained
 
 Describe = Callable[[Tensor], Mapping[str, Tensor]]  # tokens [B, T, D] -> what is kept of each image
 

@@ -16,8 +16,8 @@ from czsl.inference.embedding import Picture, is_picture, read_batches, tokens_o
 from czsl.inference.predictions import Prediction
 from czsl.inference.ranking import PairRanker, calibration_for
 from czsl.inference.settings import NewNames
+from czsl.restoring.loading import StoredRun, open_run
 from czsl.runs.folder import RunFolder
-from czsl.runs.loading import StoredRun, open_run
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from czsl.inference.names import Concept
 from czsl.inference.ranking import PairRanker
 from czsl.labels.base import PRIMITIVES
 from czsl.models.fusion import Fusion
-from czsl.runs.loading import Trained
+from czsl.restoring.loading import Trained
 
 
 class Query(NamedTuple):

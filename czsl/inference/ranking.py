@@ -18,7 +18,7 @@ from czsl.evaluation.summary import merge
 from czsl.inference.matches import as_truth
 from czsl.inference.predictions import Prediction
 from czsl.inference.wording import Wording
-from czsl.runs.loading import StoredRun, Trained
+from czsl.restoring.loading import StoredRun, Trained
 
 log = logging.getLogger(__name__)
 

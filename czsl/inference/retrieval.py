@@ -20,7 +20,7 @@ from czsl.inference.ranking import PairRanker, calibration_for
 from czsl.inference.settings import NewNames
 from czsl.inference.wording import Wording
 from czsl.output import printable
-from czsl.runs.loading import Trained, open_run
+from czsl.restoring.loading import Trained, open_run
 
 log = logging.getLogger(__name__)
 

@@ -14,18 +14,17 @@ from czsl import distributed
 from czsl.config.schema import RunSettings
 from czsl.data.dataset import Dataset
 from czsl.data.statistics import count
-from czsl.runs.loading import Trained
+from czsl.models.base import Model
 from czsl.runs.source_digests import source_digests
 from czsl.runtime import Runtime
 
 LIBRARIES = ("torch", "torchvision", "open_clip_torch", "timm", "transformers", "peft", "POT", "numpy", "pillow")
 
 
-def describe_run(trained: Trained, dataset: Dataset) -> dict[str, Any]:
-    settings, model = trained.settings, trained.model
+def describe_run(settings: RunSettings, model: Model, dataset: Dataset, runtime: Runtime) -> dict[str, Any]:
     negatives = settings.model.get("negatives")
     return {
-        **describe_machine(trained.runtime),
+        **describe_machine(runtime),
         "seed": settings.seed,
         "split_fingerprint": dataset.fingerprint(),
         "source_digests": source_digests(settings),

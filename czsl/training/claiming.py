@@ -10,10 +10,10 @@ from czsl.config.schema import RunSettings
 from czsl.config.stored import local_choices
 from czsl.data.dataset import Dataset
 from czsl.errors import CzslError
+from czsl.restoring.loading import Trained
 from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
 from czsl.runs.inputs import changed_inputs, input_digests
-from czsl.runs.loading import Trained
 from czsl.runs.provenance import describe_machine, describe_run
 from czsl.runs.source_digests import changed_classes, source_digests
 from czsl.training.interruption import resume_command
@@ -40,7 +40,11 @@ def record_start(
     """Writes config.yaml and provenance.json, and returns the run's id."""
     if last is None:  # also a resume with no epoch to keep, whose dataset nothing has checked
         run_id = folder.provenance()["run_id"] if folder.is_taken else uuid4().hex[:12]
-        provenance = {"run_id": run_id, **origin, **describe_run(trained, dataset)}
+        provenance = {
+            "run_id": run_id,
+            **origin,
+            **describe_run(trained.settings, trained.model, dataset, trained.runtime),
+        }
         provenance["input_digests"] = input_digests(trained.settings, dataset)
         folder.write_history([])  # first, so that a folder that counts as taken can always be resumed
     else:

@@ -18,9 +18,9 @@ from czsl.evaluation.final_scores import FinalScores
 from czsl.evaluation.results import Results
 from czsl.files import write_json
 from czsl.models.base import Model
+from czsl.restoring.loading import Trained
 from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
-from czsl.runs.loading import Trained
 from czsl.runs.source_digests import source_digests
 from czsl.training.selection import best_epoch, has_run_out_of_patience, selection_value
 from czsl.training.trainer import Trainer

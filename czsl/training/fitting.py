@@ -20,8 +20,8 @@ from czsl.data.opening import open_dataset
 from czsl.data.vocabulary import Vocabulary
 from czsl.errors import CzslError
 from czsl.models.base import Model
+from czsl.restoring.loading import Trained, restore, runtime_for
 from czsl.runs.folder import RunFolder
-from czsl.runs.loading import Trained, restore, runtime_for
 from czsl.runtime import Runtime
 from czsl.training.claiming import check_folder, record_start
 from czsl.training.epochs import Epochs

@@ -13,11 +13,11 @@ from czsl.errors import CzslError, first_few
 from czsl.files import atomic_write, file_sha256
 from czsl.models.base import Model
 from czsl.output import printable
-from czsl.runs.carrying import carry, new_names
+from czsl.restoring.carrying import carry, new_names
+from czsl.restoring.verifying import require_backbone, require_sound_weights
+from czsl.restoring.widening import places_of
 from czsl.runs.checkpoint import Checkpoint, checkpoint_file
 from czsl.runs.folder import RunFolder
-from czsl.runs.verifying import require_backbone, require_sound_weights
-from czsl.runs.widening import places_of
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from czsl.config.roles import Role, is_among, keys_with
 from czsl.config.schema import RunSettings
 from czsl.data.dataset import Dataset
 from czsl.errors import CzslError, did_you_mean
+from czsl.restoring.loading import refuse_generating, stored_settings
 from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
-from czsl.runs.loading import refuse_generating, stored_settings
 from czsl.runs.own_code import refuse_calls
 
 log = logging.getLogger(__name__)

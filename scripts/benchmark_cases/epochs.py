@@ -12,8 +12,8 @@ from torch.utils.data import DataLoader
 
 from czsl.data.dataset import Dataset, Samples
 from czsl.data.feeding import Pixels
+from czsl.restoring.loading import Trained
 from czsl.runs.folder import RunFolder
-from czsl.runs.loading import Trained
 from czsl.training.batches import plan_epoch, torch_seed
 from czsl.training.epochs import Epochs
 from tests.plain import ade as plain_ade

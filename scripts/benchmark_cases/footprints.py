@@ -12,7 +12,7 @@ from czsl.config.composition import compose
 from czsl.config.schema import RunSettings
 from czsl.data.dataset import Dataset, Samples
 from czsl.errors import CzslError
-from czsl.runs.loading import Trained
+from czsl.restoring.loading import Trained
 
 from .measuring import Setup, with_peak_memory
 from .workloads import CGQA, image_files, labelled, untrained, vocabulary_of

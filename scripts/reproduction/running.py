@@ -10,7 +10,7 @@ import torch
 from czsl.config.schema import MachineSettings
 from czsl.errors import CzslError, brief
 from czsl.files import file_sha256
-from czsl.runs.evaluating import evaluate_checkpoint
+from czsl.inference.evaluating import evaluate_checkpoint
 from czsl.training.sweeping import run_job
 
 from .planning import Job

@@ -6,7 +6,7 @@ import torch
 
 from czsl import train
 from czsl.building import Blueprint
-from czsl.runs.loading import open_checkpoint
+from czsl.restoring.loading import open_run
 from tests.data.builders import write_files
 from tests.helpers import REPOSITORY, arguments
 
@@ -20,7 +20,8 @@ def test_the_example_in_the_docs_trains_and_its_checkpoint_holds_what_was_traine
     small += ["backbone.weights=null", "backbone.crop=32", f"backbone.tuned_blocks={blocks}", "output_dir=run"]
     train.main(["--config-dir", "my_configs", "backbone=torchvision", *small])
 
-    checkpoint, settings = open_checkpoint(Path("run"), {})
+    run = open_run(Path("run"), {})
+    checkpoint, settings = run.checkpoint, run.settings
     stored = {name.removeprefix("backbone."): t for name, t in checkpoint.model.items() if name.startswith("backbone.")}
     start = Blueprint(settings).backbone.build()
     assert stored.keys() == start.tuned_names()

@@ -9,7 +9,7 @@ from czsl.building import Blueprint
 from czsl.data.opening import open_dataset
 from czsl.evaluation.candidates import Candidates
 from czsl.evaluation.scoring import Scorer
-from czsl.runs.loading import Trained
+from czsl.restoring.loading import Trained
 from czsl.runtime import Runtime
 from czsl.training.trainer import Trainer
 from tests.helpers import settings_for

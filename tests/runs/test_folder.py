@@ -3,7 +3,6 @@
 import json
 import shutil
 import subprocess
-from dataclasses import replace
 
 import pytest
 import torch
@@ -12,8 +11,8 @@ import czsl
 from czsl.config.schema import RunSettings
 from czsl.data.opening import open_dataset
 from czsl.errors import CzslError
+from czsl.restoring.loading import open_run
 from czsl.runs.folder import FORMAT_VERSION, RunFolder
-from czsl.runs.loading import open_run
 from czsl.runs.provenance import describe_run
 from tests.helpers import REPOSITORY, miniature_dataset
 from tests.training.support import copy_of_small_run, small_run
@@ -48,7 +47,9 @@ def test_provenance_follows_the_split_and_not_its_place(tmp_path):
         published = {"attributes": 6, "train_images": 96}
         config["dataset"] |= {"root": data, "skip_bad_images": True, "published": published}
         settings = RunSettings.of(config)
-        return describe_run(replace(trained, settings=settings), open_dataset(settings.dataset, tmp_path / "cache"))
+        return describe_run(
+            settings, trained.model, open_dataset(settings.dataset, tmp_path / "cache"), trained.runtime
+        )
 
     moved = describe()
     assert moved["split_fingerprint"] == folder.provenance()["split_fingerprint"]

@@ -15,10 +15,10 @@ from czsl.data.vocabulary import Vocabulary
 from czsl.evaluation.candidates import Candidates
 from czsl.evaluation.scoring import Scorer
 from czsl.inference.retrieval import Retriever
-from czsl.runs.carrying import carry
+from czsl.restoring.carrying import carry
+from czsl.restoring.widening import widened, with_pairs
 from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
-from czsl.runs.widening import widened, with_pairs
 from czsl.runtime import Runtime
 from czsl.training.epochs import Epochs
 from czsl.training.fitting import fit

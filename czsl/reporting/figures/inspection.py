@@ -27,8 +27,8 @@ from czsl.reporting.figures.outcomes import Outcomes
 from czsl.reporting.figures.projection import FEWEST_POINTS, Cloud, sample_rows, tsne_plots
 from czsl.reporting.figures.sheets import SIDE, Row, Strip, Tile, contact_sheet, picture_of, strip_of
 from czsl.reporting.settings import ReportSettings
+from czsl.restoring.loading import open_run, require_vocabulary
 from czsl.runs.folder import RunFolder
-from czsl.runs.loading import open_run, require_vocabulary
 
 EXAMPLES = 4  # right ones, and as many wrong ones
 NEIGHBOURS = 4

@@ -22,11 +22,11 @@ from czsl.evaluation.candidates import Feasibility
 from czsl.evaluation.evaluator import Evaluator
 from czsl.evaluation.translation import Translation
 from czsl.models.base import Model
+from czsl.restoring.verifying import require_backbone, require_sound_weights
+from czsl.restoring.widening import widened
 from czsl.runs.checkpoint import Checkpoint, checkpoint_file
 from czsl.runs.own_code import allow_imports
 from czsl.runs.source_digests import changed_classes
-from czsl.runs.verifying import require_backbone, require_sound_weights
-from czsl.runs.widening import widened
 from czsl.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -114,11 +114,6 @@ def refuse_generating(settings: RunSettings, changes: Mapping[str, Any]) -> None
 
 def runtime_for(settings: RunSettings) -> Runtime:
     return Runtime.choose(settings.device, settings.precision, settings.workers)
-
-
-def open_checkpoint(given: Path, changes: Mapping[str, Any]) -> tuple[Checkpoint, RunSettings]:
-    run = open_run(given, changes)
-    return run.checkpoint, run.settings
 
 
 def restore(

@@ -13,10 +13,10 @@ from czsl.errors import CzslError, first_few
 from czsl.evaluation.evaluator import Evaluator
 from czsl.evaluation.translation import Translation
 from czsl.output import printable
-from czsl.runs.carrying import new_names
+from czsl.restoring.carrying import new_names
+from czsl.restoring.loading import StoredRun, Trained, require_vocabulary
+from czsl.restoring.widening import places_of, with_pairs
 from czsl.runs.folder import RunFolder
-from czsl.runs.loading import StoredRun, Trained, require_vocabulary
-from czsl.runs.widening import places_of, with_pairs
 
 log = logging.getLogger(__name__)
 

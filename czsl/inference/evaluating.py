@@ -11,10 +11,10 @@ from czsl.data.vocabulary import WORLDS
 from czsl.evaluation.exporting import split_embeddings, split_scores
 from czsl.evaluation.final_scores import FinalScores
 from czsl.files import file_sha256
+from czsl.restoring.loading import open_run
+from czsl.restoring.transferring import evaluator_on
 from czsl.runs.folder import RunFolder
-from czsl.runs.loading import open_run
 from czsl.runs.provenance import describe_run
-from czsl.runs.transferring import evaluator_on
 
 
 def evaluate_checkpoint(path: Path, changes: Mapping[str, Any], save_scores: bool = False) -> RunFolder:
@@ -39,7 +39,9 @@ def evaluate_checkpoint(path: Path, changes: Mapping[str, Any], save_scores: boo
         def write() -> None:
             origin = {"checkpoint": str(run.file), "checkpoint_sha256": file_sha256(run.file)}
             config = trained.settings.to_dict() | {"output_dir": str(folder.path)}
-            folder.write_config(config, origin | describe_run(trained, dataset))
+            folder.write_config(
+                config, origin | describe_run(trained.settings, trained.model, dataset, trained.runtime)
+            )
             folder.write_results(scores.results, scores.test_predictions)
 
         distributed.from_main(write)

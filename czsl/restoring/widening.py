@@ -13,7 +13,7 @@ from czsl.evaluation.candidates import Candidates
 from czsl.evaluation.scoring import Scorer
 from czsl.models.base import Model
 from czsl.output import printable
-from czsl.runs.carrying import carry, new_names
+from czsl.restoring.carrying import carry, new_names
 from czsl.runs.checkpoint import Checkpoint
 from czsl.runtime import Runtime
 
