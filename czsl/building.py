@@ -61,6 +61,12 @@ class Blueprint:
                 "Use labels=word_tables or backbone=clip."
             )
 
+    def idle_model_options(self) -> dict[str, str]:
+        """A subclass with a constructor of its own has other options than its base class speaks of."""
+        kind = self.model.kind
+        nearest = next(vars(base) for base in kind.__mro__ if vars(base).keys() & {"__init__", "idle_options"})
+        return kind.idle_options(self.model.options) if "idle_options" in nearest else {}
+
     def build_new(self, vocabulary: Vocabulary) -> tuple[Model, Feasibility | None]:
         """A model to train, on the CPU, and the open world's filter."""
         self._check_topk(vocabulary)

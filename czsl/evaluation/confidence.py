@@ -36,8 +36,10 @@ class Confidence:
 
     def log_totals(self, scorer: Scorer, images: Images) -> np.ndarray:
         """[B]: the log of the softmax's denominator."""
-        parts = [logits.logsumexp(dim=0) for _, logits in self._tiles(scorer, images)]
-        return torch.stack(parts).logsumexp(dim=0).cpu().numpy()
+        totals = torch.full((images.size,), -torch.inf, device=scorer.runtime.device)
+        for _, logits in self._tiles(scorer, images):  # a list of parts would fragment the heap
+            totals = totals.logaddexp(logits.logsumexp(dim=0))
+        return totals.cpu().numpy()
 
     def marginals(self, scorer: Scorer, images: Images) -> Marginals:
         device = scorer.runtime.device

@@ -25,12 +25,21 @@ def cosine_cross_entropy(embeddings: Tensor, table: Tensor, targets: Tensor, sca
     return F.cross_entropy(scale * cosines(embeddings, table), targets)
 
 
+class UniformDropout(nn.Dropout):
+    """On a CPU, comparing uniform draws takes a quarter of the time of PyTorch's Bernoulli draws."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        if not (self.training and features.is_cpu and 0 < self.p < 1):
+            return super().forward(features)
+        return features * torch.rand(features.shape).ge_(self.p).div_(1 - self.p).to(features.dtype)
+
+
 def embedder(width: int, hidden_width: int | Sequence[int], label_width: int, dropout: float = 0.5) -> nn.Sequential:
     """An MLP into the labels' space: Linear, LayerNorm, ReLU and dropout for each hidden width, then a Linear."""
     widths = [width, *([hidden_width] if isinstance(hidden_width, int) else hidden_width)]
     layers: list[nn.Module] = []
     for before, after in pairwise(widths):
-        layers += [nn.Linear(before, after), nn.LayerNorm(after), nn.ReLU(), nn.Dropout(dropout)]
+        layers += [nn.Linear(before, after), nn.LayerNorm(after), nn.ReLU(), UniformDropout(dropout)]
     return nn.Sequential(*layers, nn.Linear(widths[-1], label_width))
 
 

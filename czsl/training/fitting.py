@@ -49,7 +49,7 @@ def fit(
     if start and settings.init_from:
         raise CzslError("init_from would replace the weights that this run is to be made of. Remove it.")
     blueprint, runtime = Blueprint(settings), runtime_for(settings)
-    warn_of_idle_keys(settings, blueprint.model.kind.idle_options(blueprint.model.options), given)
+    warn_of_idle_keys(settings, blueprint.idle_model_options(), given)
     build_transforms(settings.trainer.augment)  # so that a wrong one is refused before anything is loaded
     name = f"{settings.model_name}_{settings.dataset.name}"
     with distributed.process_group(runtime.device), ExitStack() as stack:

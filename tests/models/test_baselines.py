@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 
 from czsl.models.base import Batch
+from czsl.models.parts import UniformDropout
 from tests.helpers import miniature_clip
 from tests.models.support import assert_same_value_and_gradients, build, dense_scores, shaken
 from tests.plain import ade as plain_ade
@@ -59,3 +60,13 @@ def test_primitives_multiplies_two_probabilities():
     )
     scores = dense_scores(model, tokens, model.vocabulary.candidates("open"), model.fusions()[0])
     torch.testing.assert_close(scores, (attribute[:, :, None] * obj[:, None]).flatten(1))
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5])
+def test_dropout_zeroes_its_share_and_scales_the_rest_only_in_training(rate):
+    torch.manual_seed(0)
+    ones, dropout = torch.ones(100_000), UniformDropout(rate)
+    dropped = dropout(ones)
+    assert dropped.unique().tolist() == pytest.approx([0, 1 / (1 - rate)])
+    assert (dropped == 0).float().mean() == pytest.approx(rate, abs=0.005)
+    assert torch.equal(dropout.eval()(ones), ones)
