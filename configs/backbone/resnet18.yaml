@@ -1,4 +1,4 @@
-# ResNet-18. Any timm name works here. ADE's paper uses resnet18.tv_in1k.
+# ResNet-18. Any timm name works here. The papers' ResNet-18 is backbone=resnet18_tv.
 _target_: czsl.backbones.timm_models.TimmBackbone
 name: resnet18.a1_in1k
 resize: 256
