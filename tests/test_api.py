@@ -91,6 +91,8 @@ def test_saved_scores_give_the_results_again_and_embeddings_give_the_scores():
         for world, expected in worlds.items():
             evaluate.main([f"scores=saved/scores_{split}_{world}.npz", f"output_dir={split}_{world}"])
             metrics = RunFolder(Path(f"{split}_{world}")).results()
+            # A bias is a difference of two scores, whose last bit depends on the shape of the product that gave them.
+            expected["curve"]["bias"] = pytest.approx(expected["curve"]["bias"], abs=1e-5)
             assert metrics == {key: expected[key] for key in metrics}
 
     model, saved = czsl.load(small_run()).model, czsl.load(small_run()).scores("val", "open")

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,7 @@ from tests.plain.protocol import dense_metrics
 
 PAGE = (REPOSITORY / "docs/adding-a-model.md").read_text()
 FILES = dict(re.findall(r"`(my_\S+)`:\n\n```\w+\n(.*?)```", PAGE, flags=re.DOTALL))
+LONG_ENOUGH_TO_LEARN = {"trainer.epochs": 30, "trainer.lr": 3e-3, "seed": 1}  # an AUC of 0 would compare nothing
 
 
 @pytest.fixture(autouse=True)
@@ -59,7 +61,7 @@ def assert_as_a_plain_loop(run, score):
 def test_the_first_example_trains_through_fit_and_scores_as_a_plain_loop(monkeypatch):
     (snippet,) = re.findall(r"```python\n(import czsl\n.*?)```", PAGE, flags=re.DOTALL)
     fit, names = czsl.fit, {}
-    small = overrides_for_fit(**{"trainer.epochs": 8, "trainer.lr": 1e-2})
+    small = overrides_for_fit(**LONG_ENOUGH_TO_LEARN)
     monkeypatch.setattr(czsl, "fit", lambda name, given, model: fit(name, given | small, model=model), raising=False)
     exec(snippet, names)
     assert names["run"].model.scale == 30
@@ -67,11 +69,10 @@ def test_the_first_example_trains_through_fit_and_scores_as_a_plain_loop(monkeyp
 
 
 def test_the_second_example_trains_through_fit_and_scores_as_a_plain_loop():
-    from my_models.gated import Gated
-
+    gated = import_module("my_models.gated").Gated
     assert len(FILES["my_models/gated.py"].splitlines()) < 60
-    overrides = overrides_for_fit(**{"trainer.epochs": 8, "trainer.lr": 1e-2, "model.hidden_width": 32})
-    assert_as_a_plain_loop(czsl.fit("compcos_custom", overrides, model=Gated), gated_score)
+    overrides = overrides_for_fit(**LONG_ENOUGH_TO_LEARN, **{"model.hidden_width": 128})
+    assert_as_a_plain_loop(czsl.fit("compcos_custom", overrides, model=gated), gated_score)
 
 
 def test_the_first_example_trains_from_the_command_line_and_predicts():
