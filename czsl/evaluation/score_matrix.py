@@ -1,6 +1,7 @@
 """The protocol for any model's [N, P] score matrix, with NumPy alone."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from czsl.evaluation.summary import Ranking, Summary
 
 log = logging.getLogger(__name__)
 
-CHUNK_SCORES = 2**17  # small enough to stay in the core's own cache, with its masked copy
+CHUNK_SCORES = 2**18  # small enough to stay in the processor's cache, with its masked copy
+THREADS = 2  # NumPy releases the interpreter lock during each pass over a chunk
 MOST_ARGMAX_PASSES = 16  # up to here, repeated argmax beats a partial sort
 
 
@@ -104,9 +106,10 @@ def _rank(
     step = max(CHUNK_SCORES // scores.shape[1], 1)
     # The seen columns are few, so those of many chunks are ranked together.
     long_step = step * max(scores.shape[1] // max(len(seen_columns), 1), 1)
-    buffer, gathered = np.empty((step, scores.shape[1]), dtype), np.empty((long_step, len(seen_columns)), dtype)
-    for first in range(0, len(scores), long_step):
+
+    def rank_block(first: int) -> None:
         block = scores[first : first + long_step]
+        buffer, gathered = np.empty((step, scores.shape[1]), dtype), np.empty((len(block), len(seen_columns)), dtype)
         with np.errstate(invalid="ignore"):
             for start in range(0, len(block), step):
                 chunk, rows = block[start : start + step], slice(first + start, first + start + step)
@@ -114,7 +117,10 @@ def _rank(
                 _take_best(masked, ids, best_unseen.scores[rows], best_unseen.pairs[rows])
                 gathered[start : start + len(chunk)] = chunk.take(seen_columns, axis=1, mode="clip")  # skips a check
         rows = slice(first, first + long_step)
-        _take_best(gathered[: len(block)], seen_ids, best_seen.scores[rows], best_seen.pairs[rows])
+        _take_best(gathered, seen_ids, best_seen.scores[rows], best_seen.pairs[rows])
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        list(pool.map(rank_block, range(0, len(scores), long_step)))
 
     # A NaN or +inf in any column survives the mask and ranks first, so no pass over the scores need look for one.
     for row in np.flatnonzero(~(best_unseen.scores < np.inf).all(axis=1)):
