@@ -11,6 +11,6 @@ labels:
 model:
   negatives: closed
 trainer:
-  epochs: ${published_or_cpu:300,9}
-  lr: ${published_or_cpu:5e-6,5e-5}
+  epochs: ${published_or_cpu:300,7}
+  lr: ${published_or_cpu:5e-6,1e-4}
   average_epochs: ${published_or_cpu:0,1}

@@ -9,4 +9,4 @@ labels:
   vectors: word2vec
 trainer:
   epochs: ${published_or_cpu:50,40}
-  lr: ${published_or_cpu:1e-3,1e-3}
+  lr: 1e-3
