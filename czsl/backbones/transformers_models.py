@@ -78,22 +78,31 @@ class TransformersBackbone(TunableBackbone):
         self.set_up(network, name, tuning, usual_crop)
 
     def features(self, images: Tensor) -> Tensor:
-        images = images.to(memory_format=self.memory_format)
         if not self.stages:
-            return self.network(pixel_values=images).last_hidden_state
-        output = self.network(pixel_values=images, output_hidden_states=True)
+            return self.network(pixel_values=images.to(memory_format=self.memory_format)).last_hidden_state
+        states = self.depth_states(images)
+        return side_by_side([self._tokens(state, states[-1]) for state in states])
+
+    def depth_states(self, images: Tensor) -> list[Tensor]:
+        """The network's own output at each of its `depths`, lowest first."""
+        output = self.network(pixel_values=images.to(memory_format=self.memory_format), output_hidden_states=True)
         states = [output.hidden_states[1 + stage] for stage in self.stages]  # [0] is the input
-        return side_by_side([self._tokens(state, output.last_hidden_state) for state in states])
+        return states or [output.last_hidden_state]
 
     def as_tokens(self, features: Tensor) -> Tensor:
         return features if self.stages else self._tokens(features, features)
 
+    def split(self, state: Tensor) -> tuple[Tensor | None, Tensor]:
+        """The class token [B, D] if there is one, and the grid [B, D, side, side]."""
+        if patches := self.patches_after_class_token:
+            return state[:, 0], _as_maps(state[:, -patches:])  # register tokens lie between
+        return None, _as_maps(state)
+
     def _tokens(self, state: Tensor, last: Tensor) -> Tensor:
         """A finer grid is averaged down to that of `last`."""
-        if patches := self.patches_after_class_token:
-            return with_global_token(state[:, -patches:], state[:, 0])  # register tokens lie between
-        side = _as_maps(last).shape[-1]
-        return with_global_token(F.adaptive_avg_pool2d(_as_maps(state), side).flatten(2).mT)
+        class_token, maps = self.split(state)
+        side = self.split(last)[1].shape[-1]
+        return with_global_token(F.adaptive_avg_pool2d(maps, side).flatten(2).mT, class_token)
 
     def extra_repr(self) -> str:
         return f"stages={self.stages}" if self.stages else ""  # part of the token cache's key

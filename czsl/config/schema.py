@@ -120,6 +120,7 @@ class RunSettings(MachineSettings):
         dict[str, Any],
         Keys(
             name=Role.RESUME | Role.EVALUATE | Role.BY_CONTENT,
+            second=Role.RESUME | Role.EVALUATE | Role.BY_CONTENT,
             pretrained=Role.RESUME | Role.BY_CONTENT,
             gradient_checkpointing=Role.INCIDENTAL,
         ),
@@ -151,7 +152,7 @@ class RunSettings(MachineSettings):
     @classmethod
     def _absolute_weights(cls, backbone: dict[str, Any]) -> dict[str, Any]:
         """A checkpoint must find its backbone from any working folder."""
-        paths = {key: backbone[key] for key in ("name", "pretrained") if isinstance(backbone.get(key), str)}
+        paths = {key: backbone[key] for key in ("name", "second", "pretrained") if isinstance(backbone.get(key), str)}
         return backbone | {key: _absolute_if_local(value) for key, value in paths.items()}
 
     @property
