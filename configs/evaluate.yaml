@@ -17,6 +17,7 @@ dataset:
   skip_bad_images: null
 backbone:
   name: null
+  second: null  # backbone=pooled
 labels:
   chunk_size: null
 model:

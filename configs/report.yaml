@@ -21,3 +21,4 @@ dataset:
   root: null
 backbone:
   name: null
+  second: null  # backbone=pooled

@@ -24,3 +24,4 @@ dataset:
   skip_bad_images: null
 backbone:
   name: null
+  second: null  # backbone=pooled

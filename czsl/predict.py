@@ -34,7 +34,8 @@ def predict_from_config(config: Mapping[str, Any]) -> None:
 
     options = settings.model_dump(include={"world", "split", "pairs", "bias", "device", "precision", "workers"})
     options |= {"new_names": settings.new_names, "trust_code": settings.trust_code}
-    predictor = Predictor(settings.checkpoint, backbone=settings.backbone.name, **options)
+    options |= {"backbone": settings.backbone.name, "second_backbone": settings.backbone.second}
+    predictor = Predictor(settings.checkpoint, **options)
     label_images(predictor, files, settings.topk, (output_dir or new_output_dir("predict")) / "predictions.csv")
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal, cast, overload
 
+from czsl.config.composition import given_values
 from czsl.config.schema import Precision, Workers
 from czsl.data.images import BadImage
 from czsl.data.vocabulary import WORLDS, World
@@ -33,6 +34,7 @@ class Predictor:
         new_names: whether `pairs` may hold names that the model was not trained on; `auto` refuses likely slips.
         bias: added to the score of unseen pairs; by default the one chosen on validation for `world`.
         backbone: where the pretrained backbone is now, if it has moved.
+        second_backbone: the same for the second network of `backbone=pooled`.
         trust_code: allows the run to import code that lies in its own folder.
     """
 
@@ -46,6 +48,7 @@ class Predictor:
         new_names: NewNames = "auto",
         bias: float | None = None,
         backbone: str | None = None,
+        second_backbone: str | None = None,
         device: str = "auto",
         precision: Precision = "auto",
         workers: Workers = "auto",
@@ -60,7 +63,7 @@ class Predictor:
         if bias is not None and not math.isfinite(bias):
             raise CzslError(f"bias must be a finite number, not {bias}.")
         changes = {"device": device, "precision": precision, "workers": workers, "trust_code": trust_code}
-        changes |= {"backbone.name": backbone} if backbone else {}
+        changes |= given_values({"backbone": {"name": backbone or None, "second": second_backbone}})
         run = open_run(Path(checkpoint).expanduser(), changes)
         candidates = run.checkpoint.vocabulary.candidates(world, *([split] if split else ["val", "test"]))
         given = list(pairs) if isinstance(pairs, Iterator) else pairs  # it is read again if it has new names

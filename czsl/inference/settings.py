@@ -11,6 +11,7 @@ NewNames = bool | Literal["auto"]  # whether unknown names are taken as new; aut
 
 class MovedBackbone(Settings):
     name: str | None = None
+    second: str | None = None
 
 
 class MovedDataset(Settings):

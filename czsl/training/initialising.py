@@ -21,6 +21,8 @@ from czsl.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
+WEIGHT_KEYS = "name", "second", "pretrained", "random_weights"  # of a backbone
+
 
 class EarlierRun:
     """Its checkpoint is copied into the new run until that has one of its own, so that a resume never needs it."""
@@ -35,7 +37,7 @@ class EarlierRun:
         checkpoint, wanted = self.checkpoint, blueprint.settings.backbone
         had = checkpoint.config["backbone"]
         # A signature is of the frozen part, which is another if the same weights are tuned to another depth.
-        if wanted == had or any(wanted.get(key) != had.get(key) for key in ("name", "pretrained", "random_weights")):
+        if wanted == had or any(wanted.get(key) != had.get(key) for key in WEIGHT_KEYS):
             require_backbone(checkpoint, model.backbone, wanted.get("name"))
         require_sound_weights(checkpoint.model, model)
 

@@ -5,6 +5,7 @@ from czsl.building import Blueprint
 from czsl.config.composition import CONFIG_DIR, compose, flatten, with_changes
 from czsl.config.schema import RunSettings
 from czsl.config.stored import method_digest
+from tests.backbones.miniatures import folder_of
 from tests.helpers import miniature_clip
 from tests.models.support import dataset
 
@@ -26,6 +27,9 @@ def test_every_experiment_composes_and_builds(name, recipe):
     small = {f"backbone.{key}": 1 for key in ("lora_blocks", "adapter_blocks", "tuned_blocks") if backbone.get(key)}
     if backbone["_target_"].endswith("ClipBackbone"):
         small["backbone.name"] = miniature_clip()
+    elif backbone["_target_"].endswith("PooledBackbone"):
+        small |= {"backbone.name": folder_of("dinov2"), "backbone.second": folder_of("resnet")}
+        small |= {"backbone.side": 32, "backbone.depths": 2}
     else:
         small |= {"backbone._target_": "czsl.backbones.timm_models.TimmBackbone", "backbone.random_weights": True}
         small |= {"backbone.name": "test_resnet.r160_in1k", "backbone.resize": 32, "backbone.crop": 32}

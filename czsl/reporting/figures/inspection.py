@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 from torch import Tensor
 
+from czsl.config.composition import given_values
 from czsl.data.images import BadImage
 from czsl.data.layout import read_layout
 from czsl.errors import CzslError
@@ -180,4 +181,5 @@ def _checkpoint_of(run: RunFolder) -> Path:
 def _places(run: RunFolder) -> dict[str, Any]:
     """The folder's config may be newer than its checkpoint's."""
     config = run.config()
-    return {"dataset.root": config["dataset"]["root"], "backbone.name": config["backbone"]["name"]}
+    networks = {key: config["backbone"].get(key) for key in ("name", "second")}
+    return given_values({"dataset": {"root": config["dataset"]["root"]}, "backbone": networks})

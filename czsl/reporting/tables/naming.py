@@ -10,6 +10,7 @@ from czsl.reporting.tables.usual_names import BACKBONES, METHODS
 Config = Mapping[str, Any]  # dotted keys
 
 MOST_KEYS = 3
+JOINED = " + "  # between the networks of one backbone
 # Each of these sets many other keys, so it is the better name for a difference.
 _LEADING_KEYS = ("recipe", "budget", "labels._target_")
 
@@ -28,7 +29,7 @@ def differing_keys(configs: Sequence[Config]) -> list[str]:
 
 def names_of(configs: Sequence[Config]) -> list[Name]:
     """The model, the backbone if there are several, and the keys that differ among the runs of that pair."""
-    heads = [(model_name({"_target_": c.get("model._target_")}), str(c.get("backbone.name"))) for c in configs]
+    heads = [(model_name({"_target_": c.get("model._target_")}), _networks(c)) for c in configs]
     backbones = _short_backbones(backbone for _, backbone in heads)
     siblings: dict[tuple[str, str], list[Config]] = {}
     for head, config in zip(heads, configs, strict=True):
@@ -74,8 +75,12 @@ def _telling_keys(configs: Sequence[Config], keys: Sequence[str]) -> list[str]:
     return telling
 
 
+def _networks(config: Config) -> str:
+    return JOINED.join(map(str, [config.get("backbone.name"), *filter(None, [config.get("backbone.second")])]))
+
+
 def _short_backbones(names: Iterable[str]) -> dict[str, str]:
-    short = {name: PurePath(name).name for name in names}
+    short = {name: JOINED.join(PurePath(network).name for network in name.split(JOINED)) for name in names}
     return short if len(set(short.values())) == len(short) else {name: name for name in short}
 
 
