@@ -17,7 +17,7 @@ from czsl.cli.failures import plain_errors
 from czsl.cli.launchers import checked_launch
 from czsl.cli.overrides import as_changes, quote_if_needed, typed_keys
 from czsl.cli.setting_types import PARTS, SettingTypes
-from czsl.cli.sweeps import sweep_job, sweep_job_dir, sweep_name
+from czsl.cli.sweeps import left_to_the_jobs, sweep_job, sweep_job_dir, sweep_name
 from czsl.config.composition import CONFIG_DIR, resolve
 from czsl.errors import CzslError
 
@@ -57,6 +57,7 @@ def run_command(name: str, task: Callable[[dict[str, Any]], Any], arguments: Seq
         _refuse_empty_groups(given)
         types = _setting_types(name, options, given)
         overrides = [quote_if_needed(text, sweeping, types) for text in options.overrides]
+        overrides = left_to_the_jobs(overrides) if sweeping else overrides
         sys.argv[1:] = [*overrides, *(argument for argument in arguments if argument not in options.overrides)]
         with checked_launch(arguments, sweeping):
             hydra.main(config_path=str(CONFIG_DIR), config_name=name, version_base="1.3")(job)()

@@ -1,9 +1,9 @@
-"""What a job knows of the sweep that it belongs to."""
+"""A sweep's overrides, and what a job knows of the sweep that it belongs to."""
 
 import logging
 import multiprocessing
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,9 +11,24 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 
 from czsl.cli.failures import explain
-from czsl.cli.grammar import unresolved
+from czsl.cli.grammar import parsed, unresolved
+from czsl.cli.setting_types import PARTS
 
 log = logging.getLogger(__name__)
+
+
+def left_to_the_jobs(overrides: Sequence[str]) -> list[str]:
+    """Hydra first tries a sweep's fixed values on the default model, which may lack keys that all the swept ones have.
+    So where a group is swept, such a value becomes a sweep of one."""
+    split = [text.partition("=") for text in overrides]
+    swept = {key for key, _, value in split if (reading := parsed(value)) and reading.is_sweep_override()}
+    if not {key.lstrip("+") for key in swept} & {*PARTS, "experiment"}:
+        return list(overrides)
+    options = ("emd", *(f"{part}." for part in PARTS))
+    return [
+        f"{key}=choice({value})" if value and key not in swept and key.lstrip("+").startswith(options) else text
+        for text, (key, _, value) in zip(overrides, split, strict=True)
+    ]
 
 
 def sweep_job_dir() -> Path | None:

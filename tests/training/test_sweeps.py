@@ -38,6 +38,23 @@ def test_a_job_in_a_sweep_equals_the_same_job_alone(sweep):
     assert results(sweep / "4") != results(sweep / "5")
 
 
+def test_a_sweep_over_models_takes_keys_that_the_default_model_lacks():
+    given = [text for text in arguments("model=compcos") if not text.startswith(("model=", "labels.vectors="))]
+    main(
+        [
+            "-m",
+            "model=compcos,primitives",
+            *given,
+            "labels.vectors=[clip,clip]",
+            "labels.trained=false",
+            "output_dir=grid",
+        ]
+    )
+    configs = [folder.config() for folder in find_runs(Path("grid"))]
+    assert [config["model"]["_target_"].rpartition(".")[2] for config in configs] == ["CompCos", "Primitives"]
+    assert [(c["labels"]["vectors"], c["labels"]["trained"]) for c in configs] == [(["clip", "clip"], False)] * 2
+
+
 def test_two_settings_by_three_seeds_give_one_table(sweep):
     comparison = compare(find_runs(sweep))
     assert len(comparison.sections) == 1
