@@ -17,6 +17,7 @@ FORMAT_VERSION = 1
 class Manifest:
     skipped_images: dict[str, int] = field(default_factory=dict)  # the source's bad images, by split
     spellings: dict[str, dict[str, str]] = field(default_factory=dict)  # as in `Dataset`
+    kept_fingerprint: str | None = None  # of the dataset whose split this one extends
 
 
 def read_manifest(root: Path) -> Manifest:
@@ -34,6 +35,7 @@ def read_manifest(root: Path) -> Manifest:
         return Manifest(
             {split: int(count) for split, count in counts.items() if count},
             {kind: {name: str(spelt) for name, spelt in names.items()} for kind, names in spellings.items()},
+            content.get("kept_fingerprint"),
         )
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise CzslError(f"{path} is damaged. Delete it, or prepare the dataset again.") from error

@@ -56,7 +56,7 @@ class Evaluator:
     def validate_epoch(self, world: World) -> Outcome:
         """One world, with the model's first fusion: ADE holds beta at 1 until training ends."""
         scorer = self.scorer("val", world, self.model.fusions()[:1], self._thresholds(world))
-        return self._choose(scorer, self._best("val", [scorer])[0], world, intervals=False)
+        return self._choose(scorer, self._best("val", [scorer])[0], world, is_final=False)
 
     def validation_loss(self, world: World) -> float:
         """The cross-entropy over the world's candidates, with the first fusion's scores as logits."""
@@ -68,7 +68,7 @@ class Evaluator:
         """Chooses each world's fusion, filter and bias, and in a second pass fits its probabilities to those."""
         scorers = [self.scorer("val", world, self.model.fusions(), self._thresholds(world)) for world in worlds]
         scored = zip(worlds, scorers, self._best("val", scorers), strict=True)
-        outcomes = {world: self._choose(scorer, best, world, intervals=True) for world, scorer, best in scored}
+        outcomes = {world: self._choose(scorer, best, world, is_final=True) for world, scorer, best in scored}
         chosen = list(map(narrowed, scorers, (outcome.calibration for outcome in outcomes.values())))
         sketched = self._each_scorer("val", chosen, lambda scorer, images, _: sketches(scorer, images))
         for (world, outcome), batches in zip(list(outcomes.items()), sketched, strict=True):
@@ -145,11 +145,11 @@ class Evaluator:
 
         return list(zip(*self.each_batch(split, for_all), strict=True))
 
-    def _choose(self, scorer: Scorer, best: Best, world: World, intervals: bool) -> Outcome:
+    def _choose(self, scorer: Scorer, best: Best, world: World, is_final: bool) -> Outcome:
         pairs = self.dataset.splits["val"].pairs
         fusion, threshold = best_setting(scorer, best, pairs)
         summary = scorer.summary(best, pairs, fusion, threshold)
-        metrics = compute_metrics(summary, intervals=intervals, subject=f"Validation, {world} world")
+        metrics = compute_metrics(summary, intervals=is_final, subject=f"Validation, {world} world" if is_final else "")
         calibration = Calibration(scorer.fusions[fusion], scorer.candidates.thresholds[threshold], metrics["best_bias"])
         return _outcome(metrics, calibration, summary)
 

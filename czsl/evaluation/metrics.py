@@ -107,7 +107,7 @@ def _margins(summary: Summary, own_side: Ranking, other_side: Ranking) -> np.nda
 
 
 def compute_metrics(summary: Summary, *, intervals: bool = True, subject: str = "These scores") -> dict[str, Any]:
-    """Metrics in percent; None for those that do not exist. `subject` opens any warning."""
+    """Metrics in percent; None for those that do not exist. `subject` opens any warning; an empty one silences it."""
     points = TurningPoints.of(summary)
     metrics: dict[str, Any] = dict.fromkeys(("auc", "hm", "seen", "unseen"))
     metrics["attr_acc"], metrics["obj_acc"] = _primitive_accuracies(summary, 0.0)
@@ -125,7 +125,7 @@ def compute_metrics(summary: Summary, *, intervals: bool = True, subject: str = 
     else:
         metrics["unseen"] = 100 * float((points.unseen < LARGE_BIAS).mean())
         metrics["note"] = "there are no seen images, so there is no curve, AUC or HM"
-    if "note" in metrics:
+    if subject and "note" in metrics:
         log.warning("%s: %s.", subject, metrics["note"])
     return metrics
 

@@ -15,7 +15,9 @@ from czsl.config.idle import warn_of_idle_keys
 from czsl.config.schema import RunSettings
 from czsl.config.stored import local_choices
 from czsl.data.augmentation import build_transforms
+from czsl.data.dataset import Dataset
 from czsl.data.layout import refuse_inside_datasets
+from czsl.data.manifest import read_manifest
 from czsl.data.opening import open_dataset
 from czsl.data.vocabulary import Vocabulary
 from czsl.errors import CzslError
@@ -76,7 +78,7 @@ def fit(
                 trained, origin = restore(last, settings, runtime), dict[str, Any]()
             else:
                 trained, origin = _new(blueprint, dataset.vocabulary, runtime, start, earlier)
-        if earlier and origin["init_from"]["split_fingerprint"] != dataset.fingerprint():
+        if earlier and not _extends(dataset, origin["init_from"]["split_fingerprint"]):
             log.warning(
                 "That run had another split. If it was trained on images that are now in val or test, the results "
                 "are too high; czsl.prepare avoids that with keep_split=."
@@ -117,3 +119,8 @@ def _new(
         feasibility = blueprint.feasibility(vocabulary, model.backbone)
         start.load(model)
     return Trained(blueprint.settings, model.to(runtime.device), feasibility, runtime), origin
+
+
+def _extends(dataset: Dataset, fingerprint: str) -> bool:
+    """Whether it has that split, or has kept it."""
+    return fingerprint in (dataset.fingerprint(), read_manifest(dataset.root).kept_fingerprint)

@@ -4,8 +4,10 @@ from itertools import product
 import pytest
 import torch
 
+import czsl
 from czsl.errors import CzslError
-from tests.data.builders import METADATA, contents, picture, write_files
+from tests.data.builders import METADATA, contents, logged, picture, write_files
+from tests.helpers import overrides_for_fit
 from tests.preparation.support import prepare, prepared
 
 GRID = list(product("abcd", "wxyz"))
@@ -117,3 +119,23 @@ def test_a_lacking_split_is_cut_from_train_and_can_be_kept(tmp_path, given, cut)
     new = make(tmp_path, images + numbered([(*pair, "train") for pair in GRID[1:]], start=100), kept(tmp_path))
     assert old.items() <= new.items()
     assert unseen(new) == unseen(old)
+
+
+def warnings_of_training(folder, **overrides):
+    with logged() as messages:
+        run = czsl.fit("compcos_custom", overrides_for_fit(**{"dataset.root": folder / "out"}, **overrides))
+    return run.folder, "\n".join(messages)
+
+
+def test_training_on_warns_of_another_split_unless_the_earlier_one_was_kept(tmp_path):
+    make(tmp_path, numbered(GRID * 3))
+    earlier, _ = warnings_of_training(tmp_path)
+    make(tmp_path, numbered(GRID * 4), kept(tmp_path))
+    assert "another split" not in warnings_of_training(tmp_path, init_from=earlier)[1]
+    make(tmp_path, numbered(GRID * 4))
+    assert "another split" in warnings_of_training(tmp_path, init_from=earlier)[1]
+
+
+def test_a_final_model_is_told_that_it_has_no_curve_once_and_not_in_every_epoch(tmp_path):
+    make(tmp_path, numbered(GRID * 6), "split.unseen_pairs=0")
+    assert warnings_of_training(tmp_path, **{"trainer.epochs": 3})[1].count("Validation, closed world") == 1

@@ -7,6 +7,7 @@ from itertools import cycle
 from pathlib import Path
 
 from czsl.data.checks import Finding
+from czsl.data.dataset import Dataset
 from czsl.data.inspection import inspect_images, memory_file
 from czsl.data.layout import METADATA, has_layout, read_layout, read_metadata
 from czsl.data.pair_files import Pair
@@ -25,10 +26,11 @@ class KeptSplit:
     def __init__(self, root: Path, cache_dir: Path, skip_bad_images: bool) -> None:
         if not has_layout(root):
             raise CzslError(f"There is no dataset in {root}. Give keep_split= the dataset.root of the earlier one.")
-        self.root = root
+        dataset = read_layout(DatasetSettings(name="custom", root=root))
+        self.root, self.fingerprint = root, dataset.fingerprint()
         self.places: dict[bytes, tuple[str, Pair]] = {}  # by content; train comes first, and wins for a copy
         splits: dict[Pair, dict[str, None]] = defaultdict(dict)
-        for content, split, pair in _images(root, cache_dir, skip_bad_images):
+        for content, split, pair in _images(dataset, cache_dir, skip_bad_images):
             splits[pair][split] = None
             if content:
                 self.places.setdefault(content, (split, pair))
@@ -100,9 +102,9 @@ class KeptSplit:
             raise CzslError("\n".join([f"The split of {self.root} cannot be kept.", *problems]))
 
 
-def _images(root: Path, cache_dir: Path, skip_bad_images: bool) -> Iterator[tuple[bytes | None, str, Pair]]:
+def _images(dataset: Dataset, cache_dir: Path, skip_bad_images: bool) -> Iterator[tuple[bytes | None, str, Pair]]:
     """The content, split and pair of each image. Recorded digests outlive the files that a dataset's links point to."""
-    dataset = read_layout(DatasetSettings(name="custom", root=root))
+    root = dataset.root
     recorded = {record["image"]: record.get("czsl_digest", "") for record in read_metadata(root / METADATA)}
     images = [
         (bytes.fromhex(recorded[name]), file, split, pair)

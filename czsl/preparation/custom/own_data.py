@@ -62,7 +62,7 @@ def prepare_own_data(source: Path, settings: PrepareSettings) -> Dataset:
         entries = [replace(entry, split=split) for entry, split in zip(entries, splits, strict=True)]
         provenance["split"] = {"seed": settings.seed, **settings.split.model_dump(exclude={"remake"})}
     if kept:
-        provenance["kept_split"] = _name(kept.root)
+        provenance |= {"kept_split": _name(kept.root), "kept_fingerprint": kept.fingerprint}
     dataset = _as_dataset(source, entries)
     if problems := _split_problems(dataset, inspection, settings.dataset):
         advice = "To have a new split made, remove keep_split= and add split.remake=true." if kept else _REMAKE
