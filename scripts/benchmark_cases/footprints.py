@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from czsl.errors import CzslError
 from czsl.restoring.loading import Trained
 
 from .measuring import Setup, with_peak_memory
+from .products import WithoutProducts
 from .workloads import CGQA, image_files, labelled, untrained, vocabulary_of
 
 TRAINING_IMAGES, SCORED_IMAGES = 26_920, 256
@@ -40,9 +42,13 @@ class _Lookalikes:
 
 
 def training_step(setup: Setup, experiment: str, overrides: Sequence[str]) -> str:
-    """One forward and backward pass, from pixels."""
+    """One forward and backward pass, from pixels. On a CPU, its linear layers' arithmetic could take hours."""
     name = experiment if experiment.endswith("_cgqa") else f"{experiment}_cgqa"
-    training = _ready(setup, [f"+experiment={name}"], overrides)
+    with WithoutProducts() if setup.runtime.device.type == "cpu" else nullcontext():
+        return _step_sizes(setup, _ready(setup, [f"+experiment={name}"], overrides))
+
+
+def _step_sizes(setup: Setup, training: _Lookalikes) -> str:
     model, device = training.trained.model.train(), setup.runtime.device
     views, images = 3 if model.needs_partners else 1, training.trained.settings.trainer.batch_size
     rows = torch.arange(views * images, device=device).view(views, images)

@@ -1,4 +1,4 @@
-"""The time that a piece of work's matrix products take by themselves, which no tuning of the rest can go below."""
+"""Sets a piece of work's matrix products apart: to time them alone, or to run the rest without them."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -28,8 +28,19 @@ class _Recorder(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
+class WithoutProducts(TorchDispatchMode):
+    """Linear layers give zeros. Every tensor is still made and kept as usual, so memory is measured far sooner."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (torch.ops.aten.mm.default, torch.ops.aten.addmm.default):
+            left, right = args[-2:]
+            return left.new_zeros(len(left), right.shape[1])
+        return func(*args, **(kwargs or {}))
+
+
 def product_seconds(work: Callable[[], Any], device: torch.device) -> float:
-    """Records the products of one call, backward passes included, and times each shape into memory that is ready."""
+    """Records the products of one call, backward passes included, and times each shape into memory that is ready.
+    No tuning of the rest can go below this."""
     with _Recorder() as recorder:
         work()
 
