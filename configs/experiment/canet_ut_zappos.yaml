@@ -6,5 +6,7 @@ defaults:
   - override /model: canet
 
 trainer:
-  epochs: ${published_or_cpu:500,26}
-  lr: ${published_or_cpu:5e-5,2e-4}
+  epochs: ${published_or_cpu:500,15}
+  lr: ${published_or_cpu:5e-5,1e-4}
+  average_epochs: ${published_or_cpu:0,1}
+  patience: ${published_or_cpu:null,5}

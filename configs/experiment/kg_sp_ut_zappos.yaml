@@ -9,8 +9,10 @@ defaults:
 backbone:
   tuned_blocks: ${published_or_cpu:all,0}
 trainer:
-  epochs: ${published_or_cpu:50,50}
-  lr: ${published_or_cpu:5e-5,1e-4}
+  epochs: ${published_or_cpu:50,25}
+  lr: ${published_or_cpu:5e-5,3e-4}
+  average_epochs: ${published_or_cpu:0,1}
+  patience: ${published_or_cpu:null,5}
   group_lr:
     backbone: 5e-6
   augment: ${published_or_cpu:[crop,flip],[]}

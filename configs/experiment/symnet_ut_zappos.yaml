@@ -9,6 +9,8 @@ defaults:
 labels:
   vectors: fasttext
 trainer:
-  epochs: ${published_or_cpu:2000,11}
-  lr: ${published_or_cpu:5e-5,5e-4}
+  epochs: ${published_or_cpu:2000,6}
+  lr: ${published_or_cpu:5e-5,1.5e-3}
+  average_epochs: ${published_or_cpu:0,1}
+  patience: ${published_or_cpu:null,5}
   batch_size: ${published_or_cpu:512,128}  # more steps for the same arithmetic
