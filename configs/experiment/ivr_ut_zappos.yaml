@@ -8,5 +8,7 @@ defaults:
 model:
   pair_norm: coordinate
 trainer:
-  epochs: ${published_or_cpu:100,60}
+  epochs: ${published_or_cpu:100,30}
   lr: ${published_or_cpu:5e-5,1e-4}
+  average_epochs: ${published_or_cpu:0,1}
+  patience: ${published_or_cpu:null,5}

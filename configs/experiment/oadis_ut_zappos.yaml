@@ -10,10 +10,12 @@ labels:
 model:
   negatives: closed
 trainer:
-  epochs: ${published_or_cpu:300,8}
-  lr: ${published_or_cpu:1e-4,3e-4}
+  epochs: ${published_or_cpu:300,4}
+  lr: ${published_or_cpu:1e-4,1e-3}
+  average_epochs: ${published_or_cpu:0,1}
+  patience: ${published_or_cpu:null,5}
   schedule: step
-  step_epochs: ${published_or_cpu:[50],[5]}
+  step_epochs: ${published_or_cpu:[50],[3]}
   step_factor: 0.5
   augment: ${published_or_cpu:[crop,flip],[]}
   select_from: ${published_or_cpu:50,1}

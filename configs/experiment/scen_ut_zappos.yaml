@@ -8,5 +8,7 @@ defaults:
 labels:
   vectors: word2vec
 trainer:
-  epochs: ${published_or_cpu:300,32}
-  lr: ${published_or_cpu:5e-5,1e-4}
+  epochs: ${published_or_cpu:300,15}
+  lr: ${published_or_cpu:5e-5,3e-4}
+  average_epochs: ${published_or_cpu:0,1}
+  patience: ${published_or_cpu:null,5}
