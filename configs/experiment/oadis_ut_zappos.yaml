@@ -10,7 +10,7 @@ labels:
 model:
   negatives: closed
 trainer:
-  epochs: ${published_or_cpu:300,4}
+  epochs: ${published_or_cpu:300,9}
   lr: ${published_or_cpu:1e-4,1e-3}
   average_epochs: ${published_or_cpu:0,1}
   patience: ${published_or_cpu:null,5}
