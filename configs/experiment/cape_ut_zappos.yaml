@@ -12,8 +12,10 @@ labels:
 model:
   logit_scale: 100.0
 trainer:
-  epochs: ${published_or_cpu:120,20}
-  lr: ${published_or_cpu:5e-5,2e-4}
+  epochs: ${published_or_cpu:120,30}
+  lr: ${published_or_cpu:5e-5,6e-4}
+  average_epochs: ${published_or_cpu:0,1}
+  patience: ${published_or_cpu:null,5}
   batch_size: ${published_or_cpu:30,256}  # a step's cost is nearly all in the pairs, whatever the batch
   group_lr:
     backbone: 5e-6

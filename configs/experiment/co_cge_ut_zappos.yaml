@@ -17,8 +17,10 @@ model:
   open_hidden_width: 300
   margin: 1.0
 trainer:
-  epochs: ${published_or_cpu:2000,55}
+  epochs: ${published_or_cpu:2000,20}
   lr: ${published_or_cpu:5e-5,2e-4}
+  average_epochs: ${published_or_cpu:0,1}
+  patience: ${published_or_cpu:null,5}
   group_lr:
     backbone: 5e-6
   augment: ${published_or_cpu:[crop,flip],[]}

@@ -10,6 +10,8 @@ backbone:
 model:
   negatives: closed
 trainer:
-  epochs: ${published_or_cpu:35,35}
-  lr: ${published_or_cpu:5e-5,5e-4}
+  epochs: ${published_or_cpu:35,12}
+  lr: ${published_or_cpu:5e-5,3e-3}
+  average_epochs: ${published_or_cpu:0,1}
+  patience: ${published_or_cpu:null,5}
   augment: ${published_or_cpu:[crop,flip],[]}
