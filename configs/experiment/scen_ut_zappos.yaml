@@ -8,7 +8,7 @@ defaults:
 labels:
   vectors: word2vec
 trainer:
-  epochs: ${published_or_cpu:300,15}
+  epochs: ${published_or_cpu:300,30}
   lr: ${published_or_cpu:5e-5,3e-4}
   average_epochs: ${published_or_cpu:0,1}
   patience: ${published_or_cpu:null,5}
