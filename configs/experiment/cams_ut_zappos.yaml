@@ -15,7 +15,7 @@ model:
   global_share: 0.65
 trainer:
   epochs: ${published_or_cpu:15,5}
-  lr: ${published_or_cpu:2.5e-4,5e-4}
+  lr: ${published_or_cpu:2.5e-4,2e-3}
   step_epochs: ${published_or_cpu:1,2}
   augment: ${published_or_cpu:[flip,perspective,rotation],[]}
 feasibility:

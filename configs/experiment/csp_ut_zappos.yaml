@@ -12,7 +12,7 @@ trainer:
   epochs: ${published_or_cpu:20,5}
   batch_size: ${published_or_cpu:64,128}
   accumulate: ${published_or_cpu:2,1}
-  lr: ${published_or_cpu:5e-4,1e-3}
+  lr: ${published_or_cpu:5e-4,1e-2}
   augment: ${published_or_cpu:[flip,perspective,rotation],[]}
 feasibility:
   vectors: ${published_or_cpu:glove,null}

@@ -9,7 +9,7 @@ defaults:
 trainer:
   epochs: ${published_or_cpu:20,5}
   accumulate: ${published_or_cpu:2,1}
-  lr: 5e-4
+  lr: ${published_or_cpu:5e-4,2e-3}
   select_metric: ${published_or_cpu:loss,auc}
   augment: ${published_or_cpu:[flip,perspective,rotation],[]}
 feasibility:
