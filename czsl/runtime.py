@@ -55,12 +55,13 @@ class Runtime:
         """This process's part of the main memory that is free, in bytes."""
         return free_main_memory() // _local_processes()
 
-    def evaluation_batch(self, on_cpu: int = CPU_BATCH) -> int:
-        """How many images to embed and score at a time."""
-        if self.device.type != "cuda":
-            return on_cpu
-        free = self.free_memory()
-        return next(images for needed, images in _GPU_BATCHES.items() if free >= needed)
+    def evaluation_batch(self, on_cpu: int = CPU_BATCH, token_sets: int = 1) -> int:
+        """How many images to embed and score at a time, if a model holds `token_sets` sets of tokens for each."""
+        images = on_cpu
+        if self.device.type == "cuda":
+            free = self.free_memory()
+            images = next(size for needed, size in _GPU_BATCHES.items() if free >= needed)
+        return max(images // token_sets, 1)
 
 
 def cores_per_process() -> int:

@@ -32,11 +32,12 @@ class Feeder:
         cache_dir: Path | None,
         cache_limit_gb: float | None = None,
         cache_memory_gb: float | None = None,
+        token_sets: int = 1,
     ) -> None:
         """`patches` says whether more than the global token is read. Without `cache_dir`, nothing is cached."""
         self.encoder, self.patches, self.runtime, self.cache_dir = encoder, patches, runtime, cache_dir
         self._encoding = None if cache_dir is None else Encoding(encoder, patches, runtime, cache_dir, cache_limit_gb)
-        self._allowance = Allowance(runtime, cache_memory_gb)
+        self._allowance, self._token_sets = Allowance(runtime, cache_memory_gb), token_sets
 
     def source(
         self, files: Sequence[str], name: str, augment: Sequence[Step] = (), seed: int = 0, every_step: bool = False
@@ -84,7 +85,7 @@ class Feeder:
 
     @cached_property
     def _evaluation_batch(self) -> int:
-        return min(distributed.gather_shares([self.runtime.evaluation_batch()]))
+        return min(distributed.gather_shares([self.runtime.evaluation_batch(token_sets=self._token_sets)]))
 
 
 def _cut(rows: np.ndarray, size: int) -> list[np.ndarray]:

@@ -48,7 +48,7 @@ def read_batches(trained: Trained, images: Iterable[Picture]) -> Iterator[PixelB
 
     # A PIL image is decoded as it arrives: its owner may close it, and threads may not share its file.
     sources = ((image, read(image) if isinstance(image, Image.Image) else None) for image in images)
-    size = trained.runtime.evaluation_batch(BATCH_IMAGES)
+    size = trained.runtime.evaluation_batch(BATCH_IMAGES, trained.model.token_sets)
     # The model waits while a batch is decoded, so on a CPU its threads' cores are free for that.
     with ThreadPoolExecutor(trained.runtime.workers or min(torch.get_num_threads(), MOST_AUTO_WORKERS)) as pool:
         while batch := list(islice(sources, size)):

@@ -64,6 +64,7 @@ class Model(nn.Module):
     reads_patches = False  # False: T is 1, and only the global token is cached
     needs_partners = False
     reads_pixels = False  # True: `tokens` is always given images, never cached tokens
+    token_sets = 1  # how many [T, D] `tokens` returns for an image; an evaluation batch shrinks by as much
     syncs_in_step = False  # True: a training step waits for the GPU, as for a solver on the CPU
 
     def __init__(self, backbone: Backbone, labels: Labels) -> None:

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from czsl.backbones.base import Backbone
+from czsl.backbones.tunable import TunableBackbone
 from czsl.config.validation import Count, Dropout, Fraction, Weight
 from czsl.data.vocabulary import World
 from czsl.errors import CzslError
@@ -57,11 +58,11 @@ class Cams(Prompted):
     ) -> None:
         super().__init__(backbone, labels, negatives=negatives)
         width = backbone.width
-        if not backbone.is_tuned:
+        if not (isinstance(backbone, TunableBackbone) and backbone.is_tuned):
             raise CzslError("CAMS reads the tuned blocks of its backbone. Set backbone.adapter_blocks above 0.")
         if width % heads:
             raise CzslError(f"model.heads={heads} does not divide the backbone's width, {width}. Use a divisor of it.")
-        self.global_share = global_share
+        self.global_share, self.token_sets = global_share, len(backbone.top_blocks)
         self.loss_weights = {"pair": 1.0, "attribute": attribute_weight, "object": object_weight}
         self.logit_scale = nn.Parameter(torch.tensor(self.clip.logit_scale))
         self.queries = nn.Parameter(torch.randn(queries, width))

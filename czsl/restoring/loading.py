@@ -44,10 +44,8 @@ class Trained:
     def feeder(self) -> Feeder:
         settings, model = self.settings, self.model
         caches = settings.cache_tokens and model.backbone.has_frozen_part and not model.reads_pixels
-        limits = settings.cache_limit_gb, settings.cache_memory_gb
-        return Feeder(
-            model.backbone, model.reads_patches, self.runtime, settings.cache_dir if caches else None, *limits
-        )
+        cache = settings.cache_dir if caches else None, settings.cache_limit_gb, settings.cache_memory_gb
+        return Feeder(model.backbone, model.reads_patches, self.runtime, *cache, token_sets=model.token_sets)
 
     def evaluator(self, dataset: Dataset, translation: Translation | None = None) -> Evaluator:
         return Evaluator(self.model, dataset, self.feeder(), self.feasibility, self.settings.topk, translation)

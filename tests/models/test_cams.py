@@ -2,9 +2,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from czsl import runtime
 from czsl.errors import CzslError
+from czsl.inference import embedding
+from czsl.restoring.loading import Trained
 from tests.models.prompted import assert_scores, batch_of, prompted
-from tests.models.support import assert_same_value_and_gradients, build
+from tests.models.support import assert_same_value_and_gradients, build, dataset
 from tests.plain import clip_methods as plain
 
 
@@ -36,6 +39,16 @@ def test_untrained_its_global_embedding_is_clips():
     expected = clip.clip.encode_image(clip.normalise(pixels), normalize=True)
     assert model.tokens(pixels).shape == (2, 2, 17, 32)
     torch.testing.assert_close(model.embed(model.tokens(pixels)).pair, expected, rtol=0, atol=2e-3)  # fp16 tokens
+
+
+def test_evaluation_and_prediction_hold_no_more_tokens_than_for_a_model_of_one_block(monkeypatch):
+    monkeypatch.setattr(runtime.Runtime.evaluation_batch, "__defaults__", (6, 1))
+    monkeypatch.setattr(embedding, "BATCH_IMAGES", 6)
+    model, settings = build("model=cams", "backbone.adapter_blocks=2")
+    trained = Trained(settings, model.eval(), None, runtime.Runtime(torch.device("cpu")))
+    shapes = trained.evaluator(dataset()).each_batch("val", lambda rows, tokens: tokens.shape[:2])
+    assert max(shapes) == (3, 2)
+    assert len(next(embedding.read_batches(trained, dataset().splits["val"].files)).images) == 3
 
 
 @pytest.mark.parametrize(
