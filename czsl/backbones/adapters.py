@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from czsl.backbones.hooks import hooked, state_of
@@ -46,6 +47,7 @@ class BlockAdapters(nn.Module):
 
     def forward(self, block: Callable[..., Any], second_norm: nn.Module, x: Tensor, *args: Any, **kwargs: Any) -> Any:
         """The block's own code keeps the residual stream. So Ad1 joins the MLP's input, and both join the output."""
+        x = x.to(torch.promote_types(x.dtype, torch.float32))  # a stream in bf16 would round a young adapter away
         added = [self.attention(x)]
 
         def join(_: nn.Module, inputs: tuple[Tensor], keywords: dict[str, Any]) -> Any:

@@ -89,6 +89,16 @@ def test_adapters_follow_their_equation_and_each_blocks_tokens_can_be_had():
         backbone_of("clip").block_tokens(PIXELS)
 
 
+@pytest.mark.parametrize("blocks", [1, "all"])
+def test_mixed_precision_does_not_round_away_what_an_adapter_adds(blocks):
+    backbone = backbone_of("clip", adapter_blocks=blocks)
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, cache_enabled=False):
+        before = backbone.block_tokens(PIXELS)[:, -1]
+        backbone.top_blocks[-1].adapters.mlp.up.bias += 0.01
+        added = backbone.block_tokens(PIXELS)[:, -1] - before
+    torch.testing.assert_close(added, torch.full_like(added, 0.001), atol=2e-5, rtol=0)
+
+
 def test_the_published_parameter_counts_of_vit_l():
     with torch.device("meta"):
         assert 24 * sum(p.numel() for p in BlockAdapters(1024, 64).parameters()) == 6_343_680
