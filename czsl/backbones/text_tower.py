@@ -55,6 +55,13 @@ class TextTower:
         """Without start and end tokens, and never truncated. Some tokenizers spell a prompt's `first` word apart."""
         return self._encode(text) if first else self._encode(f"a {text}")[len(self._word) :]
 
+    def sentence_ids(self, sentence: str) -> list[int]:
+        """With start and end tokens. A sentence that is too long is an error."""
+        ids = [*self.start_ids, *self.token_ids(sentence, first=True), self.end_id]
+        if len(ids) > (most := self.text.context_length):
+            raise CzslError(f'"{sentence}" has {len(ids)} tokens, and the text tower reads {most}. Shorten it.')
+        return ids
+
     def embed(self, ids: Sequence[int]) -> Tensor:
         return self.text.token_embedding.weight[list(ids)].detach()
 
@@ -64,12 +71,8 @@ class TextTower:
 
     @torch.no_grad()
     def encode_sentences(self, sentences: Sequence[str], chunk_size: ChunkSize = 256) -> Tensor:
-        """[N, E], not normalised. A sentence that is too long is an error."""
-        rows = [[*self.start_ids, *self.token_ids(sentence, first=True), self.end_id] for sentence in sentences]
-        for sentence, row in zip(sentences, rows, strict=True):
-            if len(row) > (most := self.text.context_length):
-                raise CzslError(f'"{sentence}" has {len(row)} tokens, and the text tower reads {most}. Shorten it.')
-        size = self.chunk_size(chunk_size)
+        """[N, E], not normalised."""
+        rows, size = list(map(self.sentence_ids, sentences)), self.chunk_size(chunk_size)
         chunks = ([torch.tensor(row) for row in rows[start : start + size]] for start in range(0, len(rows), size))
         padded = (pad_sequence(chunk, batch_first=True, padding_value=self.pad_id) for chunk in chunks)
         return torch.cat([self.encode_ids(ids.to(self.device)) for ids in padded])

@@ -1,9 +1,14 @@
 import json
+from itertools import pairwise
 from pathlib import Path
 
 import open_clip
 import pytest
 import torch
+import transformers
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
+from tokenizers.pre_tokenizers import Whitespace
 
 import czsl
 from czsl.errors import CzslError
@@ -82,6 +87,17 @@ def test_a_faulty_file_is_refused(last, message):
         read_descriptions(written([*lines_for(SMALL)[:-1], last]), SMALL, 3)
 
 
+def test_too_long_a_sentence_of_an_open_world_pair_is_refused_before_training():
+    listed = SMALL.candidates("closed", "val", "test").tolist()
+    attribute, obj = next(pair for pair in SMALL.candidates("open").tolist() if pair not in listed)
+    lines = lines_for(SMALL, ["a long sentence of few tokens"])
+    row = attribute * len(SMALL.objects) + obj
+    lines[row] = lines[row].replace("few", "x y z " * 9)
+    written(lines)
+    with pytest.raises(CzslError, match=rf"pairs\.jsonl: .* a{attribute} o{obj}\.\" has \d+ tokens"):
+        with_file().refresh(None, epochs_done=0)
+
+
 def test_a_run_finds_its_file_from_another_folder_and_predicts_without_it(tmp_path, monkeypatch, caplog):
     file = written(lines_for(dataset().vocabulary)).absolute()
     train(tmp_path / "run", "model=plid", "model.descriptions=pairs.jsonl", "model.sentences=3", "model.views=1")
@@ -139,3 +155,19 @@ def test_the_script_completes_a_file_that_plid_then_reads(monkeypatch, capsys):
     first, *_, last = map(unpacked, read_descriptions(file, vocabulary, 3))
     assert first[0] == f"a {vocabulary.pair_name(0, 0)}."
     assert last == [f"{opening} of {vocabulary.pair_name(5, 5)}." for opening in ("the photo", "the image", "a photo")]
+
+
+def test_a_language_model_writes_only_new_tokens_and_repeats_no_bigram(tmp_path):
+    words = ["<end>", "red", "car", "blue", *(f"w{number}" for number in range(36))]
+    reader = Tokenizer(WordLevel({word: at for at, word in enumerate(words)}, unk_token="w0"))
+    reader.pre_tokenizer = Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=reader, eos_token="<end>").save_pretrained(tmp_path)
+    sizes = transformers.GPT2Config(vocab_size=40, n_embd=8, n_layer=1, n_head=1, bos_token_id=0, eos_token_id=0)
+    torch.manual_seed(0)
+    transformers.GPT2LMHeadModel(sizes).save_pretrained(tmp_path)
+
+    sample = describe_pairs.language_model(str(tmp_path), torch.device("cpu"))
+    texts = [text.split() for text in sample([("red", "car", "photo"), ("blue blue", "car", "image")] * 8)]
+    assert len({" ".join(text) for text in texts}) > 8
+    assert max(map(len, texts)) == describe_pairs.NEW_TOKENS  # so none of the prompt comes back
+    assert all(len(set(pairwise(text))) == len(text[1:]) for text in texts)

@@ -2,7 +2,10 @@
 
 import logging
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property, reduce
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +23,7 @@ log = logging.getLogger(__name__)
 STORED_BYTES = 2**26  # a checkpoint holds the compressed sentences up to this size
 PAIRS_AT_ONCE = 2048
 SENTENCES_AT_ONCE = 1024
+SPARE_TOKENS = 3  # for the start, the end and a first word's mark
 TEMPLATES = (  # each is followed by the attribute and the object
     *("a photo of", "an image of", "a picture of", "a close-up photo of", "a product photo of", "a cropped photo of"),
     *("a bright photo of", "a dark photo of", "a sharp picture of", "a blurry picture of", "a snapshot of"),
@@ -48,6 +52,16 @@ class Descriptions(nn.Module):
         with torch.autocast(pairs.device.type, enabled=False):  # under bf16, cat refuses float16
             return torch.cat(parts)
 
+    def check(self) -> None:
+        """Refuses a faulty file, also where only the open world would read the fault."""
+        if self.path is None:
+            return
+        packed, room = self._read(), self.tower.text.context_length - SPARE_TOKENS
+        with self._naming_the_file():
+            for sentence in chain.from_iterable(map(unpacked, packed)):
+                if len(sentence.encode()) > room:  # a token is at least a byte, and tokenising all is slow
+                    self.tower.sentence_ids(sentence)
+
     def _templates(self, pairs: Tensor) -> Tensor:
         if not self._name_ids:
             log.warning(
@@ -69,8 +83,13 @@ class Descriptions(nn.Module):
         for attribute, obj in pairs.tolist():
             sentences = unpacked(packed[attribute * len(self.vocabulary.objects) + obj])
             rows.append([places.setdefault(sentences[at % len(sentences)], len(places)) for at in range(self.count)])
-        try:
+        with self._naming_the_file():
             return self.tower.encode_sentences(list(places), SENTENCES_AT_ONCE)[pairs.new_tensor(rows)]
+
+    @contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
         except CzslError as error:
             raise CzslError(f"{self.path}: {error}") from error
 

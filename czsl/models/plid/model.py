@@ -122,7 +122,9 @@ class Plid(Prompted):
         return Paths(unit(self._pair_table(torch.from_numpy(pairs).to(self.device), self.descriptions)))
 
     def refresh(self, training: TrainingImages, epochs_done: int) -> None:
-        self._training_descriptions()  # so that a faulty file stops the run before its first epoch
+        if not epochs_done:
+            self.descriptions.check()
+        self._training_descriptions()
 
     def _paths(self, tokens: Tensor) -> Paths:
         embeddings = self.embed(tokens).get("pair")
