@@ -27,8 +27,15 @@ OPTIONS = [
     "model=ade emd=sinkhorn labels=soft_prompts backbone.lora_blocks=1",
     "model=compcos model.negatives=open trainer.average_epochs=1 trainer.select_metric=loss",
 ]
+OTHER_FORMS = [
+    "model=dfsp model.form=i2t",
+    "model=dfsp model.form=bif",
+    "model=troika backbone.adapter_blocks=all model.shortlist=3",
+    "model=plid backbone.tuned_blocks=1 model.grouped_margin=true",
+]
 GPU_OPTIONS = [
     *OPTIONS,
+    *OTHER_FORMS,
     "model=rapr backbone.lora_blocks=1",
     "model=compcos backbone.adapter_blocks=1 trainer.accumulate=2 trainer.clip_norm=1",
     f"model=compcos {RESNET} backbone.tuned_blocks=1",
@@ -86,7 +93,9 @@ def guarded(monkeypatch):
 
 
 @pytest.mark.usefixtures("guarded")
-@pytest.mark.parametrize("overrides", MODELS + OPTIONS)
+@pytest.mark.parametrize(
+    "overrides", [*MODELS, *OPTIONS, *(pytest.param(form, marks=pytest.mark.slow) for form in OTHER_FORMS)]
+)
 def test_a_run_keeps_to_its_device(overrides, tmp_path):
     whole_run(tmp_path / "run", overrides, DEVICE)
 

@@ -23,7 +23,7 @@ def test_the_loss_and_the_scores_are_the_plain_ones_whole_and_in_chunks(form, mo
         )
 
 
-@pytest.mark.parametrize("form", ["t2i", "bif"])
+@pytest.mark.parametrize("form", ["t2i", "i2t", "bif"])
 def test_with_a_plain_share_of_one_the_score_is_clips_even_for_unlisted_pairs(form):
     model = prompted("dfsp", f"model.form={form}", "model.plain_share=1.0")
     tokens, pairs = batch_of(model, 17).tokens, model.world_pairs("open")
