@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import sys
@@ -6,6 +7,8 @@ import pytest
 
 # For subprocesses too. No test may use the network, and tensors this small are slower on several threads.
 os.environ |= {"HF_HUB_OFFLINE": "1", "WANDB_ERROR_REPORTING": "false", "OMP_NUM_THREADS": "1", "MPLBACKEND": "agg"}
+# Configs and tokenizers are many small objects, and at the default rate the collector keeps scanning all of torch.
+gc.set_threshold(100_000)
 
 
 @pytest.fixture(autouse=True)
