@@ -2,6 +2,7 @@ import gc
 import logging
 import os
 import sys
+from functools import cache
 
 import pytest
 
@@ -9,6 +10,13 @@ import pytest
 os.environ |= {"HF_HUB_OFFLINE": "1", "WANDB_ERROR_REPORTING": "false", "OMP_NUM_THREADS": "1", "MPLBACKEND": "agg"}
 # Configs and tokenizers are many small objects, and at the default rate the collector keeps scanning all of torch.
 gc.set_threshold(100_000)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _one_tokenizer_per_name():
+    """Reading CLIP's merges takes longer than training a miniature. Tests without a CLIP are spared the import."""
+    if open_clip := sys.modules.get("open_clip"):
+        open_clip.get_tokenizer = cache(open_clip.get_tokenizer)
 
 
 @pytest.fixture(autouse=True)

@@ -62,6 +62,11 @@ def miniature_dataset():
     return scratch() / "shapes"
 
 
+@cache
+def _config_to_shrink(*overrides):
+    return compose("train", overrides)
+
+
 def arguments(*overrides):
     """`overrides` for czsl.train, after those that shrink any model or experiment to one epoch on the miniatures."""
     given = {override.partition("=")[0].lstrip("+") for override in overrides}
@@ -73,7 +78,7 @@ def arguments(*overrides):
     def merged():
         return [f"{key}={value}" for key, value in defaults.items() if key not in given] + list(overrides)
 
-    config = compose("train", merged())
+    config = _config_to_shrink(*(text for text in merged() if not text.startswith("output_dir=")))
     defaults["trainer.epochs"] = min(config["trainer"]["epochs"], 1)
     for key in "lora_blocks", "adapter_blocks", "tuned_blocks":
         if config["backbone"].get(key):
