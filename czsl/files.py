@@ -5,8 +5,9 @@ import json
 import logging
 import os
 import re
+import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -33,7 +34,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         clear_partials(path.parent)
-        with _partial_beside(path) as partial:
+        with _partial_beside(path, Path.touch) as partial:
             with partial.open("wb") as file:
                 yield file
                 file.flush()
@@ -47,18 +48,27 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def _partial_beside(path: Path) -> Iterator[Path]:
+def partial_folder(path: Path) -> Iterator[Path]:
+    """Yields a hidden folder beside `path`, and deletes it afterwards."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    clear_partials(path.parent)
+    with _partial_beside(path, Path.mkdir) as partial:
+        yield partial
+
+
+@contextmanager
+def _partial_beside(path: Path, create: Callable[[Path], None]) -> Iterator[Path]:
     while True:
         partial = path.with_name(f".{path.name}.{uuid4().hex[:8]}.partial")
         try:
-            partial.touch()
+            create(partial)
             with in_use(partial):
                 if partial.exists():  # or another process cleared it in the instant before it was locked
                     yield partial
                     return
         finally:
             with suppress(OSError):
-                partial.unlink()
+                _delete(partial)
 
 
 def clear_partials(folder: Path) -> None:
@@ -66,7 +76,14 @@ def clear_partials(folder: Path) -> None:
     with suppress(OSError):
         for name in filter(_PARTIAL.fullmatch, os.listdir(folder)):
             with suppress(OSError), unused(folder / name):
-                (folder / name).unlink()
+                _delete(folder / name)
+
+
+def _delete(partial: Path) -> None:
+    if partial.is_dir():
+        shutil.rmtree(partial)
+    else:
+        partial.unlink()
 
 
 @contextmanager

@@ -10,6 +10,10 @@ from czsl.data.layout import refuse_inside_datasets
 from czsl.data.vocabulary import World
 from czsl.inference.image_files import ImageFiles
 from czsl.inference.settings import NewNames, UsingSettings
+from czsl.output import printable, show
+from czsl.runs.outputs import OutputFolder
+
+TABLE = "predictions.csv"
 
 
 class PredictSettings(UsingSettings):
@@ -27,6 +31,8 @@ def predict_from_config(config: Mapping[str, Any]) -> None:
     settings = parse(PredictSettings, config)
     output_dir = sweep_job_dir() or settings.output_dir
     refuse_inside_datasets(output_dir=output_dir or new_output_dir("predict", create=False))
+    if output_dir:
+        OutputFolder(output_dir, "predict", [TABLE]).check()
     files = ImageFiles.at(settings.images)
 
     from czsl.inference.labelling import label_images  # here, so that --help starts without torch
@@ -36,7 +42,10 @@ def predict_from_config(config: Mapping[str, Any]) -> None:
     options |= {"new_names": settings.new_names, "trust_code": settings.trust_code}
     options |= {"backbone": settings.backbone.name, "second_backbone": settings.backbone.second}
     predictor = Predictor(settings.checkpoint, **options)
-    label_images(predictor, files, settings.topk, (output_dir or new_output_dir("predict")) / "predictions.csv")
+    output = OutputFolder(output_dir or new_output_dir("predict"), "predict", [TABLE])
+    with output.writing() as staging:
+        summary = label_images(predictor, files, settings.topk, staging / TABLE)
+    show(f"{summary} Saved in {printable(str(output.path / TABLE))}")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -13,25 +13,54 @@ from czsl.errors import CzslError
 from czsl.output import printable, show
 from czsl.reporting.settings import ReportSettings
 from czsl.reporting.tables import compare
+from czsl.reporting.tables.comparison import TABLE_FILES
 from czsl.runs.folder import RunFolder, find_runs
+from czsl.runs.outputs import OutputFolder
+
+_FIGURES = (
+    *("unseen-seen", "training", "sweep[0-9]*", "accuracy-map", "confusions", "rarity", "acceptance"),
+    *("right-examples", "wrong-examples", "attention", "embeddings"),
+)
+REPORT_FILES = (
+    *TABLE_FILES,
+    "report.html",
+    *(
+        f"figures/{section}-{figure}.{suffix}"
+        for section in ("curves", "curves[0-9]*", "unfinished", "run[0-9]*")
+        for figure in _FIGURES
+        for suffix in ("png", "pdf")
+    ),
+)
 
 
 def report_from_config(config: Mapping[str, Any]) -> None:
     settings = parse(ReportSettings, config)
     runs = [run for folder in settings.runs for run in _runs_in(folder, "runs")]
     baseline = _runs_in(settings.baseline, "baseline") if settings.baseline else []
-    output_dir = sweep_job_dir() or settings.output_dir or (settings.runs[0] if len(settings.runs) == 1 else None)
-    refuse_inside_datasets(output_dir=output_dir or new_output_dir("report", create=False))
-    output_dir = output_dir or new_output_dir("report")
+    output = _output_folder(settings)
 
     comparison = compare(runs, baseline=baseline, published=settings.published)
     show(comparison.as_text())
-    first, *others = comparison.write(output_dir)
-    show(f"\nTables: {printable(str(first))}, and as {' and '.join(path.suffix for path in others)}")
-    if settings.html:
-        from czsl.reporting.page import write_report  # here, so that the tables need no plotting library
+    with output.writing() as staging:
+        first, *others = comparison.write(staging)
+        if settings.html:
+            from czsl.reporting.page import write_report  # here, so that the tables need no plotting library
 
-        show(f"Report: {printable(str(write_report(comparison, settings, output_dir)))}")
+            write_report(comparison, settings, staging)
+    show(f"\nTables: {printable(str(output.path / first.name))}, and as {' and '.join(path.suffix for path in others)}")
+    if settings.html:
+        show(f"Report: {printable(str(output.path / 'report.html'))}")
+
+
+def _output_folder(settings: ReportSettings) -> OutputFolder:
+    named = sweep_job_dir() or settings.output_dir
+    folder = named or (settings.runs[0] if len(settings.runs) == 1 else None)
+    refuse_inside_datasets(output_dir=folder or new_output_dir("report", create=False))
+    output = OutputFolder(folder or new_output_dir("report"), "report", REPORT_FILES)
+    if named is None:
+        output = output.or_next_free(output.path / "report")
+    output.check()
+    return output
 
 
 def _runs_in(folder: Path, key: str) -> list[RunFolder]:

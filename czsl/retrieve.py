@@ -14,6 +14,9 @@ from czsl.inference.image_files import ImageFiles
 from czsl.inference.matches import as_lines
 from czsl.inference.settings import MovedDataset, NewNames, UsingSettings
 from czsl.output import printable, show
+from czsl.runs.outputs import OutputFolder
+
+SHEETS = ("matches.png", "matches.pdf")
 
 
 class RetrieveSettings(UsingSettings):
@@ -35,6 +38,8 @@ def retrieve_from_config(config: Mapping[str, Any]) -> None:
     _check_query(settings)
     output_dir = sweep_job_dir() or settings.output_dir
     refuse_inside_datasets(output_dir=output_dir or new_output_dir("retrieve", create=False))
+    if output_dir:
+        OutputFolder(output_dir, "retrieve", SHEETS).check()
     default_split = "train" if settings.image else "test"
     among = ImageFiles.at(settings.images) if settings.images else settings.split or default_split
 
@@ -53,11 +58,11 @@ def retrieve_from_config(config: Mapping[str, Any]) -> None:
     if truth:
         show(f"True pair: {printable(wording.of_pair(truth))}\n")
     show("\n\n".join(as_lines(matches, wording.of_pair) for matches in found))
-    stem = (output_dir or new_output_dir("retrieve")) / "matches"
-    with drawing():
+    output = OutputFolder(output_dir or new_output_dir("retrieve"), "retrieve", SHEETS)
+    with output.writing() as staging, drawing():
         spelt = list(map(wording.for_sheet, found))
-        save_figure(retrieval_sheet(spelt, settings.image, truth and wording.spelt(truth)), stem)
-    show(f"\nSaved the contact sheet in {printable(str(stem))}.png and .pdf")
+        save_figure(retrieval_sheet(spelt, settings.image, truth and wording.spelt(truth)), staging / "matches")
+    show(f"\nSaved the contact sheet in {printable(str(output.path / SHEETS[0]))} and .pdf")
 
 
 def _check_query(settings: RetrieveSettings) -> None:

@@ -21,6 +21,8 @@ from czsl.errors import CzslError
 from czsl.files import write_text
 from czsl.output import printable, show
 from czsl.reporting.tables import Comparison, compare
+from czsl.reporting.tables.comparison import TABLE_FILES
+from czsl.runs.outputs import OutputFolder
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -96,14 +98,16 @@ def _reproduce(table: Table, options: argparse.Namespace) -> None:
 
 
 def _present(comparison: Comparison, table: Table, folder: Path) -> None:
-    comparison.write(folder)
-    if table.source:
-        text = f"{table.source}\n\n{comparison.as_text()}"
-    else:
-        boards = leaderboards(comparison)
-        write_text(folder / "leaderboard.md", "\n\n".join(board.as_markdown() for board in boards) + "\n")
-        text = "\n\n".join(grid.as_text() for grid in (*boards, *comparison.left_out_grids()))
-    show(f"\n{text}\nSaved in {printable(str(folder))}")
+    output = OutputFolder(folder, "reproduce", [*TABLE_FILES, "leaderboard.md"]).or_next_free(folder)
+    with output.writing() as staging:
+        comparison.write(staging)
+        if table.source:
+            text = f"{table.source}\n\n{comparison.as_text()}"
+        else:
+            boards = leaderboards(comparison)
+            write_text(staging / "leaderboard.md", "\n\n".join(board.as_markdown() for board in boards) + "\n")
+            text = "\n\n".join(grid.as_text() for grid in (*boards, *comparison.left_out_grids()))
+    show(f"\n{text}\nSaved in {printable(str(output.path))}")
 
 
 if __name__ == "__main__":

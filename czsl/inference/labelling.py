@@ -29,7 +29,8 @@ COMMONEST_PAIRS = 10
 THRESHOLDS = (0.9, 0.7, 0.5)
 
 
-def label_images(predictor: Predictor, files: ImageFiles, topk: int, table: Path) -> None:
+def label_images(predictor: Predictor, files: ImageFiles, topk: int, table: Path) -> str:
+    """Writes `table`, prints the predictions or their summary, and returns a sentence that counts the images."""
     log.info("Choosing among %s.", predictor.ranker.describe())
     wording, tally, unreadable = predictor.ranker.wording, _Tally(), 0
     spelt = (spelling for names in wording.spellings.values() for spelling in names.values())
@@ -60,7 +61,7 @@ def label_images(predictor: Predictor, files: ImageFiles, topk: int, table: Path
     if not prints_each:
         show(tally.summary(wording))
     skipped = f" and skipped {unreadable:,} that cannot be read" if unreadable else ""
-    show(f"Labelled {labelled:,} image{'s' * (labelled != 1)}{skipped}. Saved in {printable(str(table))}")
+    return f"Labelled {labelled:,} image{'s' * (labelled != 1)}{skipped}."
 
 
 class _Tally:

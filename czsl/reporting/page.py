@@ -1,6 +1,5 @@
 """report.html: the tables and every figure in one file that needs no other."""
 
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -18,15 +17,10 @@ from czsl.reporting.tables import Comparison, Group
 from czsl.reporting.tables.reading import Protocol
 
 FIGURES = "figures"
-_OUR_FIGURE = re.compile(
-    r"(curves\d*|unfinished|run\d+)-"
-    r"(unseen-seen|training|sweep\d+|accuracy-map|confusions|rarity|acceptance|"
-    r"(right|wrong)-examples|attention|embeddings)\.(png|pdf)"
-)
 
 
-def write_report(comparison: Comparison, settings: ReportSettings, output_dir: Path) -> Path:
-    """Also saves each figure as PNG and PDF, under figures/. Returns the page's path."""
+def write_report(comparison: Comparison, settings: ReportSettings, output_dir: Path) -> None:
+    """Writes report.html, and each figure as PNG and PDF under figures/."""
     with drawing():
         sections = list(_sections(comparison, settings, output_dir / FIGURES))
     templates = Environment(
@@ -47,16 +41,6 @@ def write_report(comparison: Comparison, settings: ReportSettings, output_dir: P
         version=czsl.__version__,
     )
     write_text(output_dir / "report.html", page)
-    _remove_stale_figures(output_dir / FIGURES, sections)
-    return output_dir / "report.html"
-
-
-def _remove_stale_figures(folder: Path, sections: Sequence[Section]) -> None:
-    """An earlier report's run1 may have been another run, and its figures would pass for this one's."""
-    current = {plate.stem for section in sections for plate in section.plates}
-    for file in folder.glob("*"):
-        if _OUR_FIGURE.fullmatch(file.name) and file.stem not in current:
-            file.unlink()
 
 
 def _sections(comparison: Comparison, settings: ReportSettings, folder: Path) -> Iterator[Section]:

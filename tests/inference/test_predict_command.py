@@ -38,6 +38,17 @@ def test_a_folder_is_labelled_past_an_unreadable_file(tmp_path, capsys):
     assert "Labelled 2 images and skipped 1" in printed.out
 
 
+def test_a_table_is_replaced_until_it_is_edited(tmp_path):
+    table, arguments = tmp_path / "predictions.csv", (f"images={image_file(SOURCE)}", f"output_dir={tmp_path}")
+    for topk in 2, 1:
+        predict(*arguments, f"topk={topk}")
+        assert len(table.read_text().splitlines()) == 1 + topk
+    table.write_text(edited := table.read_text() + "checked\n")
+    with pytest.raises(SystemExit, match=r"holds predictions\.csv"):
+        main(["checkpoint=never-opened", *arguments])
+    assert table.read_text() == edited
+
+
 def test_mistakes_end_in_a_message_and_leave_no_table(tmp_path):
     (tmp_path / "empty").mkdir()
     (tmp_path / "bad").mkdir()

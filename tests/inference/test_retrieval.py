@@ -126,6 +126,10 @@ def test_the_command_prints_the_matches_and_saves_a_sheet(tmp_path, capsys):
     assert printed.count(" wrong ") == sum(not match.right for matches in found for match in matches.best_first)
     assert Image.open(tmp_path / "matches.png").height > 6 * 150
     assert (tmp_path / "matches.pdf").read_bytes().startswith(b"%PDF")
+    (tmp_path / "matches.pdf").write_text("annotated")
+    with pytest.raises(SystemExit, match=r"holds matches\.pdf,"):
+        main(["checkpoint=never-opened", "text=red", f"output_dir={tmp_path}"])
+    assert (tmp_path / "matches.pdf").read_text() == "annotated"
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,11 @@ import pytest
 from PIL import Image
 
 from czsl import CzslError, evaluate
-from czsl.report import main
+from czsl.files import write_text
+from czsl.report import REPORT_FILES, main
 from czsl.reporting.figures.inspection import _checkpoint_of
 from czsl.runs.folder import RunFolder
+from czsl.runs.outputs import OutputFolder
 from tests.helpers import REPOSITORY, finished_run, miniature_dataset
 from tests.inference.support import without_dataset
 
@@ -108,9 +110,9 @@ def test_a_large_run_without_its_dataset_gets_a_small_page_that_says_what_it_lac
     run = with_large_vocabulary(without_dataset("csp", tmp_path / "finished"))
     unfinished = shutil.copytree(finished_run("ade"), tmp_path / "stopped")
     (unfinished / "results.json").unlink()
-    (tmp_path / "figures").mkdir()
-    for name in "run1-attention.png", "run1-my-edit.png":  # of an earlier report, and of its reader
-        (tmp_path / "figures" / name).touch()
+    with OutputFolder(tmp_path, "report", REPORT_FILES).writing() as earlier:
+        write_text(earlier / "figures/run1-attention.png", "")
+    (tmp_path / "figures/run1-my-edit.png").touch()
     main([f"runs=[{run},{unfinished}]", f"output_dir={tmp_path}"])
 
     printed, page = capsys.readouterr(), Page(tmp_path / "report.html")
@@ -149,7 +151,7 @@ assert not {{"torch", "matplotlib", "sklearn"}} & sys.modules.keys()
 """
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=REPOSITORY, check=True)
     assert all(key in printed.stdout for key in ("pairs:", "text:", "sample_images:", "closed world, top-1"))
-    written = {path.name for path in run.iterdir()} - {path.name for path in finished_run("ade").iterdir()}
+    written = {path.name for path in run.glob("[!.]*")} - {path.name for path in finished_run("ade").iterdir()}
     assert written == {"comparison.md", "comparison.csv", "comparison.tex"}
 
 
@@ -163,3 +165,16 @@ def test_mistakes_end_in_a_message(tmp_path):
     ]:
         with pytest.raises(SystemExit, match=message):
             main(arguments)
+
+
+@pytest.mark.parametrize("name", ["comparison.tex", "report.html", "figures/run1-attention.pdf"])
+def test_a_file_that_no_report_recorded_is_kept(add_run, name, capsys):
+    run = add_run().path
+    main([f"runs={run}", "html=false"])
+    write_text(run / name, "mine")
+    with pytest.raises(SystemExit, match=f"holds {name}"):
+        main([f"runs={run}", "html=false", f"output_dir={run}"])
+    main([f"runs={run}", "html=false"])
+    assert f"Tables: {run / 'report-2/comparison.md'}" in capsys.readouterr().out
+    assert (run / "report-2/comparison.md").read_text() == (run / "comparison.md").read_text()
+    assert (run / name).read_text() == "mine"

@@ -20,6 +20,7 @@ from czsl.reporting.tables.reading import FinishedRun, Protocol
 from czsl.runs.folder import RunFolder
 
 WhichPublished = Literal["all", "same_backbone", "none"]
+TABLE_FILES = ("comparison.md", "comparison.csv", "comparison.tex")
 
 
 @dataclass(frozen=True, eq=False)
