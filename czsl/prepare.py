@@ -5,8 +5,8 @@ from typing import Any
 
 from czsl.cli.commands import run_command
 from czsl.config.validation import parse
+from czsl.preparation.config import PrepareSettings
 from czsl.preparation.jobs import run_job
-from czsl.preparation.settings import PrepareSettings
 
 
 def prepare(config: dict[str, Any]) -> None:

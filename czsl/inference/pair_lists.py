@@ -5,8 +5,8 @@ from pathlib import Path
 
 from czsl.data.pair_files import Pair, is_comment, read_pairs
 from czsl.errors import CzslError
-from czsl.preparation.custom.sheets import open_sheet
-from czsl.preparation.settings import TableSettings
+from czsl.preparation.config import TableSettings
+from czsl.preparation.sheets import open_sheet
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 

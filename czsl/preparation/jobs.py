@@ -10,11 +10,10 @@ from czsl.data.opening import open_dataset
 from czsl.data.staging import locked
 from czsl.data.statistics import statistics_table
 from czsl.errors import CzslError
-from czsl.preparation.benchmarks.arranging import prepare_benchmark
-from czsl.preparation.benchmarks.parts import holds_only_splits
-from czsl.preparation.benchmarks.vectors import prepare_vectors
-from czsl.preparation.custom.own_data import prepare_own_data
-from czsl.preparation.settings import PrepareSettings
+from czsl.preparation.benchmarks import holds_only_splits, prepare_benchmark
+from czsl.preparation.config import PrepareSettings
+from czsl.preparation.custom_dataset import prepare_custom_dataset
+from czsl.preparation.word_vectors import prepare_vectors
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +59,7 @@ def _refuse_contradictions(settings: PrepareSettings) -> None:
 
 def _prepare_dataset(settings: PrepareSettings) -> Dataset:
     if settings.source:
-        return prepare_own_data(settings.source, settings)
+        return prepare_custom_dataset(settings.source, settings)
     if settings.check and settings.dataset.name == "demo":
         read_layout(settings.dataset)  # stops if it is absent, where opening would generate it
     if settings.dataset.is_benchmark and not settings.check:

@@ -12,7 +12,7 @@ from czsl.config.composition import CONFIG_DIR, compose
 from czsl.config.schema import RunSettings
 from czsl.config.stored import method_digest
 from czsl.errors import CzslError, did_you_mean
-from czsl.preparation.settings import VectorKind
+from czsl.preparation.config import VectorKind
 from czsl.runs.folder import RunFolder
 
 from .rows import BACKBONES, Row

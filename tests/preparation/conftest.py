@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 import pytest
 import requests
 
-from czsl.preparation.benchmarks import downloads
+from czsl.preparation import downloads
 from czsl.prepare import main
 from tests.preparation.server import FileServer
 

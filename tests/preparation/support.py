@@ -13,8 +13,8 @@ from czsl.config.validation import parse
 from czsl.data.dataset import Dataset
 from czsl.data.opening import open_dataset
 from czsl.data.settings import DatasetSettings
+from czsl.preparation.config import PrepareSettings
 from czsl.preparation.jobs import run_job
-from czsl.preparation.settings import PrepareSettings
 
 
 @cache

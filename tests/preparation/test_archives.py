@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from czsl.errors import CzslError
-from czsl.preparation.benchmarks.archives import DamagedFile, unpack
+from czsl.preparation.archives import DamagedFile, unpack
 from tests.data.builders import picture, read_files
 from tests.preparation.support import tarred, zipped
 

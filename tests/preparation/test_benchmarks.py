@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from czsl.errors import CzslError
-from czsl.preparation.benchmarks import arranging
+from czsl.preparation import benchmarks
 from tests.data.builders import (
     METADATA,
     contents,
@@ -193,7 +193,7 @@ def test_an_interrupted_run_leaves_no_dataset_and_the_next_needs_no_download(tmp
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(arranging, "check_dataset", interrupt)
+        patch.setattr(benchmarks, "check_dataset", interrupt)
         with pytest.raises(KeyboardInterrupt):
             prepare(tmp_path, *served(server, "cgqa"), dataset="cgqa")
     with pytest.raises(CzslError, match="There is no dataset"):

@@ -3,8 +3,8 @@ import random
 import pytest
 
 from czsl.errors import CzslError
-from czsl.preparation.benchmarks.downloads import download
-from czsl.preparation.settings import DownloadSettings
+from czsl.preparation.config import DownloadSettings
+from czsl.preparation.downloads import download
 
 CONTENT = random.Random(0).randbytes(400_000)
 

@@ -8,8 +8,8 @@ import pytest
 
 from czsl.data import limits
 from czsl.errors import CzslError
-from czsl.preparation.custom.tables import read_table
-from czsl.preparation.settings import TableSettings
+from czsl.preparation.config import TableSettings
+from czsl.preparation.tables import read_table
 from tests.data.builders import logged, write_files
 
 HEADER = "image,attribute,object,split\n"

@@ -14,10 +14,9 @@ from czsl.data.pair_files import Pair
 from czsl.data.settings import DatasetSettings
 from czsl.data.text import as_label
 from czsl.errors import CzslError, first_few
-from czsl.preparation.custom.entries import Entry
-from czsl.preparation.custom.splitter import Deal
-from czsl.preparation.custom.unseen_pairs import choose_unseen
-from czsl.preparation.settings import SplitSettings
+from czsl.preparation.config import SplitSettings
+from czsl.preparation.entries import Entry
+from czsl.preparation.splits import Splitter, choose_unseen
 
 log = logging.getLogger(__name__)
 
@@ -60,10 +59,10 @@ class KeptSplit:
         turns = {pair: cycle([s for s in splits if s in targets] or splits) for pair, splits in held_out.items()}
         placed |= {content: next(turns[pair]) for pair, content in new if pair in held_out}
         settled = [(e.pair, placed.get(c, e.split)) for e, c in images if c in placed or not is_open(e)]
-        deal = Deal([(pair, content) for pair, content in new if pair not in held_out], targets, seed)
+        splitter = Splitter([(pair, content) for pair, content in new if pair not in held_out], targets, seed)
         if targets:
-            self._deal_new(deal, settled, settings)
-        splits = [placed.get(c) or str(deal.moved.get(c, "train") if is_open(e) else e.split) for e, c in images]
+            self._split_new(splitter, settled, settings)
+        splits = [placed.get(c) or str(splitter.moved.get(c, "train") if is_open(e) else e.split) for e, c in images]
         self._refuse_conflicts(entries, splits, held_out, targets)
         return splits
 
@@ -74,14 +73,16 @@ class KeptSplit:
         renamed = {now: self.held_out[was] for now, _, was in sorted(old) if was in self.held_out and now not in seen}
         return renamed | self.held_out
 
-    def _deal_new(self, deal: Deal, settled: Sequence[tuple[Pair, str | None]], settings: SplitSettings) -> None:
+    def _split_new(
+        self, splitter: Splitter, settled: Sequence[tuple[Pair, str | None]], settings: SplitSettings
+    ) -> None:
         """Only pairs that are new altogether may be held out."""
         trained = Counter(pair for pair, split in settled if split == "train")
         staying = self.seen | {pair for pair, _ in settled}
-        spare = {pair: count + trained[pair] for pair, count in (dict.fromkeys(trained, -1) | deal.spare).items()}
-        if wanted := round(settings.unseen_pairs * deal.scale * len(deal.images.keys() - staying)):
-            deal.hold_out_pairs(choose_unseen(spare, wanted, 1, staying))
-        deal.hold_out_images(settings.seen_images, least=0, trained=trained.keys())
+        spare = {pair: count + trained[pair] for pair, count in (dict.fromkeys(trained, -1) | splitter.spare).items()}
+        if wanted := round(settings.unseen_pairs * splitter.scale * len(splitter.images.keys() - staying)):
+            splitter.hold_out_pairs(choose_unseen(spare, wanted, 1, staying))
+        splitter.hold_out_images(settings.seen_images, least=0, trained=trained.keys())
 
     def _refuse_conflicts(
         self, entries: Sequence[Entry], splits: Sequence[str], held_out: dict[Pair, list[str]], targets: Sequence[str]

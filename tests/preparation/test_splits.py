@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from czsl.errors import CzslError
-from czsl.preparation.custom.splitter import cut_from_training, make_split
-from czsl.preparation.settings import SplitSettings
+from czsl.preparation.config import SplitSettings
+from czsl.preparation.splits import cut_from_training, make_split
 from tests.data.builders import logged
 
 grids = st.dictionaries(st.tuples(st.sampled_from("abcd"), st.sampled_from("wxyz")), st.integers(1, 4), min_size=4)

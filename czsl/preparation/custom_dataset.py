@@ -2,43 +2,48 @@
 
 import logging
 import os
+import re
+import shutil
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
 from czsl.data.checks import Finding, not_tolerated, report, split_findings, warn_of_one_sided_splits
 from czsl.data.dataset import UNSPLIT, Dataset, Samples
 from czsl.data.inspection import Inspection, inspect_images, memory_file
-from czsl.data.layout import has_layout
+from czsl.data.layout import Record, has_layout, write_layout
 from czsl.data.settings import DatasetSettings
-from czsl.data.staging import locked
+from czsl.data.staging import locked, staged
 from czsl.data.vocabulary import SPLITS, Vocabulary
 from czsl.errors import CzslError
 from czsl.files import refuse_inside
-from czsl.preparation.custom.entries import (
+from czsl.preparation.config import PrepareSettings
+from czsl.preparation.destination import require_outside, require_room
+from czsl.preparation.entries import (
     Entry,
     commonest_spellings,
     find_conflicts,
     warn_of_lookalikes,
     without_repeats,
 )
-from czsl.preparation.custom.folder_trees import read_folder_tree
-from czsl.preparation.custom.kept_split import KeptSplit
-from czsl.preparation.custom.splitter import HELD_OUT, cut_from_training, make_split
-from czsl.preparation.custom.tables import read_table
-from czsl.preparation.custom.writer import write_dataset
-from czsl.preparation.destination import require_outside, require_room
-from czsl.preparation.settings import PrepareSettings
+from czsl.preparation.folder_trees import read_folder_tree
+from czsl.preparation.kept_split import KeptSplit
+from czsl.preparation.splits import HELD_OUT, cut_from_training, make_split
+from czsl.preparation.tables import read_table
 
 log = logging.getLogger(__name__)
 
 _REMAKE = "To have a new split made, add split.remake=true."
+_UNPORTABLE = re.compile(r'[<>:"/\\|?*\x00-\x1f\ud800-\udfff]|^\.|\.$')
+_LONGEST_NAME = 200  # bytes; file systems allow 255
 
 
-def prepare_own_data(source: Path, settings: PrepareSettings) -> Dataset:
+def prepare_custom_dataset(source: Path, settings: PrepareSettings) -> Dataset:
     """Writes `dataset.root`. The dataset returned points at the source's images."""
     root = settings.dataset.root
     refuse_inside(root, cache_dir=settings.cache_dir)
@@ -156,3 +161,48 @@ def _as_dataset(source: Path, entries: Sequence[Entry]) -> Dataset:
         for split, own in members.items()
     }
     return Dataset(source, vocabulary, splits, spellings=commonest_spellings(entries))
+
+
+def write_dataset(
+    root: Path, entries: Sequence[Entry], digests: Mapping[str, bytes], link: bool, **provenance: Any
+) -> None:
+    """Replaces `root` once the dataset is whole. Call it under `locked(root)`."""
+    names = image_names(entries)
+    records: list[Record] = []
+    try:
+        with staged(root) as folder:
+            images = os.path.join(folder, "images")
+            for pair_folder in {os.path.dirname(name) for name in names}:
+                os.makedirs(os.path.join(images, pair_folder), exist_ok=True)
+            progress = tqdm(entries, "Writing images", leave=False, unit="image", delay=1, disable=None)
+            for entry, name in zip(progress, names, strict=True):
+                (os.symlink if link else shutil.copyfile)(entry.file, os.path.join(images, name))
+                labels = {"attr": entry.attribute, "obj": entry.obj, "set": str(entry.split)}
+                records.append({"image": name, **labels, "czsl_digest": digests[entry.file].hex()})
+            write_layout(folder, records, **provenance)
+    except OSError as error:
+        raise CzslError(
+            f"Cannot write the dataset {root}: {error.strerror or error}. Nothing was changed. "
+            "Free some space, or choose another dataset.root."
+        ) from error
+
+
+def image_names(entries: Sequence[Entry]) -> list[str]:
+    """`attr_obj/file.jpg` for each, numbered where names would clash, even on a disk that ignores case."""
+    names = []
+    uses: Counter[str] = Counter()
+    for entry in entries:
+        stem, suffix = os.path.splitext(os.path.basename(entry.file))
+        stem = f"{_portable(f'{entry.attribute}_{entry.obj}')}/{_portable(stem)}"
+        suffix = f".{_portable(suffix[1:10])}" if suffix[1:] else ""
+        name = plain = stem + suffix
+        while uses[name.casefold()]:
+            uses[plain.casefold()] += 1
+            name = f"{stem}_{uses[plain.casefold()]}{suffix}"
+        uses[name.casefold()] = 1
+        names.append(name)
+    return names
+
+
+def _portable(name: str) -> str:
+    return _UNPORTABLE.sub("-", name).encode()[:_LONGEST_NAME].decode(errors="ignore")

@@ -1,25 +1,44 @@
-"""Finding a benchmark's two parts, the split files and the images, among archives and folders."""
+"""From a benchmark's archives, fetched or given, to a checked dataset in the field's layout."""
 
 import logging
 import os
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from czsl.data.checks import check_dataset
+from czsl.data.dataset import Dataset
 from czsl.data.images import is_image_name, is_junk
-from czsl.data.layout import IMAGE_FOLDERS, METADATA, ImageLocator, Record, has_layout, read_metadata, split_files
+from czsl.data.inspection import memory_file
+from czsl.data.layout import (
+    IMAGE_FOLDERS,
+    METADATA,
+    ImageLocator,
+    Record,
+    has_layout,
+    read_layout,
+    read_metadata,
+    split_files,
+)
+from czsl.data.manifest import write_manifest
 from czsl.data.settings import DatasetSettings
+from czsl.data.staging import staged
+from czsl.data.statistics import compare_with_published
 from czsl.errors import CzslError, first_few
-from czsl.preparation.benchmarks.archives import Choice, is_archive_name, unpack
-from czsl.preparation.benchmarks.downloads import file_name
+from czsl.files import refuse_inside
+from czsl.preparation.archives import Choice, contained_path, is_archive_name, unpack
+from czsl.preparation.config import PrepareSettings
+from czsl.preparation.destination import require_outside, require_room
+from czsl.preparation.downloads import file_name, is_address, kept_download, obtained
 
 log = logging.getLogger(__name__)
-
 _DEEPEST = 4  # folders above the metadata or the images
 _PROBES = 20  # images looked for, to tell which folder holds them
 
 
-class Parts:
+class PartFinder:
     """Archives are unpacked into `scratch`; folders are searched where they lie.
 
     A folder may be the user's Downloads, so its archives of unknown name are opened only for a part that is lacking.
@@ -126,6 +145,91 @@ class Parts:
             name = self.benchmark.name
             raise CzslError(f"The archives hold several datasets: {places}. Give only {name} as archives=.")
         return own[0] if own else None
+
+
+def prepare_benchmark(settings: PrepareSettings) -> Dataset:
+    """Writes `dataset.root`; call it under `locked`. The dataset returned serves for its statistics only."""
+    benchmark, root = settings.dataset, settings.dataset.root
+    refuse_inside(root, **{"cache_dir": settings.cache_dir, "download.dir": settings.download.dir})
+    if not benchmark.sources and not settings.archives:
+        raise CzslError(
+            f"{benchmark.name} is on Google Drive, which a program cannot fetch from.\n"
+            f"1. Open {benchmark.fetch_by_hand} and download the whole folder: the images, {METADATA} "
+            "and compositional-split-natural/. Drive sends one zip file or several.\n"
+            f"2. Put them in an empty folder and run: python -m czsl.prepare dataset={benchmark.name} archives=FOLDER"
+        )
+    has_splits = holds_only_splits(root)
+    require_room(root, settings.overwrite or has_splits)
+    require_outside(root, [*settings.archives, *(s for s in benchmark.sources.values() if not is_address(s))])
+    with staged(root) as folder:
+        scratch = folder / "unpacked"
+        scratch.mkdir()
+        parts = PartFinder(scratch, benchmark)
+        try:
+            _gather(settings, parts, root if has_splits else None)
+            _arrange(parts, folder)
+            shutil.rmtree(scratch)
+            write_manifest(folder, source=benchmark.name)
+            dataset = read_layout(benchmark.model_copy(update={"root": folder}))
+            compare_with_published(dataset, benchmark)
+            dataset = check_dataset(dataset, benchmark, memory_file(settings.cache_dir, root))
+        except CzslError as error:
+            raise CzslError("\n".join([str(error), *parts.doubts])) from error
+    return replace(dataset, root=root)
+
+
+def _gather(settings: PrepareSettings, parts: PartFinder, splits_in_place: Path | None) -> None:
+    """Takes what the user gave, then fetches the parts that are still lacking."""
+    benchmark = settings.dataset
+    for given in settings.archives:
+        parts.take(given)
+    parts.find_layout()
+    seem_wrong = settings.archives and not parts.is_begun()
+    parts.layout = parts.layout or splits_in_place
+    if seem_wrong:
+        return  # better to say so than to start a long download
+    for part in sorted(benchmark.sources, key=lambda part: part == "images"):  # the metadata tells images when seen
+        if part == "images" and parts.layout is None:
+            return
+        if parts.layout and (part == "splits" or parts.find_images()):
+            continue
+        if settings.archives:
+            log.info(f"The archives given lack the {part} of {benchmark.name}.")
+        with obtained(benchmark.sources[part], settings.download) as archive:
+            parts.unpack(archive)
+        if is_address(benchmark.sources[part]):
+            parts.downloads.append(archive)
+        parts.layout = parts.layout or parts.unpacked_layout()
+
+
+def _arrange(parts: PartFinder, target: Path) -> None:
+    layout = parts.layout
+    fix = f"Check that they are those of {parts.benchmark.name}, and give every part: archives=FOLDER."
+    fix = "\n".join([fix, *map(kept_download, parts.downloads)])
+    lacking = [name for name in split_files(layout) if not (layout / name).is_file()] if layout else [METADATA]
+    if layout is None or lacking:
+        raise CzslError(f"The archives lack {first_few(lacking)}. {fix}")
+    records = read_metadata(layout / METADATA)
+    for record in records:
+        for key in record.keys() & {"image", "_image"}:
+            contained_path(record[key], Path(METADATA))
+    locator = parts.find_images()
+    if locator is None:
+        raise CzslError(f"The archives lack the images that {METADATA} lists. {fix}")
+
+    moved: dict[str, Path] = {}
+    for record, file in [(record, locator.find(record)) for record in records]:
+        place = target / "images" / contained_path(record["image"], Path(METADATA))
+        if place.exists() or not (file in moved or os.path.isfile(file)):  # the checks report what is missing
+            continue
+        place.parent.mkdir(parents=True, exist_ok=True)
+        if file in moved or not Path(file).is_relative_to(parts.scratch):  # the user's own files stay
+            shutil.copyfile(moved.get(file, file), place)
+        else:
+            moved[file] = Path(file).rename(place)
+    for name in split_files(layout):
+        (target / name).parent.mkdir(exist_ok=True)
+        shutil.copyfile(layout / name, target / name)
 
 
 def holds_only_splits(root: Path) -> bool:

@@ -11,9 +11,9 @@ from czsl.data.staging import locked
 from czsl.errors import CzslError
 from czsl.files import atomic_write
 from czsl.labels.word_vectors import is_gzipped, scan_vectors
-from czsl.preparation.benchmarks.archives import DamagedFile, is_web_page, is_zip, unpack
-from czsl.preparation.benchmarks.sources import obtained
-from czsl.preparation.settings import PrepareSettings, VectorKind
+from czsl.preparation.archives import DamagedFile, is_web_page, is_zip, unpack
+from czsl.preparation.config import PrepareSettings, VectorKind
+from czsl.preparation.downloads import obtained
 
 log = logging.getLogger(__name__)
 

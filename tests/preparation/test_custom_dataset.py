@@ -11,7 +11,7 @@ import torch
 from czsl.data.layout import read_layout
 from czsl.data.settings import DatasetSettings
 from czsl.errors import CzslError
-from czsl.preparation.custom.entries import Entry, warn_of_lookalikes
+from czsl.preparation.entries import Entry, warn_of_lookalikes
 from tests.data.builders import (
     LABELS,
     METADATA,

@@ -1,9 +1,11 @@
-"""Downloading a file with progress, retries and resumption."""
+"""Downloads with progress, retries, resumption and checksums."""
 
 import hashlib
 import logging
 import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -14,8 +16,8 @@ from tqdm import tqdm
 from czsl.data.cache_folder import touch
 from czsl.data.staging import locked
 from czsl.errors import CzslError, brief
-from czsl.preparation.benchmarks.archives import is_web_page
-from czsl.preparation.settings import DownloadSettings
+from czsl.preparation.archives import DamagedFile, is_web_page
+from czsl.preparation.config import DownloadSettings
 
 log = logging.getLogger(__name__)
 
@@ -123,3 +125,28 @@ def _cause(error: Exception) -> str:
 
 def _size(file: Path) -> int:
     return file.stat().st_size if file.exists() else 0
+
+
+@contextmanager
+def obtained(source: str, settings: DownloadSettings) -> Iterator[Path]:
+    """Yields the file. A download found damaged is deleted, so that the next run fetches it; a user's file never is."""
+    if not is_address(source):
+        path = Path(source).expanduser().absolute()
+        if not path.is_file():
+            raise CzslError(f"There is no file at {path}. Check the path.")
+        yield path
+        return
+    path = download(source, settings)
+    try:
+        yield path
+    except DamagedFile as error:
+        path.unlink(missing_ok=True)
+        raise CzslError(
+            f"{error}\nThat download of {source} was deleted. Run the command again, or add archives=FILE."
+        ) from error
+    except CzslError as error:
+        raise CzslError(f"{error}\n{kept_download(path)}") from error
+
+
+def kept_download(path: Path) -> str:
+    return f"If the download {path} is not the right file, delete it: the next run would use it again."

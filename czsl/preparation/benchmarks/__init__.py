@@ -1,1 +1,0 @@
-"""Fetching and arranging the benchmarks and word vectors."""

@@ -1,1 +1,0 @@
-"""Making a dataset of a user's own images."""
