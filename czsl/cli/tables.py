@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from czsl.evaluation.results import interval_of
 from czsl.output import as_table
 
 COLUMNS = {
@@ -19,7 +20,7 @@ COLUMNS = {
 def format_metrics(rows: Mapping[str, Mapping[str, Any]]) -> str:
     lines = []
     for name, metrics in rows.items():
-        interval = "{:.2f} to {:.2f}".format(*metrics["auc_interval"]) if "auc_interval" in metrics else "-"
+        interval = "{:.2f} to {:.2f}".format(*ends) if (ends := interval_of(metrics, "auc")) else "-"
         lines.append([name, *("-" if metrics[key] is None else f"{metrics[key]:.2f}" for key in COLUMNS), interval])
     return as_table(["", *COLUMNS.values(), "AUC, 95% interval"], lines)
 

@@ -38,6 +38,8 @@ def best_setting(scorer: Scorer, best: Best, true_pairs: np.ndarray) -> tuple[in
         return points.curve().auc if points.has_curve else points.accuracy()
 
     thresholds = range(len(scorer.candidates.thresholds))[::-1]
+    if scorer.candidates.seen[tuple(true_pairs.T)].all():  # no image speaks for an unseen pair, so all would be removed
+        thresholds = thresholds[:1]
     return max(((fusion, threshold) for fusion in range(len(scorer.fusions)) for threshold in thresholds), key=merit)
 
 

@@ -1,18 +1,22 @@
 """The field's metrics, from per-image summaries. See docs/protocol.md."""
 
 import logging
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from czsl.errors import CzslError
+from czsl.evaluation.results import FEWEST_FOR_INTERVAL
 from czsl.evaluation.summary import Ranking, Summary, merge
 
 log = logging.getLogger(__name__)
 
 LARGE_BIAS = 1000.0
 BIAS_OFFSET = 1e-4
+ORDINARY_GAPS = (100 * BIAS_OFFSET, LARGE_BIAS / 10)  # the median sizes that those two constants suit
+MOST_DISTORTION = 0.01  # the share of the AUC that the offset may cost smaller scores
 CURVE_POINTS = 20
 BOOTSTRAP_RESAMPLES = 1000
 PER_IMAGE = ("turning_point", "gap", "is_seen")
@@ -39,6 +43,7 @@ class TurningPoints:
     seen: np.ndarray  # a seen image is right at every bias below its value
     unseen: np.ndarray  # an unseen image is right at every bias above its value
     gaps: np.ndarray  # per unseen image: k-th best seen score - true score
+    unit: float = 1.0  # in which LARGE_BIAS and BIAS_OFFSET are taken
 
     @classmethod
     def of(cls, summary: Summary) -> "TurningPoints":
@@ -47,11 +52,28 @@ class TurningPoints:
     @classmethod
     def of_images(cls, turning_point: np.ndarray, gap: np.ndarray, is_seen: np.ndarray) -> "TurningPoints":
         """Takes the entries of `per_image`."""
-        return cls(turning_point[is_seen], turning_point[~is_seen], gap[~is_seen])
+        points = cls(turning_point[is_seen], turning_point[~is_seen], gap[~is_seen])
+        sizes = np.abs(turning_point[np.isfinite(turning_point) & (turning_point != 0)])
+        if not len(sizes) or ORDINARY_GAPS[0] <= (size := float(np.median(sizes))) <= ORDINARY_GAPS[1]:
+            return points
+        rescaled = replace(points, unit=10.0 ** round(math.log10(size)))
+        # Cosines can be this small. The field's offset stays where it does no harm, for the same figures as theirs.
+        if size < 1 and points.has_curve:
+            is_harmless = math.isclose(points.curve().auc, rescaled.curve().auc, rel_tol=MOST_DISTORTION)
+            return points if is_harmless else rescaled
+        return rescaled
+
+    @property
+    def large_bias(self) -> float:
+        return LARGE_BIAS * self.unit
 
     @property
     def has_curve(self) -> bool:
         return len(self.seen) > 0 and len(self.unseen) > 0
+
+    @property
+    def has_interval(self) -> bool:
+        return min(len(self.seen), len(self.unseen)) >= FEWEST_FOR_INTERVAL
 
     def accuracy(self) -> float:
         """Over all images, at bias 0."""
@@ -59,10 +81,10 @@ class TurningPoints:
 
     def curve(self) -> Curve:
         """At the biases that the field's evaluator samples."""
-        gaps = np.sort(self.gaps[self.unseen < LARGE_BIAS]) - BIAS_OFFSET
+        gaps = np.sort(self.gaps[self.unseen < self.large_bias]) - BIAS_OFFSET * self.unit
         # A gap is -inf where there are fewer than k seen pairs.
-        gaps[np.isneginf(gaps)] = -LARGE_BIAS
-        biases = np.append(gaps[:: max(len(gaps) // CURVE_POINTS, 1)], LARGE_BIAS)
+        gaps[np.isneginf(gaps)] = -self.large_bias
+        biases = np.append(gaps[:: max(len(gaps) // CURVE_POINTS, 1)], self.large_bias)
         return self._curve_at(biases, unseen_side="left")
 
     def exact_curve(self) -> Curve:
@@ -77,7 +99,7 @@ class TurningPoints:
 
     def resampled(self, rng: np.random.Generator) -> "TurningPoints":
         rows = rng.integers(len(self.unseen), size=len(self.unseen))
-        return TurningPoints(rng.choice(self.seen, len(self.seen)), self.unseen[rows], self.gaps[rows])
+        return TurningPoints(rng.choice(self.seen, len(self.seen)), self.unseen[rows], self.gaps[rows], self.unit)
 
 
 def per_image(summary: Summary) -> dict[str, np.ndarray]:
@@ -111,7 +133,7 @@ def compute_metrics(summary: Summary, *, intervals: bool = True, subject: str = 
     points = TurningPoints.of(summary)
     metrics: dict[str, Any] = dict.fromkeys(("auc", "hm", "seen", "unseen"))
     metrics["attr_acc"], metrics["obj_acc"] = _primitive_accuracies(summary, 0.0)
-    metrics["attr_acc_unseen_bias"], metrics["obj_acc_unseen_bias"] = _primitive_accuracies(summary, LARGE_BIAS)
+    metrics["attr_acc_unseen_bias"], metrics["obj_acc_unseen_bias"] = _primitive_accuracies(summary, points.large_bias)
     metrics |= {"accuracy": 100 * points.accuracy(), "exact_auc": None, "exact_hm": None, "best_bias": 0.0}
     metrics |= {"topk": summary.topk, "seen_images": len(points.seen), "unseen_images": len(points.unseen)}
 
@@ -120,11 +142,15 @@ def compute_metrics(summary: Summary, *, intervals: bool = True, subject: str = 
         if metrics["unseen"] == 0:
             metrics["note"] = "no unseen image is right at any bias, so the curve is one point and yields zeros"
     elif len(points.seen):
-        metrics["seen"] = 100 * float((points.seen > -LARGE_BIAS).mean())
+        metrics["seen"] = 100 * float((points.seen > -points.large_bias).mean())
         metrics["note"] = "there are no unseen images, so there is no curve, AUC or HM"
     else:
-        metrics["unseen"] = 100 * float((points.unseen < LARGE_BIAS).mean())
+        metrics["unseen"] = 100 * float((points.unseen < points.large_bias).mean())
         metrics["note"] = "there are no seen images, so there is no curve, AUC or HM"
+    if points.unit != 1:
+        metrics["score_unit"] = points.unit
+        if subject:
+            log.info("%s: the protocol's constants are taken in units of %g, to suit the scores.", subject, points.unit)
     if subject and "note" in metrics:
         log.warning("%s: %s.", subject, metrics["note"])
     return metrics
@@ -143,7 +169,7 @@ def _curve_metrics(points: TurningPoints, intervals: bool) -> dict[str, Any]:
         "exact_hm": 100 * float(exact.harmonic_means.max()),
         "best_bias": float(curve.biases[means.argmax()]) if means.max() > 0 else 0.0,
     }
-    if intervals:
+    if intervals and points.has_interval:
         rng = np.random.default_rng(0)
         curves = [points.resampled(rng).curve() for _ in range(BOOTSTRAP_RESAMPLES)]
         for name, values in ("auc", [c.auc for c in curves]), ("hm", [c.harmonic_means.max() for c in curves]):

@@ -1,5 +1,6 @@
 """The difference between two methods on the same test images. Shapes: S seeds, R resamples. See docs/reports.md."""
 
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,39 +12,64 @@ PAIRED_METRICS = ("auc", "hm")
 
 
 class Difference(NamedTuple):
-    """In percentage points, with its 95% interval."""
+    """In percentage points, with its 95% interval where there are enough test images for one."""
 
     value: float
-    low: float
-    high: float
+    low: float | None
+    high: float | None
 
 
 def resampled_metrics(points: TurningPoints, resamples: int = BOOTSTRAP_RESAMPLES) -> np.ndarray:
-    """[2, 1 + R]: AUC and HM on the test images, then on resamples of them that are the same for every run."""
+    """[2, 1 + R]: AUC and HM on the test images, then on resamples of them that are the same for every run.
+
+    R is 0 where the images are too few for an interval.
+    """
     rng = np.random.default_rng(0)
-    curves = [points.curve(), *(points.resampled(rng).curve() for _ in range(resamples))]
+    curves = [points.curve(), *(points.resampled(rng).curve() for _ in range(resamples if points.has_interval else 0))]
     return 100 * np.array([[curve.auc for curve in curves], [curve.harmonic_means.max() for curve in curves]])
 
 
-def paired_differences(method: np.ndarray, baseline: np.ndarray) -> dict[str, Difference]:
-    """Each is [S, 2, 1 + R]: the `resampled_metrics` of its seeds."""
-    if np.array_equal(method, baseline):  # the same runs, whose seeds are not independent draws
-        return dict.fromkeys(PAIRED_METRICS, Difference(0.0, 0.0, 0.0))
-    return {name: _difference(method[:, row], baseline[:, row]) for row, name in enumerate(PAIRED_METRICS)}
+def paired_differences(method: Mapping[int, np.ndarray], baseline: Mapping[int, np.ndarray]) -> dict[str, Difference]:
+    """Each has the `resampled_metrics` of its runs, by seed."""
+    return {
+        name: _difference(*({seed: run[row] for seed, run in runs.items()} for runs in (method, baseline)))
+        for row, name in enumerate(PAIRED_METRICS)
+    }
 
 
-def _difference(method: np.ndarray, baseline: np.ndarray) -> Difference:
-    """Resampling two or three seeds would understate their spread, so they enter as in Welch's t-test."""
-    differences = method.mean(axis=0) - baseline.mean(axis=0)
-    from_images, from_seeds, uncertainty = differences[1:].var(ddof=1), 0.0, 0.0
-    for runs in method, baseline:
-        if (seeds := len(runs)) > 1:
-            of_mean = runs[:, 0].var(ddof=1) / seeds
-            from_seeds += of_mean
-            uncertainty += of_mean**2 / (seeds - 1)
-            # Seeds also differ by which images each gets right. That is in both variances, and must count once.
-            from_images -= (runs - runs.mean(axis=0))[:, 1:].var(axis=1, ddof=1).sum() / (seeds * (seeds - 1))
+def _difference(method: Mapping[int, np.ndarray], baseline: Mapping[int, np.ndarray]) -> Difference:
+    """Resampling two or three seeds would understate their spread, so they enter as in a t-test."""
+    differences = np.mean([*method.values()], axis=0) - np.mean([*baseline.values()], axis=0)
+    value = float(differences[0])
+    if len(differences) == 1:
+        return Difference(value, None, None)
+    from_images = differences[1:].var(ddof=1)
+    from_seeds = uncertainty = 0.0
+    for draws, count in _seed_terms(method, baseline):
+        of_term = count * draws[:, 0].var(ddof=1)
+        from_seeds += of_term
+        uncertainty += of_term**2 / (len(draws) - 1)
+        # Seeds also differ by which images each gets right. That is in both variances, and must count once.
+        from_images -= count * (draws - draws.mean(axis=0))[:, 1:].var(axis=1, ddof=1).sum() / (len(draws) - 1)
     variance = max(from_images, 0.0) + from_seeds
     freedom = variance**2 / uncertainty if uncertainty else np.inf  # Satterthwaite
-    value, half_width = float(differences[0]), float(stdtrit(freedom, 0.975) * np.sqrt(variance))
+    half_width = float(stdtrit(freedom, 0.975) * np.sqrt(variance))
     return Difference(value, value - half_width, value + half_width)
+
+
+def _seed_terms(
+    method: Mapping[int, np.ndarray], baseline: Mapping[int, np.ndarray]
+) -> Iterator[tuple[np.ndarray, int]]:
+    """The difference of two means is a sum of independent terms: one for each seed of both rows, or of only one.
+
+    Yields each kind's draws [S, 1 + R] and its number of terms. With all seeds shared this makes the paired t-test,
+    and with none Welch's.
+    """
+    shared = sorted(method.keys() & baseline.keys())
+    if len(shared) > 1:
+        yield np.stack([method[seed] / len(method) - baseline[seed] / len(baseline) for seed in shared]), len(shared)
+    else:
+        shared = []  # one difference has no spread
+    for runs in method, baseline:
+        if len(runs) > max(len(shared), 1):
+            yield np.stack([*runs.values()]) / len(runs), len(runs) - len(shared)

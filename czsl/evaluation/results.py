@@ -1,8 +1,11 @@
 """The content of results.json. docs/protocol.md defines each metric."""
 
+from collections.abc import Mapping
 from typing import Any, NotRequired, TypedDict
 
 from czsl.data.vocabulary import World
+
+FEWEST_FOR_INTERVAL = 20  # seen images, and unseen ones: with fewer, a bootstrap interval often misses the true figure
 
 
 class Metrics(TypedDict):
@@ -27,6 +30,7 @@ class Metrics(TypedDict):
     hm_interval: NotRequired[list[float]]
     curve: NotRequired[dict[str, list[float]]]
     note: NotRequired[str]
+    score_unit: NotRequired[float]  # only where the scores are too small or large for the protocol's constants
     # A model's results have these too.
     calibration: NotRequired[dict[str, Any]]
     epoch: NotRequired[int]
@@ -36,3 +40,9 @@ class Metrics(TypedDict):
 
 
 Results = dict[str, dict[World, Metrics]]  # by split, val or test
+
+
+def interval_of(metrics: Mapping[str, Any], name: str) -> list[float] | None:
+    """The 95% interval of `auc` or `hm`. Earlier releases stored one however few the images were."""
+    has_enough = min(metrics.get("seen_images", 0), metrics.get("unseen_images", 0)) >= FEWEST_FOR_INTERVAL
+    return metrics.get(f"{name}_interval") if has_enough else None

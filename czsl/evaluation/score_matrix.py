@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from czsl.errors import CzslError
-from czsl.evaluation.metrics import BIAS_OFFSET, LARGE_BIAS, TurningPoints, compute_metrics
+from czsl.evaluation.metrics import compute_metrics
 from czsl.evaluation.summary import Ranking, Summary
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ def evaluate_scores(
         labels: int [N], each image's true column.
         candidates: bool [P], the columns that may be predicted; by default all.
         topk: an image is right if its true pair is among this many best.
-        intervals: whether to add bootstrap intervals for AUC and HM.
+        intervals: whether to add bootstrap intervals for AUC and HM. They need 20 seen and 20 unseen images.
     """
     scores = np.asarray(scores)
     if scores.ndim != 2 or scores.dtype.kind not in "fiu" or 0 in scores.shape:
@@ -63,23 +63,10 @@ def evaluate_scores(
     best_seen, best_unseen = _rank(scores, ids, seen & candidates, ~seen & candidates, topk + 1)
     true_scores = np.where(candidates[labels], scores[np.arange(images), labels], -np.inf)
     summary = Summary(best_seen, best_unseen, true_scores, ids[labels], seen[labels], objects)
-    _warn_of_likely_mistakes(summary, labels, candidates)
-    return compute_metrics(summary, intervals=intervals)
-
-
-def _warn_of_likely_mistakes(summary: Summary, labels: np.ndarray, candidates: np.ndarray) -> None:
-    if left_out := int((~candidates[labels]).sum()):
-        log.warning(
-            "The true pair of %d of %d images is not in candidates, so they count as wrong.", left_out, len(labels)
-        )
-    turns = np.abs(TurningPoints.of(summary).unseen)
-    turns = turns[np.isfinite(turns) & (turns > 0)]
-    if len(turns) and (np.median(turns) < BIAS_OFFSET or np.quantile(turns, 0.9) > LARGE_BIAS):
-        log.warning(
-            "The protocol resolves gaps between scores from %g to %g, and many of these lie outside that, which "
-            "distorts AUC and HM. Rescale the scores, or read exact_auc and exact_hm.",
-            *(BIAS_OFFSET, LARGE_BIAS),
-        )
+    metrics = compute_metrics(summary, intervals=intervals)
+    if ruled_out := int((~candidates[labels]).sum()):
+        log.warning("The true pair of %d of %d images is not in candidates, so they count as wrong.", ruled_out, images)
+    return metrics
 
 
 def _whole_numbers(name: str, values: ArrayLike, shape: tuple[int, ...], below: int = 2**31) -> np.ndarray:

@@ -126,13 +126,10 @@ def test_scores_overwrite_neither_a_dataset_nor_other_results(tmp_path):
             evaluate.main(["scores=scores.npz", f"output_dir={folder}"])
 
 
-def test_scores_that_the_protocol_would_misjudge_get_a_warning(caplog):
+def test_images_whose_pair_is_no_candidate_are_counted_in_a_warning(caplog):
     problem = random_problem(0) | {"candidates": None}
     evaluate_scores(**problem)
     assert not caplog.text
-    for scale in 1e-6, 1e5:
-        evaluate_scores(**problem | {"scores": scale * problem["scores"]})
-    assert caplog.text.count("Rescale the scores") == 2
     evaluate_scores(**problem | {"candidates": problem["seen"]})
     assert f"of {(~problem['seen'][problem['labels']]).sum()} of {len(problem['labels'])} images" in caplog.text
     with pytest.raises(CzslError, match="topk must be from 1 to the number of pairs"):

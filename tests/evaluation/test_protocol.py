@@ -1,4 +1,4 @@
-"""Metrics from a score matrix: against the field's evaluator, the dense protocol and a hand-worked example."""
+"""Metrics from a score matrix: against the field's evaluator, two plain transcriptions and a hand-worked example."""
 
 import json
 
@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import softmax
 
 from czsl import CzslError, evaluate_scores
 from tests.helpers import SHARED, needs_shared
-from tests.plain.protocol import dense_metrics
+from tests.plain.protocol import by_definition, dense_metrics
 
 CASES = ("zappos_closed", "zappos_open", "cosine_scale", "logit_scale", "few_correct", "no_unseen_correct")
 seeds = st.integers(0, 2**31)
@@ -46,6 +47,39 @@ def test_matches_the_fields_evaluator(case):
     problem = dict(np.load(SHARED / f"data/protocol/{case}.npz"))
     for top, values in expected[case].items():
         assert_agree(metrics_of(problem, topk=int(top.removeprefix("top"))), values, 0.01)
+
+
+@needs_shared
+@pytest.mark.parametrize("case", ["few_correct", "no_unseen_correct"])
+def test_the_transcription_matches_the_fields_evaluator(case):
+    problem = dict(np.load(SHARED / f"data/protocol/{case}.npz"))
+    for top, values in json.loads((SHARED / "data/protocol/expected.json").read_text())[case].items():
+        assert_agree(by_definition(**problem, topk=int(top.removeprefix("top"))), values, 0.01)
+
+
+def with_unseen_wrong(problem, but):
+    rows = np.flatnonzero(~problem["seen"][problem["labels"]])[but:]
+    problem["scores"][rows, problem["labels"][rows]] = -9
+    return problem
+
+
+KINDS = {
+    "open world": lambda p: p,
+    "closed world": lambda p: p | {"candidates": p["seen"] | np.isin(np.arange(42), p["labels"][:20])},
+    "cosines": lambda p: p | {"scores": (0.05 * p["scores"] + 0.1 * p["seen"]).astype(np.float32)},
+    "logits": lambda p: p | {"scores": 20 * p["scores"] + 30 * p["seen"]},
+    "probabilities": lambda p: p | {"scores": softmax(2 * p["scores"], axis=1)},
+    "ties": lambda p: p | {"scores": p["scores"].round(1)},
+    "few unseen images right": lambda p: with_unseen_wrong(p, but=8),
+    "no unseen image right": lambda p: with_unseen_wrong(p, but=0),
+}
+
+
+@pytest.mark.parametrize("topk", [1, 3, 5])
+@pytest.mark.parametrize("kind", KINDS)
+def test_equals_the_transcribed_protocol(kind, topk):
+    problem = KINDS[kind](random_problem(3, images=200))
+    assert_agree(metrics_of(problem, topk=topk), by_definition(**problem, topk=topk))
 
 
 def test_a_hand_worked_curve():
@@ -103,6 +137,29 @@ def test_tiny_float32_scores_survive_the_large_bias():
     tiny = problem | {"scores": (problem["scores"] * 1e-9).astype(np.float32)}
     names = "unseen", "exact_auc", "attr_acc_unseen_bias", "obj_acc_unseen_bias"
     assert_agree(metrics_of(tiny), {name: metrics_of(problem)[name] for name in names})
+
+
+@pytest.mark.parametrize("topk", [1, 3])
+@pytest.mark.parametrize("factor", [1e-12, 1e-5, 1e-4, 5e-4, 2e-3, 1e-2, 100, 500, 2e3, 1e8])
+def test_the_size_of_the_scores_does_not_decide_the_figures(factor, topk):
+    problem = random_problem(1, images=2000)
+    expected = metrics_of(problem, topk=topk)
+    found = metrics_of(problem | {"scores": (problem["scores"] * factor).astype(np.float32)}, topk=topk)
+    assert_agree(found, headline(expected) | {"attr_acc_unseen_bias": expected["attr_acc_unseen_bias"]}, 1)
+    assert found["best_bias"] / factor == pytest.approx(expected["best_bias"], abs=0.3)
+    if not 1e-4 < factor < 2e3:
+        assert 0.1 < found["score_unit"] / factor < 10
+    assert "score_unit" not in expected
+
+
+@pytest.mark.parametrize(("seen", "unseen"), [(5, 5), (19, 200), (200, 19), (20, 20)])
+def test_an_interval_needs_twenty_images_of_each_kind(seen, unseen):
+    problem = random_problem(0, images=600)
+    is_seen = problem["seen"][problem["labels"]]
+    rows = np.concatenate([np.flatnonzero(is_seen)[:seen], np.flatnonzero(~is_seen)[:unseen]])
+    metrics = evaluate_scores(**problem | {name: problem[name][rows] for name in ("scores", "labels")})
+    assert (metrics["seen_images"], metrics["unseen_images"]) == (seen, unseen)
+    assert ("auc_interval" in metrics) == ("hm_interval" in metrics) == (seen == unseen == 20)
 
 
 @pytest.mark.parametrize(("kept", "lacking"), [("seen", "unseen"), ("unseen", "seen")])

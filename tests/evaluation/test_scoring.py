@@ -95,6 +95,14 @@ def test_the_chosen_setting_is_the_best_of_all():
     assert aucs[fusion][threshold] == np.max(aucs)
 
 
+def test_without_unseen_images_the_mildest_filter_is_chosen():
+    world = World((0.0, 0.5, 1.1))
+    scorer, best = world.scored(1)
+    rows = world.seen[tuple(world.true.T)]
+    _, threshold = best_setting(scorer, scoring.Best(*(part[rows] for part in best)), world.true[rows])
+    assert world.candidates.thresholds[threshold] == 0
+
+
 def test_thresholds_span_the_unseen_pairs_unless_one_is_fixed():
     scores, seen = np.array([[0.0, 0.2], [0.69, 0.0]]), np.eye(2, dtype=bool)
     assert Feasibility(scores).thresholds(seen) == pytest.approx([0.2 + step / 100 for step in range(50)])

@@ -1,5 +1,7 @@
 """The evaluation protocol on the dense score matrix: a biased copy and a ranking for each bias."""
 
+from itertools import pairwise
+
 import numpy as np
 from scipy.integrate import trapezoid
 
@@ -43,3 +45,41 @@ def feasibility(attributes, objects, seen):
         by_attribute = max((cosine(attributes[a], attributes[b]) for b in np.flatnonzero(seen[:, o])), default=-1)
         scores[a, o] = (by_object + by_attribute) / 2
     return scores
+
+
+def by_definition(scores, pairs, seen, labels, candidates=None, topk=1):
+    """The protocol word for word, an image at a time, on Python's own numbers. A tie counts against the model."""
+    scores, pairs, seen, labels = (np.asarray(values).tolist() for values in (scores, pairs, seen, labels))
+    columns = [column for column in range(len(pairs)) if candidates is None or candidates[column]]
+    images = list(zip(scores, labels, strict=True))
+    seen_images = [(row, true) for row, true in images if seen[true]]
+    unseen_images = [(row, true) for row, true in images if not seen[true]]
+
+    def top(row, bias):
+        biased = {column: row[column] if seen[column] else row[column] + bias for column in columns}
+        first_outside = sorted(biased.values(), reverse=True)[topk]
+        return [column for column in columns if biased[column] > first_outside]
+
+    def accuracy(some_images, bias):
+        return sum(true in top(row, bias) for row, true in some_images) / len(some_images)
+
+    gaps = []
+    for row, true in unseen_images:
+        if true in top(row, 1000):
+            seen_scores = sorted((row[column] for column in columns if seen[column]), reverse=True)
+            gaps.append(seen_scores[topk - 1] - row[true] - 1e-4)
+    biases = [*sorted(gaps)[:: max(len(gaps) // 20, 1)], 1000]
+    points = [(accuracy(unseen_images, bias), accuracy(seen_images, bias)) for bias in biases]
+
+    metrics = {
+        "auc": sum((u1 - u0) * (s0 + s1) / 2 for (u0, s0), (u1, s1) in pairwise(points)),
+        "hm": max(2 * u * s / (u + s) if u + s else 0 for u, s in points),
+        "seen": max(s for _, s in points),
+        "unseen": max(u for u, _ in points),
+        "accuracy": accuracy(images, 0),
+    }
+    for suffix, bias in ("", 0), ("_unseen_bias", 1000):
+        for part, name in enumerate(("attr", "obj")):
+            hits = [pairs[true][part] in [pairs[column][part] for column in top(row, bias)] for row, true in images]
+            metrics[f"{name}_acc{suffix}"] = sum(hits) / len(hits)
+    return {name: 100 * value for name, value in metrics.items()}

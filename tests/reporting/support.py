@@ -20,6 +20,7 @@ def metrics(auc):
         return dict.fromkeys(METRICS_IN_FILES) | {"accuracy": 40.0}
     others = {"attr_acc": 61.0, "attr_acc_unseen_bias": 52.0}
     intervals = {"auc_interval": [auc - 2, auc + 3], "hm_interval": [45.0, 56.0]}
+    intervals |= {"seen_images": 300, "unseen_images": 300}
     curve = {"unseen": [0, auc, auc, 2 * auc], "seen": [80, 70, 50, 0]}
     return dict.fromkeys(METRICS_IN_FILES, 50.0) | {"auc": auc, "curve": curve} | others | intervals
 
@@ -44,5 +45,5 @@ def rows(comparison, table=0):
 
 
 def csv_rows(folder):
-    with (folder / "comparison.csv").open(newline="", encoding="utf-8") as file:
+    with (folder / "comparison.csv").open(newline="", encoding="utf-8-sig") as file:
         return list(csv.DictReader(file))

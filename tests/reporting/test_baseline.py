@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from czsl import CzslError
+from czsl.cli.tables import format_results
 from czsl.evaluation.metrics import TurningPoints
 from czsl.evaluation.paired import paired_differences, resampled_metrics
 from czsl.report import main
@@ -17,14 +18,16 @@ from tests.reporting.support import csv_rows, rows, write_run
 
 IS_SEEN = np.arange(600) % 2 == 0
 SHARED_PART, OWN_PART, SEED_PART = np.sqrt([0.7, 0.15, 0.15])  # of an image's margin, whose variance is 1
+APART, SHARED, OVERLAPPING = ([0, 1, 2], [3, 4, 5]), ([0, 1, 2], [0, 1, 2]), ([0, 1, 2], [1, 2, 3])
 
 
-def simulated(skill, difficulty, rng, seeds=1, seed_spread=0.0):
-    """Per seed, the values per image. An image's margin is normal around the seed's skill."""
+def simulated(skill, difficulty, rng, seeds=1, seed_spread=0.0, luck=None):
+    """Per seed, the values per image. An image's margin is normal around the seed's skill, to which `luck` adds."""
     of_method = SHARED_PART * difficulty + OWN_PART * rng.normal(size=len(IS_SEEN))
     runs = []
-    for _ in range(seeds):
-        margins = rng.normal(skill, seed_spread) + of_method + SEED_PART * rng.normal(size=len(IS_SEEN))
+    for seed in range(seeds):
+        of_seed = rng.normal(skill + (luck[seed] if luck else 0), seed_spread)
+        margins = of_seed + of_method + SEED_PART * rng.normal(size=len(IS_SEEN))
         turning_points = np.where(IS_SEEN, margins, -margins)
         runs.append({"turning_point": turning_points, "gap": turning_points, "is_seen": IS_SEEN})
     return runs
@@ -35,34 +38,61 @@ def expected(skill, seed_spread):
     return 100 * stats.norm.cdf([2 * skill / np.sqrt(2 + 4 * seed_spread**2), skill / np.sqrt(1 + seed_spread**2)])
 
 
-def coverage(trials, resamples, seeds, seed_spread):
-    rng, covered = np.random.default_rng(0), []
-    truths = expected(0.2, seed_spread) - expected(0.1, seed_spread)
+def coverage(trials, resamples, seeds, seed_spread, shared_spread=0.0):
+    """`seeds` are those of each method. A seed's luck, of the size `shared_spread`, is the same in both."""
+    rng, covered, spread = np.random.default_rng(0), [], np.hypot(seed_spread, shared_spread)
+    truths = expected(0.2, spread) - expected(0.1, spread)
     for _ in range(trials):
         difficulty = rng.normal(size=len(IS_SEEN))
-        methods = (simulated(skill, difficulty, rng, seeds, seed_spread) for skill in (0.2, 0.1))
-        both = (np.stack([resampled_metrics(TurningPoints.of_images(**run), resamples) for run in m]) for m in methods)
+        luck, both = rng.normal(0, shared_spread, 6) if shared_spread else np.zeros(6), []
+        for skill, own in zip((0.2, 0.1), seeds, strict=True):
+            runs = simulated(skill, difficulty, rng, len(own), seed_spread, [luck[seed] for seed in own])
+            resampled = (resampled_metrics(TurningPoints.of_images(**run), resamples) for run in runs)
+            both.append(dict(zip(own, resampled, strict=True)))
         found = paired_differences(*both).values()
         covered.append([low <= truth <= high for (_, low, high), truth in zip(found, truths, strict=True)])
     return 100 * np.mean(covered, axis=0)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("seeds", "seed_spread"), [(1, 0.0), (3, 0.0), (3, 0.05)])
-def test_the_interval_covers_a_known_difference_in_95_percent_of_trials(seeds, seed_spread):
-    found = coverage(1000, 100, seeds, seed_spread)
+@pytest.mark.parametrize(
+    ("seeds", "seed_spread", "shared_spread"),
+    [(([0], [0]), 0, 0), (APART, 0, 0), (APART, 0.05, 0), (SHARED, 0.02, 0.05), (OVERLAPPING, 0.02, 0.05)],
+)
+def test_the_interval_covers_a_known_difference_in_95_percent_of_trials(seeds, seed_spread, shared_spread):
+    found = coverage(1000, 100, seeds, seed_spread, shared_spread)
     print(found)
     assert found == pytest.approx([95, 95], abs=2)
 
 
 def test_the_interval_covers_a_known_difference_in_most_of_a_few_trials():
-    assert coverage(80, 25, 2, 0.05).min() >= 85
+    assert coverage(80, 25, ([0, 1], [2, 3]), 0.05).min() >= 85
 
 
-def test_where_only_seeds_differ_the_interval_is_welchs():
-    ours, theirs = np.array([31.0, 34.0, 30.0]), np.array([28.0, 28.5])
-    found = paired_differences(*(np.tile(aucs[:, None, None], (1, 2, 5)) for aucs in (ours, theirs)))
-    assert found["auc"][1:] == pytest.approx(stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval())
+def interval_by_seeds(ours, theirs):
+    """Of two rows' AUCs by seed, where every resample of the images gives the same."""
+    both = ({seed: np.full((2, 5), auc) for seed, auc in row.items()} for row in (ours, theirs))
+    return paired_differences(*both)["auc"][1:]
+
+
+@pytest.mark.parametrize("first_seed", [2, 3])
+def test_where_at_most_one_seed_is_shared_the_interval_is_welchs(first_seed):
+    ours, theirs = [31.0, 34.0, 30.0], [28.0, 28.5]
+    found = interval_by_seeds(dict(enumerate(ours)), dict(enumerate(theirs, first_seed)))
+    assert found == pytest.approx(stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval())
+
+
+def test_where_the_seeds_are_shared_the_interval_is_the_paired_t_tests():
+    ours, theirs = [31.01, 35.0, 29.93], [31.0, 35.0, 30.0]
+    found = interval_by_seeds(dict(enumerate(ours)), dict(reversed(list(enumerate(theirs)))))
+    assert found == pytest.approx(stats.ttest_rel(ours, theirs).confidence_interval())
+
+
+def test_a_further_seed_of_one_row_leaves_the_others_paired():
+    theirs = dict(enumerate([31.0, 35.0, 30.0, 28.0, 33.0, 36.0]))
+    ours = {seed: auc + 0.01 * seed for seed, auc in theirs.items() if seed}
+    unpaired = stats.ttest_ind([*ours.values()], [*theirs.values()], equal_var=False).confidence_interval()
+    assert np.ptp(interval_by_seeds(ours, theirs)) < 0.4 * np.ptp(unpaired)
 
 
 def stored(values, order=slice(None)):
@@ -96,6 +126,33 @@ def test_the_command_adds_each_rows_difference_and_the_baselines_own_is_exactly_
     assert f"${value:+.2f}$" in (tmp_path / "runs/comparison.tex").read_text()
 
 
+def test_an_ablation_that_changes_little_gets_a_narrow_interval_however_much_its_seeds_differ(add_run, tmp_path):
+    rng = np.random.default_rng(2)
+    for seed, values in enumerate(simulated(0.1, rng.normal(size=len(IS_SEEN)), rng, seeds=2, luck=[0, 0.3])):
+        baseline = add_run({"seed": seed}, stored=stored(values))
+        nudged = values["gap"] + rng.normal(0, 0.005, len(IS_SEEN))
+        add_run({"seed": seed, "trainer.lr": 0.1}, stored=stored(values | {"gap": nudged, "turning_point": nudged}))
+    compare(find_runs(tmp_path), baseline=[baseline]).write(tmp_path)
+    ablation = next(row for row in csv_rows(tmp_path) if row["label"] == "ade lr=0.1")
+    assert -1 < float(ablation["auc_diff_low"]) < 0 < float(ablation["auc_diff_high"]) < 1
+
+
+def test_few_test_images_give_a_difference_and_no_interval_even_where_one_was_stored(add_run, tmp_path, methods):
+    (weak, _), (strong,) = methods
+    runs = [add_run({"trainer.lr": lr}, stored=stored(values, slice(39))) for lr, values in ((1, weak), (2, strong))]
+    for run in runs:
+        results = run.results()
+        for metrics in results["test"].values():
+            metrics |= {"seen_images": 20, "unseen_images": 19}
+        run.write_results(results, run.test_predictions())
+        assert " to " not in format_results({"test": results["test"]})
+    comparison = compare(runs, baseline=runs[:1])
+    comparison.write(tmp_path)
+    assert {row[column] for row in csv_rows(tmp_path) for column in row if column.endswith(("_low", "_high"))} == {""}
+    interval, difference, _ = rows(comparison)[2][-3:]
+    assert (interval, difference) == ("-", f"{float(csv_rows(tmp_path)[1]['auc_diff']):+.2f}")
+
+
 def test_the_difference_of_two_trained_runs_is_that_of_their_results(tmp_path):
     ade, rapr = (RunFolder(finished_run(model)) for model in ("ade", "rapr"))
     compare([rapr], baseline=[ade]).write(tmp_path)
@@ -108,7 +165,7 @@ def test_the_difference_of_two_trained_runs_is_that_of_their_results(tmp_path):
 def test_pairing_narrows_the_interval(methods):
     (weak, _), (strong,) = methods
     ours, theirs = (resampled_metrics(TurningPoints.of_images(**values), 200) for values in (strong, weak))
-    _, low, high = paired_differences(ours[None], theirs[None])["auc"]
+    _, low, high = paired_differences({0: ours}, {0: theirs})["auc"]
     assert high - low < 0.7 * 2 * 1.96 * np.hypot(ours[0].std(), theirs[0].std())
 
 

@@ -133,6 +133,13 @@ def test_every_text_cell_of_the_csv_file_stays_text_and_figures_stay_numbers(add
     assert (row["auc"], row["seeds"], row["topk"]) == ("30.0", "1", "1")
 
 
+@pytest.mark.parametrize(("name", "start"), [("靴 حذاء", b"\xef\xbb\xbfsource,"), ("shoes", b"source,")])
+def test_the_csv_file_tells_excel_its_encoding_where_that_matters(add_run, tmp_path, name, start):
+    compare([add_run({"dataset.name": name})]).write(tmp_path)
+    assert (tmp_path / "comparison.csv").read_bytes().startswith(start)
+    assert csv_rows(tmp_path)[0]["dataset"] == name
+
+
 def test_published_figures_stay_numbers_with_their_digits(add_run, tmp_path):
     compare([add_run({"dataset.name": "cgqa"})]).write(tmp_path)
     (csp,) = (row for row in csv_rows(tmp_path) if (row["label"], row["world"]) == ("CSP", "open"))

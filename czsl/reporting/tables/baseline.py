@@ -49,7 +49,7 @@ def against_baseline(groups: Sequence[Group], chosen: Sequence[RunFolder]) -> di
 
     notes = [
         f"Diff is the difference from {isolated(baseline.label)}, with its 95% interval: a paired bootstrap over the "
-        "test images, and the spread over seeds where a row has several."
+        "test images, and the spread over seeds where a row has several. Seeds that both rows have are paired."
     ]
     lacking = [run for group in groups for run in group.runs if not can_be_paired(run)]
     if lacking:
@@ -70,7 +70,10 @@ def _differences(groups: Sequence[Group], baseline: Group, world: str) -> dict[G
             raise CzslError(f"{run.path} has other test images than {first.path}. Evaluate both on one dataset.")
         return TurningPoints.of_images(**{name: stored[f"{world}_{name}"][order] for name in PER_IMAGE})
 
-    resampled = {group: np.stack([resampled_metrics(points_of(run)) for run in group.runs]) for group in groups}
+    resampled = {
+        group: {member.seed: resampled_metrics(points_of(member.folder)) for member in group.members}
+        for group in groups
+    }
     return {group: paired_differences(resampled[group], resampled[baseline]) for group in groups}
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from czsl.evaluation.paired import Difference
+from czsl.evaluation.results import FEWEST_FOR_INTERVAL
 from czsl.output import isolated
 from czsl.reporting.tables.baseline import Paired
 from czsl.reporting.tables.formats import Grid, Line
@@ -17,7 +18,8 @@ _ADE_PRIMITIVE_COLUMNS = {"attr_acc_unseen_bias": "Attr", "obj_acc_unseen_bias":
 
 LEGEND = (
     "Test figures in percent: mean ± standard deviation over seeds. "
-    "AUC 95% is the bootstrap interval over test images, averaged over seeds."
+    "AUC 95% is the bootstrap interval over test images, averaged over seeds. "
+    f"Intervals need {FEWEST_FOR_INTERVAL} seen and {FEWEST_FOR_INTERVAL} unseen test images."
 )
 
 
@@ -84,4 +86,7 @@ def as_figure(spread: Spread | None) -> str:
 def as_difference(difference: Difference | None) -> str:
     if difference is None:
         return "-"
-    return "{:+.2f} ({:+.2f} to {:+.2f})".format(*difference) if any(difference) else "0"
+    if not any(difference):
+        return "0"
+    value, low, high = difference
+    return f"{value:+.2f}" + ("" if low is None else f" ({low:+.2f} to {high:+.2f})")

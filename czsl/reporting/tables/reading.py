@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from czsl.config.stored import method_settings
 from czsl.data.vocabulary import WORLDS
 from czsl.errors import CzslError, brief
+from czsl.evaluation.results import interval_of
 from czsl.runs.folder import RunFolder
 
 METRICS = ("auc", "hm", "seen", "unseen", "attr_acc", "obj_acc", "attr_acc_unseen_bias", "obj_acc_unseen_bias")
@@ -57,7 +58,7 @@ def _values(folder: RunFolder) -> dict[tuple[str, str, str], float | None]:
             metrics = results[split][world]
             found = {name: metrics[name] for name in METRICS_IN_FILES}
             for name in "auc", "hm":
-                found[f"{name}_low"], found[f"{name}_high"] = metrics.get(f"{name}_interval", (None, None))
+                found[f"{name}_low"], found[f"{name}_high"] = interval_of(metrics, name) or (None, None)
             for name, value in found.items():
                 values[split, str(world), name] = None if value is None else float(value)
     return values

@@ -61,4 +61,5 @@ def as_csv(records: Iterable[Record], with_differences: bool) -> str:
     writer.writeheader()
     for record in records:
         writer.writerow({key: as_cell(value) if isinstance(value, str) else value for key, value in record.items()})
-    return text.getvalue()
+    content = text.getvalue()
+    return content if content.isascii() else f"\ufeff{content}"  # without that mark, Excel reads a local code page
