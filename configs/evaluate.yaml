@@ -18,6 +18,7 @@ dataset:
 backbone:
   name: null
   second: null  # backbone=pooled
+  pretrained: null  # where its weights file is, if it has moved
 labels:
   chunk_size: null
 model:

@@ -16,3 +16,4 @@ bias: null     # added to unseen pairs; null: as chosen on validation for the wo
 backbone:
   name: null   # where the pretrained backbone is, if it has moved
   second: null  # backbone=pooled
+  pretrained: null  # where its weights file is, if it has moved

@@ -20,6 +20,7 @@ if sys.platform != "win32":
 
 log = logging.getLogger(__name__)
 
+FOLDER_SCHEME = "local-dir:"  # how open_clip and timm name a folder
 _PARTIAL = re.compile(r"\..+\.[0-9a-f]{8}\.partial", re.DOTALL)
 unwritable_caches: set[Path] = set()  # that a warning has named
 
@@ -148,3 +149,29 @@ def refuse_inside(dataset_root: Path, **folders: Path) -> None:
     for key, folder in folders.items():
         if folder.resolve().is_relative_to(dataset_root.resolve()):
             raise CzslError(f"{key}={folder} lies inside the dataset {dataset_root}. Choose a {key} outside it.")
+
+
+def as_path(name: str) -> str:
+    """A model's name taken as a path: without `local-dir:`, and with `~` expanded."""
+    return os.path.expanduser(name.removeprefix(FOLDER_SCHEME))
+
+
+def local_path(name: str) -> Path | None:
+    """The absolute path that a model's name stands for. None for the name of a library's or a hub's model."""
+    path = as_path(name)
+    is_model = any(os.path.isfile(os.path.join(path, file)) for file in ("config.json", "open_clip_config.json"))
+    is_path = name.startswith((FOLDER_SCHEME, "./", "../")) or os.path.isabs(path) or os.path.isfile(path)
+    return Path(os.path.abspath(path)) if is_model or is_path or (os.sep in path and os.path.exists(path)) else None
+
+
+def weights_file(pretrained: str | None) -> Path | None:
+    """The absolute path that `backbone.pretrained` stands for. None for a tag, which has no dot and no separator."""
+    if pretrained and (re.search(r"[./\\]", pretrained) or os.path.isfile(pretrained)):
+        return Path(os.path.abspath(as_path(pretrained)))
+    return None
+
+
+def absolute_name(name: str) -> str:
+    """A model's name that means the same from any working folder."""
+    path = local_path(name)
+    return name if path is None else f"{FOLDER_SCHEME if name.startswith(FOLDER_SCHEME) else ''}{path}"

@@ -41,6 +41,7 @@ def predict_from_config(config: Mapping[str, Any]) -> None:
     options = settings.model_dump(include={"world", "split", "pairs", "bias", "device", "precision", "workers"})
     options |= {"new_names": settings.new_names, "trust_code": settings.trust_code}
     options |= {"backbone": settings.backbone.name, "second_backbone": settings.backbone.second}
+    options["pretrained"] = settings.backbone.pretrained
     predictor = Predictor(settings.checkpoint, **options)
     output = OutputFolder(output_dir or new_output_dir("predict"), "predict", [TABLE])
     with output.writing() as staging:

@@ -1,6 +1,8 @@
 # DINO ViT-B/16, as in ADE.
 _target_: czsl.backbones.timm_models.TimmBackbone
 name: vit_base_patch16_224.dino
+pretrained: null  # a weights file for that architecture
+quick_gelu: null  # null: where timm notes that the weights need it
 resize: 256
 crop: 224
 depths: 1  # above 1: tokens from this many evenly spaced depths, side by side

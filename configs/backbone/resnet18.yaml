@@ -1,6 +1,8 @@
 # ResNet-18. Any timm name works here. The papers' ResNet-18 is backbone=resnet18_tv.
 _target_: czsl.backbones.timm_models.TimmBackbone
 name: resnet18.a1_in1k
+pretrained: null  # a weights file for that architecture
+quick_gelu: null  # null: where timm notes that the weights need it
 resize: 256
 crop: 224
 depths: 1  # above 1: tokens from this many evenly spaced depths, side by side

@@ -1,7 +1,10 @@
 """What a model may ask of a backbone. Shapes: B images, T tokens (the global one first), D width."""
 
+import errno
 import hashlib
 import logging
+import socket
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Self
@@ -12,7 +15,7 @@ from torch import Tensor, nn
 from czsl.backbones.adapters import Bottleneck
 from czsl.backbones.text_tower import TextTower
 from czsl.data.transforms import Preprocessing
-from czsl.errors import CzslError, brief
+from czsl.errors import CzslError
 
 CPU_SLICE = 16  # images at a time: bounds memory, and is faster than a large batch on a CPU
 GPU_SLICE = 256
@@ -163,8 +166,19 @@ def loading_weights(name: str, key: str = "backbone.name") -> Iterator[None]:
     except CzslError:
         raise
     except Exception as error:  # each library and hub client raises types of its own
-        raise CzslError(
-            f"Cannot load the pretrained weights of {name}: {brief(error)}\n"
-            f"Check the name and your connection to the model hub, or set {key} to a local copy "
-            "(docs/backbones.md)."
-        ) from error
+        fix = f"Check {key} and the files that it names"
+        if _is_connection_failure(error):
+            fix = f"Check your connection to the model hub, or set {key} to a local copy"
+        cause = " ".join(str(error).split())[:400] or type(error).__name__
+        raise CzslError(f"Cannot load the pretrained weights of {name}: {cause}\n{fix} (docs/backbones.md).") from error
+
+
+def _is_connection_failure(error: BaseException | None) -> bool:
+    """Whichever HTTP client a library uses, the chain of its errors begins with one of the system's."""
+    if error is None:
+        return False
+    if isinstance(error, ConnectionError | TimeoutError | socket.gaierror | ssl.SSLError):
+        return True
+    is_unreachable = getattr(error, "errno", None) in (errno.ENETUNREACH, errno.EHOSTUNREACH)
+    is_offline = type(error).__name__ == "LocalEntryNotFoundError" and error.__cause__ is None  # HF_HUB_OFFLINE
+    return is_unreachable or is_offline or _is_connection_failure(error.__cause__ or error.__context__)

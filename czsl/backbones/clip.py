@@ -4,14 +4,14 @@ from functools import cached_property
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from czsl.backbones.base import TextBackbone, loading_weights, without_warnings
+from czsl.backbones.base import TextBackbone, loading_weights
 from czsl.backbones.causal_text import CausalTextTower
-from czsl.backbones.folders import SCHEME, name_for
+from czsl.backbones.clip_loader import load_clip, load_tokenizer
 from czsl.backbones.text_tower import TextTower
 from czsl.backbones.timm_models import grid_of
-from czsl.backbones.torchscript import is_torchscript, read_torchscript
 from czsl.backbones.tunable import TunableBackbone, with_global_token
 from czsl.backbones.tuning import Blocks, Tuning
 from czsl.config.validation import Count
@@ -19,13 +19,23 @@ from czsl.data.transforms import Preprocessing, Squashing
 from czsl.errors import CzslError
 
 FRAMINGS = {"shortest": Preprocessing, "squash": Squashing}  # by open_clip's resize_mode
-NOT_WEIGHTS = ("input_resolution", "context_length", "vocab_size", "attn_mask")  # in OpenAI's files
 
 
 class ClipBackbone(TunableBackbone, TextBackbone):
-    """Its tokens are the last block's output, before CLIP's final norm and projection.
+    """An image tower and a text tower that embed into one space (Radford et al., 2021).
 
-    Those of an image tower from timm, such as SigLIP's, are its pooled output and its grid, before any projection.
+    A ViT's tokens are its last block's output, before CLIP's final norm and projection. Those of a ResNet, or of an
+    image tower from timm such as SigLIP's, are its pooled output and its grid, before any projection.
+
+    Args:
+        name: a model of open_clip, `hf-hub:REPOSITORY` in open_clip's format, a hub name of a CLIP in transformers'
+            format, or a folder in either format.
+        pretrained: a weights file, or for a model of open_clip the tag of its published weights.
+        quick_gelu: whether the weights were trained with QuickGELU. None finds out, and refuses a file in doubt.
+        preprocessing: the tag of the published weights whose preprocessing to use. None finds out likewise.
+        mirror: averages the global token with that of the mirrored image.
+        random_weights: loads no weights, for tests and timing.
+        tuned_blocks, lora_blocks, lora_rank, adapter_blocks, adapter_rank, gradient_checkpointing: see `Tuning`.
     """
 
     def __init__(
@@ -33,6 +43,8 @@ class ClipBackbone(TunableBackbone, TextBackbone):
         *,
         name: str,
         pretrained: str | None = None,
+        quick_gelu: bool | None = None,
+        preprocessing: str | None = None,
         mirror: bool = False,
         random_weights: bool = False,
         tuned_blocks: Blocks = 0,
@@ -44,18 +56,20 @@ class ClipBackbone(TunableBackbone, TextBackbone):
     ) -> None:
         tuning = Tuning(tuned_blocks, lora_blocks, lora_rank, adapter_blocks, adapter_rank, gradient_checkpointing)
         with loading_weights(name):
-            source = name_for("open_clip", name)
-            clip = _load(source, pretrained, random_weights)
+            clip = load_clip(name, pretrained, quick_gelu, preprocessing, random_weights)
         _require_known_towers(clip, name)
         settings = clip.visual.preprocess_cfg
         side = clip.visual.image_size[0]
         if settings["resize_mode"] not in FRAMINGS:
             raise CzslError(f"{name} pads its images, which czsl does not do. Use a CLIP that crops or squashes them.")
-        preprocessing = FRAMINGS[settings["resize_mode"]](
-            side, side, settings["interpolation"], *(tuple(settings[k]) for k in ("mean", "std"))
-        )
-        super().__init__(0, preprocessing, mirror)
-        self.name, self.clip, self.from_timm = source, clip, hasattr(clip.visual, "trunk")
+        statistics = tuple(settings["mean"]), tuple(settings["std"])
+        resize = settings.get("resize") or side
+        framing = FRAMINGS[settings["resize_mode"]](resize, side, settings["interpolation"], *statistics)
+        super().__init__(0, framing, mirror)
+        self.name = name
+        self.clip = clip
+        self.from_timm = hasattr(clip.visual, "trunk")
+        self.is_resnet = hasattr(clip.visual, "attnpool")
         tokens = self.set_up(clip.visual.trunk if self.from_timm else clip.visual, name, tuning, side)
         self.logit_scale = float(clip.logit_scale.exp())
         self._signature = {
@@ -67,9 +81,14 @@ class ClipBackbone(TunableBackbone, TextBackbone):
 
     def features(self, images: Tensor) -> Tensor:
         visual = self.clip.visual
+        if self.is_resnet:
+            return visual.layer4(visual.layer3(visual.layer2(visual.layer1(visual.stem(images)))))
         return visual.trunk.forward_features(images) if self.from_timm else visual.transformer(visual._embeds(images))
 
     def as_tokens(self, features: Tensor) -> Tensor:
+        if self.is_resnet:
+            grid = features.flatten(2).mT
+            return with_global_token(grid, _attention_pooled(self.clip.visual.attnpool, grid))
         if not self.from_timm:
             return features
         trunk = self.clip.visual.trunk
@@ -77,16 +96,16 @@ class ClipBackbone(TunableBackbone, TextBackbone):
 
     def project(self, tokens: Tensor) -> Tensor:
         visual = self.clip.visual
+        if self.is_resnet:
+            return visual.attnpool.c_proj(tokens)
         if self.from_timm:  # the projection is either of the two, or neither
             return visual.head(visual.trunk.get_classifier()(tokens))
         return visual.ln_post(tokens) @ visual.proj
 
     @cached_property
     def text_tower(self) -> TextTower:
-        import open_clip
-
         with loading_weights(self.name):
-            tokenizer = open_clip.get_tokenizer(self.name)
+            tokenizer = load_tokenizer(self.name, self.clip.context_length)
         return (CausalTextTower if CausalTextTower.fits(self.clip) else TextTower)(self.clip, tokenizer)
 
     def extra_repr(self) -> str:
@@ -94,26 +113,12 @@ class ClipBackbone(TunableBackbone, TextBackbone):
         return f"heads={sorted({m.num_heads for m in self.clip.visual.modules() if hasattr(m, 'num_heads')})}"
 
 
-def _load(name: str, pretrained: str | None, random_weights: bool) -> Any:
-    import open_clip
-
-    # A folder or hub repository holds its own weights; `pretrained` picks among those of a built-in name.
-    tag = None if random_weights or name.startswith((SCHEME, "hf-hub:")) else pretrained
-    archived = read_torchscript(tag) if tag and is_torchscript(tag) else {}
-    needs_quick_gelu = "input_resolution" in archived or (
-        tag and open_clip.get_pretrained_cfg(name, tag).get("quick_gelu")
-    )
-    if needs_quick_gelu and not open_clip.get_model_config(name).get("quick_gelu"):  # open_clip would only warn
-        raise CzslError(f"The {tag} weights were trained with QuickGELU. Use backbone.name={name}-quickgelu.")
-    if not archived:
-        return open_clip.create_model(name, tag, load_weights=not random_weights, require_pretrained=not random_weights)
-    with without_warnings():  # it would say that the weights are random
-        clip = open_clip.create_model(name, load_weights=False)
-    weights = {key: tensor for key, tensor in archived.items() if not key.endswith(NOT_WEIGHTS)}
-    if {key: t.shape for key, t in weights.items()} != {key: t.shape for key, t in clip.state_dict().items()}:
-        raise CzslError(f"{tag} holds another model than {name}. Set backbone.name to the model in the file.")
-    clip.load_state_dict(weights)
-    return clip
+def _attention_pooled(pool: Any, grid: Tensor) -> Tensor:
+    """[B, patches, D] -> [B, D]: the attention pool of CLIP's ResNet, up to its output projection."""
+    states = with_global_token(grid) + pool.positional_embedding
+    projected = pool.q_proj(states[:, :1]), pool.k_proj(states), pool.v_proj(states)
+    query, key, value = (part.unflatten(-1, (pool.num_heads, -1)).transpose(1, 2) for part in projected)
+    return F.scaled_dot_product_attention(query, key, value).flatten(1)
 
 
 def _require_known_towers(clip: Any, name: str) -> None:
@@ -123,10 +128,9 @@ def _require_known_towers(clip: Any, name: str) -> None:
     visual: Any = getattr(clip, "visual", None)
     is_vit = isinstance(visual, VisionTransformer) and (visual.pool_type, visual.attn_pool) == ("tok", None)
     is_timm = hasattr(visual, "trunk") and not hasattr(visual.head, "pool")
-    if not (
-        isinstance(clip, open_clip.CLIP | open_clip.CustomTextCLIP) and (is_vit or is_timm) and TextTower.fits(clip)
-    ):
+    is_clip = isinstance(clip, open_clip.CLIP | open_clip.CustomTextCLIP)
+    if not (is_clip and (is_vit or is_timm or hasattr(visual, "attnpool")) and TextTower.fits(clip)):
         raise CzslError(
             f"czsl cannot use {name}: it needs open_clip's own text tower, and an image tower that is a ViT read at "
-            "its class token or comes from timm. Use a model such as ViT-L-14-quickgelu or ViT-B-16-SigLIP."
+            "its class token, a ResNet, or from timm. Use a model such as ViT-L-14-quickgelu or ViT-B-16-SigLIP."
         )

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from czsl.backbones.base import loading_weights, without_warnings
 from czsl.backbones.depths import evenly_spaced, side_by_side
-from czsl.backbones.folders import name_for
 from czsl.backbones.tunable import TunableBackbone, reading_crop, with_global_token
 from czsl.backbones.tuning import Blocks, Tuning
+from czsl.backbones.weights import name_for
 from czsl.config.validation import Count
 from czsl.data.transforms import Preprocessing
 from czsl.errors import CzslError, first_few

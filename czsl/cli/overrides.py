@@ -21,6 +21,7 @@ from czsl.cli.failures import ABOUT_INTERPOLATION
 from czsl.cli.setting_types import ITEM, Key, SettingTypes
 from czsl.config.composition import CONFIG_DIR
 from czsl.errors import CzslError, brief
+from czsl.files import as_path
 
 _ESCAPED = r"()\[\]{}:=, \t"  # what Hydra lets a backslash stand before
 _SWEEP_FUNCTION = re.compile(r"(choice|range|interval|glob|sort|shuffle|tag|int|float|str|bool) *\(.*\)")
@@ -102,7 +103,7 @@ def _unescaped(value: str) -> str:
 
 
 def _exists(value: str) -> bool:
-    return os.path.lexists(os.path.expanduser(value.removeprefix("local-dir:")))
+    return os.path.lexists(as_path(value))
 
 
 def _unspellable(what: str) -> CzslError:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from czsl.config.roles import is_among
 from czsl.config.schema import RunSettings
+from czsl.files import local_path, weights_file
 
 log = logging.getLogger(__name__)
 
@@ -20,13 +21,16 @@ def warn_of_idle_keys(settings: RunSettings, model_needs: Mapping[str, str], giv
 def _needs(settings: RunSettings) -> Iterator[tuple[str, str]]:
     trainer, backbone = settings.trainer, settings.backbone
     is_tuned = any(backbone.get(key) for key in ("lora_blocks", "adapter_blocks", "tuned_blocks"))
-    has_own_weights = backbone.get("random_weights") or str(backbone.get("name")).startswith(("local-dir:", "hf-hub:"))
+    name = str(backbone.get("name"))
+    takes_tag = not (local_path(name) or name.startswith("hf-hub:"))
+    is_file = isinstance(pretrained := backbone.get("pretrained"), str) and weights_file(pretrained)
+    reads_pretrained = not pretrained or ((takes_tag or is_file) and not backbone.get("random_weights"))
     training = [f"trainer.{key}" for key, _ in trainer if key not in ("epochs", "select_world", "select_metric")]
     rules: list[tuple[Iterable[str], object, str]] = [
         (["backbone.lora_rank"], backbone.get("lora_blocks"), "backbone.lora_blocks"),
         (["backbone.adapter_rank"], backbone.get("adapter_blocks"), "backbone.adapter_blocks"),
         (["backbone.gradient_checkpointing", "trainer.group_lr.backbone"], is_tuned, "a backbone with trained blocks"),
-        (["backbone.pretrained"], not has_own_weights, "the name of one of open_clip's own models"),
+        (["backbone.pretrained"], reads_pretrained, "a weights file, or the name of one of open_clip's own models"),
         (["labels.random_width", "labels.random_deviation"], "random" in settings.word_sources, "vectors=random"),
         (["trainer.momentum"], trainer.optimizer == "sgd", "trainer.optimizer=sgd"),
         (["trainer.eps"], trainer.optimizer != "sgd", "trainer.optimizer=adam or adamw"),

@@ -1,23 +1,28 @@
 """The settings of a run, as `configs/train.yaml` lays them out and `config.yaml` stores them."""
 
-import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from czsl.config.composition import flatten
 from czsl.config.roles import Keys, Role
 from czsl.config.validation import Count, CountOrZero, Dropout, Fraction, Positive, Settings, UserPath, Weight, parse
 from czsl.data.settings import DatasetSettings
 from czsl.data.vocabulary import World
+from czsl.files import absolute_name, weights_file
 
 Seed = Annotated[int, Field(ge=0, lt=2**32, strict=True)]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Workers = CountOrZero | Literal["auto"]
 Augmentation = Literal["crop", "flip", "perspective", "rotation"] | dict[str, Any]  # or a transform, by `_target_`
+# The options that say how a backbone's weights were trained. Null finds out.
+WEIGHTS_OPTIONS = {
+    "czsl.backbones.clip.ClipBackbone": ("quick_gelu", "preprocessing"),
+    "czsl.backbones.timm_models.TimmBackbone": ("pretrained", "quick_gelu"),
+}
 
 
 class TrainerSettings(Settings):
@@ -57,7 +62,7 @@ class WordVectorSettings(Settings):
     word2vec: UserPath
     fasttext: UserPath
     numberbatch: UserPath
-    text_encoder: str
+    text_encoder: Annotated[str, AfterValidator(absolute_name)]
 
     @property
     def files(self) -> dict[str, Path]:
@@ -121,7 +126,7 @@ class RunSettings(MachineSettings):
         Keys(
             name=Role.RESUME | Role.EVALUATE | Role.BY_CONTENT,
             second=Role.RESUME | Role.EVALUATE | Role.BY_CONTENT,
-            pretrained=Role.RESUME | Role.BY_CONTENT,
+            pretrained=Role.RESUME | Role.EVALUATE | Role.BY_CONTENT,
             gradient_checkpointing=Role.INCIDENTAL,
         ),
     ]
@@ -152,8 +157,13 @@ class RunSettings(MachineSettings):
     @classmethod
     def _absolute_weights(cls, backbone: dict[str, Any]) -> dict[str, Any]:
         """A checkpoint must find its backbone from any working folder."""
-        paths = {key: backbone[key] for key in ("name", "second", "pretrained") if isinstance(backbone.get(key), str)}
-        return backbone | {key: _absolute_if_local(value) for key, value in paths.items()}
+        names = {key: absolute_name(backbone[key]) for key in ("name", "second") if isinstance(backbone.get(key), str)}
+        file = weights_file(backbone["pretrained"]) if isinstance(backbone.get("pretrained"), str) else None
+        if file and file.exists():
+            names["pretrained"] = str(file)
+        # Stored even where a config leaves them out, since their absence marks a run from before they existed.
+        options = WEIGHTS_OPTIONS.get(str(backbone.get("_target_")), ())
+        return backbone | {key: backbone.get(key) for key in options} | names
 
     @property
     def model_name(self) -> str:
@@ -175,9 +185,3 @@ def model_name(model_config: Mapping[str, Any]) -> str:
     if module == "__main__" or module.endswith("<locals>"):
         return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
     return module.rpartition(".")[2]
-
-
-def _absolute_if_local(name: str) -> str:
-    scheme = "local-dir:" if name.startswith("local-dir:") else ""
-    path = os.path.expanduser(name.removeprefix(scheme))
-    return scheme + os.path.abspath(path) if scheme or (os.sep in path and os.path.exists(path)) else name

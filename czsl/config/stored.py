@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
@@ -12,6 +13,7 @@ from czsl.config.composition import CONFIG_DIR, flatten, with_changes
 from czsl.config.roles import Role, is_among, keys_with
 from czsl.config.schema import RunSettings
 from czsl.errors import CzslError
+from czsl.files import local_path, weights_file
 
 _VECTOR_FILES = {"fasttext": "crawl-300d-2M.vec", "numberbatch": "numberbatch-en.txt"}
 _TUNING = {"tuned_blocks": 0, "adapter_blocks": 0, "adapter_rank": 64}
@@ -38,8 +40,8 @@ ADDED_KEYS: dict[str, Any] = {
 }
 # The same for the options of a backbone, labels or a model, by its class.
 ADDED_OPTIONS: dict[str, dict[str, Any]] = {
-    "czsl.backbones.clip.ClipBackbone": _TUNING,
-    "czsl.backbones.timm_models.TimmBackbone": _TUNING | _LORA,
+    "czsl.backbones.clip.ClipBackbone": _TUNING | {"quick_gelu": None, "preprocessing": None},
+    "czsl.backbones.timm_models.TimmBackbone": _TUNING | _LORA | {"pretrained": None, "quick_gelu": None},
     "czsl.backbones.transformers_models.TransformersBackbone": _TUNING | _LORA,
     "czsl.labels.soft_prompts.SoftPrompts": {"train_names": True, "layout": "separate"},
     "czsl.labels.word_tables.WordTables": {"trained": True},
@@ -51,7 +53,23 @@ def upgraded(config: Mapping[str, Any]) -> dict[str, Any]:
     folder = PurePath(str(config.get("data_dir")), "word_vectors")
     added = _added(config) | {f"word_vectors.{source}": str(folder / name) for source, name in _VECTOR_FILES.items()}
     present = flatten(config)
-    return with_changes(config, {key: value for key, value in added.items() if key not in present})
+    lacking = {key: value for key, value in added.items() if key not in present}
+    return with_changes(config, lacking | (_weights_as_trained(present) if "backbone.quick_gelu" in lacking else {}))
+
+
+def _weights_as_trained(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Before `backbone.quick_gelu`, the name alone chose the activation, and a file got OpenAI's preprocessing."""
+    name = str(stored.get("backbone.name"))
+    folder = local_path(name)
+    if stored["backbone._target_"].endswith("TimmBackbone"):
+        description = folder / "config.json" if folder else None
+        architecture = name + (description.read_text("utf-8") if description and description.is_file() else "")
+        return {"backbone.quick_gelu": False} if re.search(r"vit_\w+_clip_\d", architecture) else {}
+    if not weights_file(stored.get("backbone.pretrained")) or stored.get("backbone.random_weights"):
+        return {}
+    if folder or name.startswith("hf-hub:"):  # whose own weights were used
+        return {"backbone.pretrained": None}
+    return {"backbone.quick_gelu": name.endswith("quickgelu"), "backbone.preprocessing": "openai"}
 
 
 def settings_here(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> RunSettings:

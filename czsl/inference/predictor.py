@@ -35,6 +35,7 @@ class Predictor:
         bias: added to the score of unseen pairs; by default the one chosen on validation for `world`.
         backbone: where the pretrained backbone is now, if it has moved.
         second_backbone: the same for the second network of `backbone=pooled`.
+        pretrained: the same for a weights file that was given as `backbone.pretrained`.
         trust_code: allows the run to import code that lies in its own folder.
     """
 
@@ -49,6 +50,7 @@ class Predictor:
         bias: float | None = None,
         backbone: str | None = None,
         second_backbone: str | None = None,
+        pretrained: str | None = None,
         device: str = "auto",
         precision: Precision = "auto",
         workers: Workers = "auto",
@@ -63,7 +65,8 @@ class Predictor:
         if bias is not None and not math.isfinite(bias):
             raise CzslError(f"bias must be a finite number, not {bias}.")
         changes = {"device": device, "precision": precision, "workers": workers, "trust_code": trust_code}
-        changes |= given_values({"backbone": {"name": backbone or None, "second": second_backbone}})
+        moved = {"name": backbone or None, "second": second_backbone, "pretrained": pretrained}
+        changes |= given_values({"backbone": moved})
         run = open_run(Path(checkpoint).expanduser(), changes)
         candidates = run.checkpoint.vocabulary.candidates(world, *([split] if split else ["val", "test"]))
         given = list(pairs) if isinstance(pairs, Iterator) else pairs  # it is read again if it has new names

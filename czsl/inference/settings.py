@@ -12,6 +12,7 @@ NewNames = bool | Literal["auto"]  # whether unknown names are taken as new; aut
 class MovedBackbone(Settings):
     name: str | None = None
     second: str | None = None
+    pretrained: str | None = None
 
 
 class MovedDataset(Settings):

@@ -9,6 +9,7 @@ from typing import Any
 from czsl.config.schema import RunSettings
 from czsl.data.dataset import Dataset
 from czsl.data.inspection import content_digests
+from czsl.files import as_path
 from czsl.runs.folder import RunFolder
 
 SAMPLED_BYTES = 2**22  # of each end of a file, as weights and word vectors can take gigabytes
@@ -22,7 +23,7 @@ def input_digests(settings: RunSettings, dataset: Dataset) -> dict[str, str]:
     named["model.descriptions"] = settings.model.get("descriptions")
     if (earlier := settings.init_from) is not None:
         named["init_from"] = earlier if earlier.is_file() else RunFolder(earlier).best_checkpoint
-    paths = {key: str(value).removeprefix("local-dir:") for key, value in named.items()}
+    paths = {key: as_path(str(value)) for key, value in named.items()}
     found = {key: Path(path) for key, path in paths.items() if os.path.isabs(path) and os.path.exists(path)}
     return {"dataset.root": hashlib.sha256(b"".join(images)).hexdigest()[:16]} | {
         k: _digest(p) for k, p in found.items()

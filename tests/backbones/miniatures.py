@@ -40,6 +40,7 @@ TIMM = {
 OPEN_CLIP = {
     "open_siglip": ({"timm_model_name": "test_vit3", "timm_pool": "map", "timm_proj": "none"}, True),
     "open_convnext": ({"timm_model_name": "test_convnext", "timm_pool": "", "timm_proj": "linear"}, False),
+    "open_resnet": ({"layers": [1, 1, 1, 1], "width": 4, "head_width": 16, "patch_size": None}, False),
     "open_vit": ({"timm_model_name": "test_vit", "timm_pool": "token", "timm_proj": None}, False),
 }
 
@@ -80,7 +81,9 @@ def _save_timm(kind, folder):
 def _save_open_clip(kind, folder):
     vision, is_siglip = OPEN_CLIP[kind]
     vision = (
-        vision | {"image_size": 32} | ({"timm_model_kwargs": _TIMM_VIT} if "vit" in vision["timm_model_name"] else {})
+        vision
+        | {"image_size": 32}
+        | ({"timm_model_kwargs": _TIMM_VIT} if "vit" in vision.get("timm_model_name", "") else {})
     )
     if is_siglip:  # at timm's start of 1e-5, the layer scale would hide whatever LoRA does
         vision["timm_model_kwargs"] = _TIMM_VIT | {"init_values": 1.0}

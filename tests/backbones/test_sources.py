@@ -1,9 +1,6 @@
 """The kinds of model, folder and file that a backbone can come from."""
 
 import logging
-import os
-import pickle
-import zipfile
 
 import open_clip
 import pytest
@@ -46,7 +43,7 @@ def test_an_unused_classifier_is_not_reported(caplog, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", OPEN_CLIP)
-def test_a_timm_image_tower_and_any_text_tower_give_open_clips_own_embeddings(kind):
+def test_any_image_tower_and_any_text_tower_give_open_clips_own_embeddings(kind):
     backbone, name = backbone_of(kind), f"local-dir:{folder_of(kind)}"
     clip, images = open_clip.create_model(name).eval(), torch.randn(2, 3, 32, 32)
     torch.testing.assert_close(backbone.project(backbone.encode(images)[:, 0]), clip.encode_image(images))
@@ -95,36 +92,3 @@ def test_a_crop_that_is_too_small(kind, options):
 def test_a_network_that_masks_at_random_is_refused():
     with pytest.raises(CzslError, match="other tokens in every pass"):
         backbone_of("vit_mae")
-
-
-@pytest.fixture
-def tiny_names(monkeypatch):
-    text = {"context_length": 8, "vocab_size": 16, "width": 8, "heads": 1, "layers": 1}
-    for name, layers in ("tiny", 1), ("tiny-quickgelu", 1), ("deep-quickgelu", 2):
-        vision = {"image_size": 16, "patch_size": 8, "width": 8, "head_width": 8, "layers": layers}
-        config = {"embed_dim": 4, "vision_cfg": vision, "text_cfg": text, "quick_gelu": "quick" in name}
-        monkeypatch.setitem(open_clip.factory._MODEL_CONFIGS, name, config)
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_openais_torchscript_archive_gives_its_weights(tiny_names, tmp_path):
-    clip, file = open_clip.create_model("tiny-quickgelu", load_weights=False).eval(), str(tmp_path / "tiny.pt")
-    clip.register_buffer("input_resolution", torch.tensor(16))
-    images = torch.randn(2, 3, 16, 16)
-    torch.jit.trace_module(clip, {"encode_image": images}, check_trace=False).half().save(file)
-    backbone = ClipBackbone(name="tiny-quickgelu", pretrained=file)
-    torch.testing.assert_close(
-        backbone.project(backbone.encode(images)[:, 0]), clip.half().float().encode_image(images)
-    )
-    with pytest.raises(CzslError, match=r"backbone\.name=tiny-quickgelu"):
-        ClipBackbone(name="tiny", pretrained=file)
-    with pytest.raises(CzslError, match="holds another model than deep-quickgelu"):
-        ClipBackbone(name="deep-quickgelu", pretrained=file)
-
-
-def test_an_archive_that_names_a_function_is_refused(tiny_names, tmp_path):
-    with zipfile.ZipFile(tmp_path / "odd.pt", "w") as archive:
-        archive.writestr("odd/constants.pkl", pickle.dumps(()))
-        archive.writestr("odd/data.pkl", pickle.dumps(os.getcwd))
-    with pytest.raises(CzslError, match="getcwd, which is no weight"):
-        ClipBackbone(name="tiny", pretrained=str(tmp_path / "odd.pt"))
