@@ -48,7 +48,7 @@ def libraries_of(name: str) -> list[str]:
     if not any(marks):
         raise CzslError(
             f"{folder} is not a folder with a model's config.json or open_clip_config.json. "
-            "Set backbone.name to where the model is."
+            "Check the path, and set backbone.name to a local copy of the model."
         )
     return [library for library, marked in zip(GROUPS, marks, strict=True) if marked]
 

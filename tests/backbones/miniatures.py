@@ -80,11 +80,8 @@ def _save_timm(kind, folder):
 
 def _save_open_clip(kind, folder):
     vision, is_siglip = OPEN_CLIP[kind]
-    vision = (
-        vision
-        | {"image_size": 32}
-        | ({"timm_model_kwargs": _TIMM_VIT} if "vit" in vision.get("timm_model_name", "") else {})
-    )
+    is_vit = "vit" in vision.get("timm_model_name", "")
+    vision = vision | {"image_size": 32} | ({"timm_model_kwargs": _TIMM_VIT} if is_vit else {})
     if is_siglip:  # at timm's start of 1e-5, the layer scale would hide whatever LoRA does
         vision["timm_model_kwargs"] = _TIMM_VIT | {"init_values": 1.0}
     text = {"context_length": 12, "width": 8, "heads": 2, "layers": 2}
