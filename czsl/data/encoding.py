@@ -15,7 +15,7 @@ from tqdm import tqdm
 from czsl import distributed
 from czsl.data import cache_folder, token_cache
 from czsl.data.cache_folder import format_size
-from czsl.data.inspection import content_digests, inspected_digests
+from czsl.data.inspection import inspected_digests, pixel_digests
 from czsl.data.pixels import Pixels
 from czsl.data.reading import ThreadedSource, read_ahead
 from czsl.data.token_cache import TokenCache
@@ -82,7 +82,7 @@ class DiskTokens(ThreadedSource):
 
     def __init__(self, encoding: Encoding, pixels: Pixels, name: str) -> None:
         self.encoding, self.cache, self.pixels, self.name = encoding, encoding.cache, pixels, name
-        self.images = content_digests(pixels.files)
+        self.images = pixel_digests(pixels.files)
         self.can_write = True
         encoding.images.update(self.images)
 

@@ -4,7 +4,6 @@ import hashlib
 import io
 import logging
 import os
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,22 +12,23 @@ from pathlib import Path
 from typing import TypeVar
 
 from PIL import Image, PngImagePlugin, UnidentifiedImageError
+from pillow_heif import register_heif_opener
 
-from czsl.data.appearance import as_seen
+from czsl.data.appearance import as_seen, has_other_colours
 from czsl.data.jpeg import with_end_marker
 from czsl.data.limits import MAX_ASPECT_RATIO, MAX_PIXELS
 from czsl.errors import CzslError, brief, first_few
 
 log = logging.getLogger(__name__)
 
-_HEIC = (".heic", ".heif", ".hif")  # listed so that such photos are reported instead of overlooked
-_HEIC_HEADER = re.compile(rb"....ftyp(?:....){0,8}he[iv][cxms]", re.DOTALL)  # phones also save them as .jpg
+_HEIC = (".heic", ".heif", ".hif")
 _JPEG = (".jfif", ".jpe", ".jpeg", ".jpg", ".mpo")
 IMAGE_SUFFIXES = frozenset({".avif", ".bmp", ".gif", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp", *_JPEG, *_HEIC})
 _SYSTEM_NAMES = frozenset({".ds_store", "__macosx", "thumbs.db", "desktop.ini", "@eadir"})
 SMALLEST_DRAFT = 512  # pixels. A JPEG whose shorter side is under twice this is always decoded in full.
 MAX_PNG_METADATA = 2**28  # bytes, unpacked
 
+register_heif_opener()
 # Pillow warns from 89 million pixels on. Its limit is global, and a warning filter would not be thread-safe.
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
@@ -49,37 +49,68 @@ class BadImage(CzslError):
         return error
 
 
-def load_image(source: str | Path | Image.Image, side: int | None = None) -> Image.Image:
-    """RGB as a person sees it: upright, transparency on white, 16 bits scaled to 8.
-    For a caller that will shrink the shorter side to `side`, a large JPEG file is decoded at 1/2, 1/4 or 1/8 size."""
+def load_image(source: str | Path | Image.Image, side: int | None = None, digest: bytes | None = None) -> Image.Image:
+    """An RGB image as a person sees it: upright, in sRGB, transparency on white, 16 bits scaled to 8.
+
+    Args:
+        source: a file in any of Pillow's formats or HEIC, whatever its suffix, or an image in memory.
+        side: the pixels to which the caller will shrink the shorter side. A large JPEG is then decoded smaller.
+        digest: the `pixel_digest` that the file's content must still have.
+
+    Raises:
+        BadImage: with the file's name and the cause.
+    """
     if isinstance(source, Image.Image):
         name = getattr(source, "filename", "")
         with _blaming(name or "in memory"):
             _check_size(source)
             return as_seen(source, name or "An image in memory")
-    return _decode(source, side and max(2 * side, SMALLEST_DRAFT))
+    with _blaming(source):
+        content = Path(source).read_bytes()
+    if digest is not None and pixel_digest(content) != digest:
+        raise BadImage.because(source, "it has changed since this run began", "Start again once it stays as it is.")
+    return _decode(content, str(source), side and max(2 * side, SMALLEST_DRAFT))
 
 
 def verify_image(file: str) -> None:
     """Raises BadImage where `load_image` would."""
-    _decode(file, 1)  # a JPEG is still read to its end, but at an eighth of its size
-
-
-def _decode(file: str | Path, least_side: int | None) -> Image.Image:
-    def decoded(content: str | Path | io.BytesIO) -> Image.Image:
-        with Image.open(content) as image:
-            _check_size(image)
-            if least_side:
-                image.draft(None, (least_side, least_side))
-            return as_seen(image, str(file))
-
     with _blaming(file):
+        content = Path(file).read_bytes()
+    _decode(content, file, 1)  # a JPEG is still read to its end, but at an eighth of its size
+
+
+def _decode(content: bytes, name: str, least_side: int | None) -> Image.Image:
+    def decoded(whole: bytes) -> Image.Image:
+        with Image.open(io.BytesIO(whole)) as image:
+            _check_size(image)
+            if least_side and image.format != "HEIF":  # whose draft is its thumbnail
+                image.draft(None, (least_side, least_side))
+            return as_seen(image, name)
+
+    with _blaming(name):
         try:
-            return decoded(file)
+            return decoded(content)
         except OSError:
-            if completed := with_end_marker(file):
-                return decoded(io.BytesIO(completed))
+            if completed := with_end_marker(content):
+                return decoded(completed)
             raise
+
+
+def pixel_digest(content: bytes) -> bytes:
+    """The 16 bytes by which the token cache knows an image file's content.
+
+    It is the file's digest, unless a colour profile changes the pixels: a cache may hold tokens of unconverted ones.
+    """
+    digest = hashlib.sha256(content).digest()[:16]
+    with suppress(Exception), Image.open(io.BytesIO(content)) as image:  # decoding a bad image will name its cause
+        if has_other_colours(image):
+            return hashlib.sha256(digest + b"in sRGB").digest()[:16]
+    return digest
+
+
+def file_pixel_digest(file: str) -> bytes:
+    with _blaming(file):
+        return pixel_digest(Path(file).read_bytes())
 
 
 def file_digest(file: str) -> bytes:
@@ -159,17 +190,9 @@ def _blaming(file: str | Path) -> Iterator[None]:
     except Image.DecompressionBombError as error:
         raise BadImage.because(file, f"it has more than the limit of {MAX_PIXELS:,} pixels") from error
     except Exception as error:  # Pillow's decoders raise nearly anything on damaged bytes
-        if _is_heic(file):  # the fix is in the cause, which is all that a list of bad images shows
-            raise BadImage.because(file, "it is a HEIC photo, so convert it to JPEG or PNG first", "") from error
         if isinstance(error, UnidentifiedImageError):
             raise BadImage.because(file, "it is not an image in a known format") from error
         raise BadImage.because(file, getattr(error, "strerror", None) or brief(error)) from error
-
-
-def _is_heic(file: str | Path) -> bool:
-    with suppress(OSError, ValueError), open(file, "rb") as content:
-        return str(file).lower().endswith(_HEIC) or bool(_HEIC_HEADER.match(content.read(64)))
-    return False
 
 
 def _check_size(image: Image.Image) -> None:

@@ -11,13 +11,14 @@ import xxhash
 from tqdm import tqdm
 
 from czsl.data import cache_folder
-from czsl.data.images import BadImage, file_digest, file_digests, map_threaded, verify_image
+from czsl.data.images import BadImage, file_digest, file_digests, file_pixel_digest, map_threaded, verify_image
 from czsl.files import write_to_cache
 
 log = logging.getLogger(__name__)
 
-_HASH = 16  # bytes. The memory is a checksum, then a run of (hash of a file's state, hash of its content) entries.
-_latest: dict[bytes, bytes] = {}  # the entries of the images that this process inspected last
+_HASH = 16  # bytes
+_ENTRY = 3 * _HASH  # the memory is a checksum, then for each file the hashes of its state, its content and its pixels
+_latest: dict[bytes, bytes] = {}  # state -> both digests, of the images that this process inspected last
 
 
 @dataclass
@@ -27,7 +28,7 @@ class Inspection:
 
 
 def memory_file(cache_dir: Path, root: Path) -> Path:
-    return cache_dir / "checked_images" / f"{hashlib.sha256(os.fsencode(root.resolve())).hexdigest()[:16]}.v2"
+    return cache_dir / "checked_images" / f"{hashlib.sha256(os.fsencode(root.resolve())).hexdigest()[:16]}.v3"
 
 
 def inspect_images(files: Iterable[str], memory: Path) -> Inspection:
@@ -42,15 +43,15 @@ def inspect_images(files: Iterable[str], memory: Path) -> Inspection:
         state = _state(file)
         if state in known:
             _latest[state] = known[state]
-            return known[state]
+            return known[state][:_HASH]
         try:
             verify_image(file)
-            digest = file_digest(file)
+            digests = file_digest(file) + file_pixel_digest(file)
         except BadImage as error:
             return error.cause
         if state:
-            known[state] = _latest[state] = digest
-        return digest
+            known[state] = _latest[state] = digests
+        return digests[:_HASH]
 
     inspection = Inspection()
     outcomes = map_threaded(inspect, unique)
@@ -69,14 +70,19 @@ def inspect_images(files: Iterable[str], memory: Path) -> Inspection:
 
 def content_digests(files: Sequence[str]) -> list[bytes]:
     """As `file_digests`, but a file that is unchanged since the latest inspection is not read again."""
-    known = [_latest.get(_state(file)) for file in files]
-    read = iter(file_digests([file for file, digest in zip(files, known, strict=True) if digest is None]))
+    known = [_latest.get(_state(file), b"")[:_HASH] for file in files]
+    read = iter(file_digests([file for file, digest in zip(files, known, strict=True) if not digest]))
     return [digest or next(read) for digest in known]
 
 
+def pixel_digests(files: Sequence[str]) -> list[bytes]:
+    """Each file's `pixel_digest`, likewise."""
+    return list(map_threaded(lambda file: _latest.get(_state(file), b"")[_HASH:] or file_pixel_digest(file), files))
+
+
 def inspected_digests() -> list[bytes]:
-    """Of the dataset that was opened last, in all its splits."""
-    return list(_latest.values())
+    """The pixel digests of the dataset that was opened last, in all its splits."""
+    return [digests[_HASH:] for digests in _latest.values()]
 
 
 def _state(file: str) -> bytes:
@@ -98,5 +104,5 @@ def _recall(memory: Path) -> dict[bytes, bytes]:
     if checksum != xxhash.xxh3_128_digest(content):
         log.warning(f"{memory} is damaged, so the images are checked again.")
         return {}
-    middles = range(_HASH, len(content) - _HASH + 1, 2 * _HASH)
-    return {content[middle - _HASH : middle]: content[middle : middle + _HASH] for middle in middles}
+    entries = (content[start : start + _ENTRY] for start in range(0, len(content), _ENTRY))
+    return {entry[:_HASH]: entry[_HASH:] for entry in entries}

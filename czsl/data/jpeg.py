@@ -1,7 +1,6 @@
 """A JPEG that lacks only its end marker. Pillow either refuses it, or accepts one that is half grey as well."""
 
 import re
-from pathlib import Path
 
 import simplejpeg
 
@@ -10,12 +9,10 @@ _SCAN = re.compile(rb"\xff\xda\0(?:\x08\x01.{2}|\x0a\x02.{4}|\x0c\x03.{6}|\x0e\x
 _CHANNELS = {"Gray": 1, "CMYK": 4, "YCCK": 4}  # otherwise 3
 
 
-def with_end_marker(file: str | Path) -> bytes | None:
-    """The completed content, if the file is a JPEG that has all its pixels."""
-    with open(file, "rb") as opened:
-        if opened.read(2) != _START:
-            return None
-        content = _START + opened.read()
+def with_end_marker(content: bytes) -> bytes | None:
+    """The completed content, if it is a JPEG that has all its pixels."""
+    if not content.startswith(_START):
+        return None
     try:
         channels = _CHANNELS.get(simplejpeg.decode_jpeg_header(content + _END)[2], 3)
         simplejpeg.decode_jpeg(content + _END, min_height=1, min_width=1, strict=True)

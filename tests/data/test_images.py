@@ -4,13 +4,19 @@ import warnings
 
 import numpy as np
 import pytest
-from PIL import Image, PngImagePlugin
+import torch
+from PIL import Image, ImageCms, PngImagePlugin
 
 from czsl.data import appearance, images
-from czsl.data.images import BadImage, file_digests, find_images, load_image, verify_image
+from czsl.data.encoding import Encoding
+from czsl.data.feeding import Feeder
+from czsl.data.images import BadImage, file_digests, find_images, load_image, pixel_digest, verify_image
+from czsl.data.inspection import inspect_images, memory_file
 from tests.data.builders import logged, picture, write_files
+from tests.data.encoders import CPU, Cutter
 
 WHITE = (255, 255, 255)
+SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 
 
 def palette_image():
@@ -143,12 +149,85 @@ def test_a_cut_jpeg_is_read_only_if_it_has_all_its_pixels(tmp_path, mode, option
             assert length < len(content) - 2
 
 
-@pytest.mark.parametrize("name", ["a.heic", "renamed.jpg"])
-def test_a_heic_photo_is_refused_with_the_fix(tmp_path, name):
-    (tmp_path / name).write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(100))
-    with pytest.raises(BadImage, match=name) as raised:
-        verify_image(str(tmp_path / name))
-    assert "HEIC photo, so convert it to JPEG" in raised.value.cause
+@pytest.mark.parametrize("name", ["a.HEIC", "renamed.jpg"])
+def test_a_heic_photo_is_read_upright_whatever_its_suffix(tmp_path, name):
+    pixels, exif = np.zeros((32, 64, 3), np.uint8), Image.Exif()
+    pixels[:, :32], exif[0x0112] = (200, 30, 30), 6
+    Image.fromarray(pixels).save(tmp_path / name, "HEIF", exif=exif.tobytes(), quality=95, chroma=444)
+    verify_image(str(tmp_path / name))
+    np.testing.assert_allclose(np.asarray(load_image(tmp_path / name, 8), int), np.rot90(pixels, -1), atol=8)
+
+
+def test_a_heic_photo_in_hdr_without_a_profile_is_refused(tmp_path):
+    Image.new("RGB", (16, 16)).save(tmp_path / "a.hif", color_primaries=9, transfer_characteristics=16)
+    with pytest.raises(BadImage, match="export it as an sRGB JPEG"):
+        load_image(tmp_path / "a.hif")
+
+
+def linear_profile(space):
+    """sRGB's profile with a linear curve, and for RGB with the red and green primaries exchanged."""
+    profile = bytearray(SRGB)
+    red, green, curve = (profile.index(tag) for tag in (b"rXYZ", b"gXYZ", b"rTRC"))
+    profile[red], profile[green] = profile[green], profile[red]
+    start = int.from_bytes(profile[curve + 4 : curve + 8])  # the three channels share it
+    profile[start : start + 12] = b"curv" + bytes(8)
+    if space == "GRAY":
+        profile[16:20], profile[curve] = b"GRAY", ord("k")
+    return bytes(profile)
+
+
+def encoded(*linear):
+    """sRGB's curve, from its definition."""
+    return [255 * (1.055 * (value / 255) ** (1 / 2.4) - 0.055) for value in linear]
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "webp", "avif", "heic"])
+def test_a_colour_profile_is_converted_to_srgb(tmp_path, suffix):
+    file = tmp_path / f"a.{suffix}"
+    Image.new("RGB", (16, 16), (200, 60, 100)).save(
+        file, icc_profile=linear_profile("RGB"), **({} if suffix == "tif" else {"quality": 100})
+    )
+    for image in load_image(file), load_image(Image.open(file)), load_image(load_image(file)):
+        np.testing.assert_allclose(image.getpixel((8, 8)), encoded(60, 200, 100), atol=3)
+
+
+@pytest.mark.parametrize(
+    ("image", "space", "colour"),
+    [
+        (palette_image(), "RGB", encoded(200, 10, 30)),
+        (Image.new("RGBA", (8, 8), (200, 60, 100, 51)), "RGB", [204 + value / 5 for value in encoded(60, 200, 100)]),
+        (Image.new("L", (8, 8), 60), "GRAY", encoded(60) * 3),
+        (Image.fromarray(np.full((8, 8), 60 * 257, np.uint16)), "GRAY", encoded(60) * 3),
+    ],
+)
+def test_a_colour_profile_applies_in_every_mode(tmp_path, image, space, colour):
+    image.save(tmp_path / "a.png", icc_profile=linear_profile(space))
+    np.testing.assert_allclose(load_image(tmp_path / "a.png").getpixel((0, 0)), colour, atol=2)
+
+
+@pytest.mark.parametrize("is_inspected", [False, True])
+def test_only_an_image_whose_profile_changes_it_loses_its_cached_tokens(tmp_path, is_inspected):
+    files = [str(tmp_path / f"{number}.png") for number in range(3)]
+    for file, profile in zip(files, [None, SRGB, linear_profile("RGB")], strict=True):
+        Image.open(io.BytesIO(picture(0))).save(file, icc_profile=profile)
+    for _ in range(2 * is_inspected):  # the second is from memory
+        inspect_images(files, memory_file(tmp_path / "cache", tmp_path))
+    encoder = Cutter()
+    unconverted = encoder.tokens_of(files)  # as a cache from before profiles were applied has them
+    Encoding(encoder, True, CPU, tmp_path / "cache", None).cache.write(file_digests(files), unconverted.numpy())
+    encoder.images = 0
+    tokens = Feeder(encoder, True, CPU, tmp_path / "cache").source(files, "train").read(np.arange(3))
+    assert encoder.images == 1
+    pixels = torch.stack([encoder.preprocessing.pixels(load_image(file)) for file in files])
+    assert torch.equal(tokens, encoder.frozen_tokens(pixels, True))
+    assert [torch.equal(*both) for both in zip(tokens, unconverted, strict=True)] == [True, True, False]
+
+
+def test_a_file_that_no_longer_has_its_digest_is_refused(tmp_path):
+    (tmp_path / "a.jpg").write_bytes(picture(0))
+    load_image(tmp_path / "a.jpg", digest=pixel_digest(picture(0)))
+    with pytest.raises(BadImage, match="has changed"):
+        load_image(tmp_path / "a.jpg", digest=pixel_digest(picture(1)))
 
 
 @pytest.mark.parametrize(("size", "decoded"), [((1400, 1023), (1023, 1400)), ((2400, 2048), (512, 600))])
