@@ -7,7 +7,8 @@ defaults:
 checkpoint: ???
 images: ???
 topk: 5
-world: closed  # closed: the pairs that the dataset lists; open: every attribute with every object
+world: auto    # closed: the pairs that the dataset lists; open: every attribute with every object;
+               # auto: closed for a benchmark and with split or pairs, and otherwise open
 split: null    # val or test: of the closed world's unseen pairs, only that split's, as in the evaluator
 pairs: null    # a file with a pair a line, or a table of pairs, in place of the world's
 new_names: auto  # whether those may have names that the model was not trained on; auto refuses likely slips

@@ -15,7 +15,7 @@ images: null   # a folder to search instead
 
 # For image= only.
 label: null    # its true pair, if it is not one of the dataset's files
-world: closed  # closed or open: the pairs that are ranked
+world: auto    # closed or open: the pairs that are ranked; auto: closed for a benchmark, and otherwise open
 bias: null     # added to unseen pairs; null: as chosen on validation for the world
 
 # Null keeps the checkpoint's value.

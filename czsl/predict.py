@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from czsl.cli.commands import run_command, sweep_job_dir
+from czsl.cli.overrides import typed_keys
 from czsl.config.composition import new_output_dir
 from czsl.config.validation import Count, UserPath, parse
 from czsl.data.layout import refuse_inside_datasets
 from czsl.data.vocabulary import World
 from czsl.inference.image_files import ImageFiles
-from czsl.inference.settings import NewNames, UsingSettings
+from czsl.inference.settings import NewNames, UsingSettings, refuse_unused
 from czsl.output import printable, show
 from czsl.runs.outputs import OutputFolder
 
@@ -20,7 +21,7 @@ class PredictSettings(UsingSettings):
     checkpoint: UserPath
     images: UserPath
     topk: Count
-    world: World
+    world: World | Literal["auto"]
     split: Literal["val", "test"] | None
     pairs: UserPath | None
     new_names: NewNames
@@ -29,6 +30,9 @@ class PredictSettings(UsingSettings):
 
 def predict_from_config(config: Mapping[str, Any]) -> None:
     settings = parse(PredictSettings, config)
+    refuse_unused(typed_keys(), settings.token_cache_keys, "predict caches no tokens")
+    if settings.pairs is None:
+        refuse_unused(typed_keys(), ["new_names"], "no pairs= are given")
     output_dir = sweep_job_dir() or settings.output_dir
     refuse_inside_datasets(output_dir=output_dir or new_output_dir("predict", create=False))
     if output_dir:
@@ -39,7 +43,7 @@ def predict_from_config(config: Mapping[str, Any]) -> None:
     from czsl.inference.predictor import Predictor
 
     options = settings.model_dump(include={"world", "split", "pairs", "bias", "device", "precision", "workers"})
-    options |= {"new_names": settings.new_names, "trust_code": settings.trust_code}
+    options |= {"new_names": settings.new_names, "trust_code": settings.trust_code, "cache_dir": settings.cache_dir}
     options |= {"backbone": settings.backbone.name, "second_backbone": settings.backbone.second}
     options["pretrained"] = settings.backbone.pretrained
     predictor = Predictor(settings.checkpoint, **options)

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from czsl.cli.commands import run_command, sweep_job_dir
+from czsl.cli.overrides import typed_keys
 from czsl.config.composition import new_output_dir
 from czsl.config.validation import parse
 from czsl.data.layout import refuse_inside_datasets
 from czsl.errors import CzslError
+from czsl.inference.settings import refuse_unused
 from czsl.output import printable, show
 from czsl.reporting.settings import ReportSettings
 from czsl.reporting.tables import compare
@@ -35,6 +37,7 @@ REPORT_FILES = (
 
 def report_from_config(config: Mapping[str, Any]) -> None:
     settings = parse(ReportSettings, config)
+    _refuse_unused_keys(settings)
     runs = [run for folder in settings.runs for run in _runs_in(folder, "runs")]
     baseline = _runs_in(settings.baseline, "baseline") if settings.baseline else []
     output = _output_folder(settings)
@@ -50,6 +53,19 @@ def report_from_config(config: Mapping[str, Any]) -> None:
     show(f"\nTables: {printable(str(output.path / first.name))}, and as {' and '.join(path.suffix for path in others)}")
     if settings.html:
         show(f"Report: {printable(str(output.path / 'report.html'))}")
+
+
+def _refuse_unused_keys(settings: ReportSettings) -> None:
+    unused = [*settings.token_cache_keys, "dataset.skip_bad_images"]
+    refuse_unused(typed_keys(), unused, "a report reads only samples of the images")
+    of_pictures = ["seed", "precision", "dataset", "backbone"]
+    of_details = [*of_pictures, "world", "sample_images"]
+    if not settings.html:
+        refuse_unused(typed_keys(), [*of_details, "curves", "detailed"], "html=false draws no figures")
+    elif not settings.detailed:
+        refuse_unused(typed_keys(), of_details, "detailed=0 draws no figures of single runs")
+    elif not settings.sample_images:
+        refuse_unused(typed_keys(), of_pictures, "sample_images=0 runs no model")
 
 
 def _output_folder(settings: ReportSettings) -> OutputFolder:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from czsl.cli.commands import run_command, sweep_job_dir
+from czsl.cli.overrides import typed_keys
 from czsl.config.composition import new_output_dir
 from czsl.config.validation import Count, UserPath, parse
 from czsl.data.images import verify_image
@@ -12,7 +13,7 @@ from czsl.data.vocabulary import World
 from czsl.errors import CzslError
 from czsl.inference.image_files import ImageFiles
 from czsl.inference.matches import as_lines
-from czsl.inference.settings import MovedDataset, NewNames, UsingSettings
+from czsl.inference.settings import MovedDataset, NewNames, UsingSettings, refuse_unused
 from czsl.output import printable, show
 from czsl.runs.outputs import OutputFolder
 
@@ -28,7 +29,7 @@ class RetrieveSettings(UsingSettings):
     split: Literal["train", "val", "test"] | None
     images: UserPath | None
     label: str | None
-    world: World
+    world: World | Literal["auto"]
     bias: float | None
     dataset: MovedDataset
 
@@ -70,13 +71,16 @@ def _check_query(settings: RetrieveSettings) -> None:
         raise CzslError('Give either text="ATTRIBUTE OBJECT" or image=FILE.')
     if settings.split and settings.images:
         raise CzslError("split= and images= both say which images to search. Remove one.")
+    if settings.images:
+        unused = [*settings.token_cache_keys, "dataset" if settings.image is None else "dataset.skip_bad_images"]
+        refuse_unused(typed_keys(), unused, "images= is searched in place of the dataset")
     if settings.image is None:
-        if settings.label is not None or settings.bias is not None or settings.world != "closed":
-            raise CzslError("label=, world= and bias= apply to image=, not to text=. Remove them.")
-    elif settings.image.is_dir():
+        refuse_unused(typed_keys(), ["label", "world", "bias"], "the query is a text= and not an image=")
+        return
+    refuse_unused(typed_keys(), ["new_names"], "the query is an image= and not a text=")
+    if settings.image.is_dir():
         raise CzslError(f"image={settings.image} is a folder. Give one file; a folder to search goes in images=.")
-    else:
-        verify_image(str(settings.image))
+    verify_image(str(settings.image))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -72,6 +72,8 @@ class Evaluator:
         chosen = list(map(narrowed, scorers, (outcome.calibration for outcome in outcomes.values())))
         sketched = self._each_scorer("val", chosen, lambda scorer, images, _: sketches(scorer, images))
         for (world, outcome), batches in zip(list(outcomes.items()), sketched, strict=True):
+            if not outcome.summary.is_seen.any():  # a fit to unseen images alone would not hold for any others
+                continue
             confidence = fit_confidence(batches, outcome.summary, outcome.calibration.bias)
             outcomes[world] = outcome._replace(calibration=replace(outcome.calibration, confidence=confidence))
         return outcomes

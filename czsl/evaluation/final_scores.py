@@ -49,7 +49,8 @@ class FinalScores:
             self.results["val"][world] = self._metrics(validated[world], "val")
             self.results["test"][world] = self._metrics(tested, "test")
             self.test_predictions[world] = tested.summary.predictions(chosen[world].bias)
-            self.test_predictions[f"{world}_probability"] = np.asarray(tested.probabilities)
+            if tested.probabilities is not None:
+                self.test_predictions[f"{world}_probability"] = tested.probabilities
             self.test_predictions |= {f"{world}_{name}": values for name, values in per_image(tested.summary).items()}
 
     def _metrics(self, outcome: Outcome, split: str) -> Metrics:

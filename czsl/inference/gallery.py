@@ -13,6 +13,7 @@ from tqdm import tqdm
 from czsl.data.dataset import Dataset, Samples
 from czsl.data.images import BadImage
 from czsl.data.vocabulary import Vocabulary
+from czsl.errors import CzslError
 from czsl.evaluation.numbers import require_numbers
 from czsl.inference.embedding import embed, read_batches, tokens_of
 from czsl.inference.matches import Match, Matches, Pair, Truth, as_truth, is_right
@@ -88,6 +89,11 @@ def database_neighbours(
     """Behind the prediction for one image; none for a model that retrieves nothing. `files` is by image name."""
     with trained.runtime.autocast():
         neighbours = trained.model.neighbours(tokens)
+    if not isinstance(neighbours, Mapping) or not all(_are_neighbours(*item) for item in neighbours.items()):
+        raise CzslError(
+            f"{type(trained.model).__name__}.neighbours must return a dict from 'pair', 'attribute' or 'object' to "
+            "Neighbours(names, pairs, weights): B lists of K image names, a tensor [B, K, 2] and a tensor [B, K]."
+        )
     found = []
     for path, (names, pairs, weights) in neighbours.items():
         labels = [pair_names(trained.model.vocabulary, indices) for indices in pairs[0].tolist()]
@@ -98,6 +104,14 @@ def database_neighbours(
         title = f"Retrieved for the {path}: {min(topk, len(matches))} of {len(matches)} neighbours"
         found.append(Matches(title, "weight", matches[:topk]))
     return found
+
+
+def _are_neighbours(path: object, found: object) -> bool:
+    """Of one image."""
+    match found:
+        case ([[*names]], Tensor() as pairs, Tensor() as weights):
+            return path in Paths._fields and pairs.shape == (1, len(names), 2) and weights.shape == (1, len(names))
+    return False
 
 
 def _described(trained: Trained, inputs: Tensor, describe: Describe | None) -> dict[str, Tensor]:

@@ -1,42 +1,29 @@
 """One ranked pair of an image. Nothing here imports torch."""
 
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
 
 
-class _Ranked(NamedTuple):
+@dataclass(frozen=True)
+class Prediction:
+    """A pair that an image may show. The fields are the columns of predictions.csv; `dataclasses.asdict` gives all.
+
+    Attributes:
+        attribute, object: The names as the dataset stores them, such as `navy_blue`.
+        score: The model's fused score, plus the bias if the pair is unseen. It is not a probability.
+        seen: Whether the model was trained on the pair.
+        attribute_spelling, object_spelling: The names as the user spelt them for `czsl prepare`.
+        new_names: Those of the two names that the model was not trained on.
+        attribute_probability, object_probability, probability: That the attribute, the object or the pair is right.
+            None where validation could not calibrate them.
+    """
+
     attribute: str
     object: str
-    score: float  # the model's fused score, plus the bias if the pair is unseen; not a probability
-    seen: bool  # whether the model was trained on the pair
-
-
-class Prediction(_Ranked):
-    """It unpacks and compares as `(attribute, object, score, seen)`. The rest is read by name."""
-
-    # Calibrated on validation. None for a checkpoint without that calibration.
-    probability: float | None = None
+    score: float
+    seen: bool
+    attribute_spelling: str
+    object_spelling: str
+    new_names: tuple[str, ...] = ()
     attribute_probability: float | None = None
     object_probability: float | None = None
-    new_names: tuple[str, ...] = ()  # those of its two names that the model was not trained on
-    _spelt: tuple[str, str] | None = None
-
-    @property
-    def attribute_spelling(self) -> str:
-        """As the user spelt it in the table or the folders that the dataset was made of."""
-        return (self._spelt or self)[0]
-
-    @property
-    def object_spelling(self) -> str:
-        return (self._spelt or self)[1]
-
-    def having(self, **details: Any) -> Self:
-        vars(self).update(details)
-        return self
-
-    def _replace(self, **changes: Any) -> Self:
-        """The details are of one pair, so they do not pass to another."""
-        changed = super()._replace(**changes)
-        return changed.having(**vars(self)) if changed[:2] == self[:2] else changed
-
-    def __repr__(self) -> str:
-        return f"{super().__repr__()[:-1]}, probability={self.probability!r})"
+    probability: float | None = None

@@ -15,7 +15,7 @@ from czsl.errors import CzslError
 from czsl.inference.asking import ask
 from czsl.inference.embedding import Picture, is_picture, read_batches, tokens_of
 from czsl.inference.predictions import Prediction
-from czsl.inference.ranking import PairRanker, calibration_for
+from czsl.inference.ranking import PairRanker, calibrated_world
 from czsl.inference.settings import NewNames
 from czsl.restoring.loading import StoredRun, open_run
 from czsl.runs.folder import RunFolder
@@ -29,6 +29,7 @@ class Predictor:
     Args:
         checkpoint: a run folder or a checkpoint file.
         world: `closed` ranks the pairs that the dataset lists, and `open` every attribute with every object.
+            `auto` is `closed` for a benchmark and with `split` or `pairs`, and otherwise `open`.
         split: narrows the closed world to the seen pairs and this split's, as the evaluator does.
         pairs: a file of pairs, or (attribute, object) names. Only they are ranked, with the world's scores.
         new_names: whether `pairs` may hold names that the model was not trained on; `auto` refuses likely slips.
@@ -36,6 +37,8 @@ class Predictor:
         backbone: where the pretrained backbone is now, if it has moved.
         second_backbone: the same for the second network of `backbone=pooled`.
         pretrained: the same for a weights file that was given as `backbone.pretrained`.
+        device, precision, workers: as in training.
+        cache_dir: where word vectors for new names are kept; by default `$CZSL_CACHE` or `~/.cache/czsl`.
         trust_code: allows the run to import code that lies in its own folder.
     """
 
@@ -43,7 +46,7 @@ class Predictor:
         self,
         checkpoint: str | Path,
         *,
-        world: World = "closed",
+        world: World | Literal["auto"] = "auto",
         split: Literal["val", "test"] | None = None,
         pairs: str | Path | Iterable[tuple[str, str]] | None = None,
         new_names: NewNames = "auto",
@@ -54,10 +57,11 @@ class Predictor:
         device: str = "auto",
         precision: Precision = "auto",
         workers: Workers = "auto",
+        cache_dir: str | Path | None = None,
         trust_code: bool = False,
     ) -> None:
-        if world not in WORLDS or split not in (None, "val", "test"):
-            raise CzslError(f"world must be closed or open, and split val or test; got {world} and {split}.")
+        if world not in ("auto", *WORLDS) or split not in (None, "val", "test"):
+            raise CzslError(f"world must be auto, closed or open, and split val or test; got {world} and {split}.")
         if split is not None and (world == "open" or pairs is not None):
             raise CzslError(f"split={split} narrows the closed world, so it cannot go with world=open or pairs.")
         if new_names not in (True, False, "auto"):
@@ -66,14 +70,19 @@ class Predictor:
             raise CzslError(f"bias must be a finite number, not {bias}.")
         changes = {"device": device, "precision": precision, "workers": workers, "trust_code": trust_code}
         moved = {"name": backbone or None, "second": second_backbone, "pretrained": pretrained}
-        changes |= given_values({"backbone": moved})
+        changes |= given_values({"backbone": moved, "cache_dir": cache_dir})
         run = open_run(Path(checkpoint).expanduser(), changes)
+        if world == "auto" and (split is not None or pairs is not None):
+            world = "closed"
+        world, calibration = calibrated_world(run, world, bias)
         candidates = run.checkpoint.vocabulary.candidates(world, *([split] if split else ["val", "test"]))
         given = list(pairs) if isinstance(pairs, Iterator) else pairs  # it is read again if it has new names
         self.trained, wording, listed = ask(run, lambda names: None if given is None else names.pairs(given), new_names)
-        self.vocabulary, calibration = self.trained.model.vocabulary, calibration_for(run, world, bias)
+        self.vocabulary = self.trained.model.vocabulary
         self.ranker = PairRanker(self.trained, world, candidates, calibration, listed, wording)
-        if calibration.confidence is None:
+        if unvalidated := self.ranker.unvalidated:
+            log.warning("No probabilities are given: the candidates hold %s, and validation had none.", unvalidated)
+        elif calibration.confidence is None:
             log.warning("This checkpoint holds no calibrated probability, so that is left empty. %s", _remedy(run))
 
     @overload

@@ -2,13 +2,14 @@
 
 import logging
 from dataclasses import replace
-from itertools import chain
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from czsl.data.vocabulary import World
+from czsl.data.vocabulary import SPLITS, World
 from czsl.errors import CzslError
 from czsl.evaluation.calibration import Calibration
 from czsl.evaluation.candidates import Candidates
@@ -23,20 +24,27 @@ from czsl.restoring.loading import StoredRun, Trained
 log = logging.getLogger(__name__)
 
 
-def calibration_for(run: StoredRun, world: World, bias: float | None) -> Calibration:
-    """What validation chose for `world`, with the user's `bias` if there is one."""
-    stored, trained = run.checkpoint, run.trained
-    if world in stored.calibration:
-        return stored.calibration[world] if bias is None else replace(stored.calibration[world], bias=bias)
+def calibrated_world(run: StoredRun, wanted: World | Literal["auto"], bias: float | None) -> tuple[World, Calibration]:
+    """The world to rank, and what validation chose for it, with the user's `bias` if there is one.
+
+    `auto` is the open world, as a new photo may show a pair that the dataset lacks. A benchmark's pairs are fixed.
+    """
+    stored, vocabulary = run.checkpoint.calibration, run.checkpoint.vocabulary
+    is_complete = run.settings.dataset.published is not None or vocabulary.grid(*SPLITS).all()
+    world = wanted if wanted != "auto" else "closed" if is_complete else "open"
+    if world in stored:
+        return world, stored[world] if bias is None else replace(stored[world], bias=bias)
+    if bias is None and wanted == "auto" and stored:  # until a run ends, only the world that picks the epoch has one
+        bias = next(iter(stored.values())).bias
     if bias is None:
-        others = "".join(f"world={other}, " for other in stored.calibration)
+        others = "".join(f"world={other}, " for other in stored)
         raise CzslError(
             f"This checkpoint has no calibration for the {world} world: only the best checkpoint of a finished run "
             f"has both worlds'. Use {others}a bias= of your own, or let the run finish."
         )
     log.warning("Nothing was validated for the %s world, so fusion and feasibility are the config's.", world)
-    threshold = trained.settings.feasibility.threshold if world == "open" else None
-    return Calibration(trained.model.fusions()[0], threshold, bias)
+    threshold = run.settings.feasibility.threshold if world == "open" else None
+    return world, Calibration(run.trained.model.fusions()[0], threshold, bias)
 
 
 class PairRanker:
@@ -67,6 +75,18 @@ class PairRanker:
                 trained.model.scoring_in(world), self.candidates, [calibration.fusion], trained.runtime
             )
 
+    @cached_property
+    def unvalidated(self) -> str | None:
+        """The kind of candidates that validation had no image of, if any. Then no probability can be trusted."""
+        if any(self.wording.new.values()):
+            return "new names"
+        seen, kept = self.candidates.ends
+        in_validation = self.vocabulary.seen[tuple(self.vocabulary.pairs["val"].T)]
+        if kept > seen and in_validation.all():
+            return "unseen pairs"
+        # A seen pair need not be listed for validation. Without an image of one, the evaluator fits nothing.
+        return "seen pairs" if self.calibration.confidence is None and not in_validation.any() else None
+
     def describe(self) -> str:
         seen, kept = self.candidates.ends
         removed = 0 if self.calibration.threshold is None else len(self.candidates.pairs) - kept
@@ -82,21 +102,20 @@ class PairRanker:
         best = self.scorer.best(images, topk)
         require_numbers(best.scores)
         scores, ids = (part[:, :topk] for part in merge(*best.rankings(), bias))
-        ranked = [list(map(self._prediction, *row)) for row in zip(ids.tolist(), scores.tolist(), strict=True)]
-        if confidence is not None:
+        probabilities = np.empty((*ids.shape, 0))
+        if confidence is not None and not self.unvalidated:
             totals, *marginals = confidence.marginals(self.scorer, images)
             names = np.divmod(ids, len(self.vocabulary.objects))
             own = [np.take_along_axis(*both, axis=1) for both in zip(marginals, names, strict=True)]
             of_pairs = confidence.of_ranking(*best.rankings(), bias, totals)[:, :topk]
             # A pair's cannot exceed those of its names, but for rounding.
-            table = np.stack([of_pairs, *np.maximum(own, of_pairs)], axis=-1).reshape(-1, 3).tolist()
-            for found, (pair, attribute, obj) in zip(chain.from_iterable(ranked), table, strict=True):
-                found.having(probability=pair, attribute_probability=attribute, object_probability=obj)
-        return ranked
+            probabilities = np.stack([*np.maximum(own, of_pairs), of_pairs], axis=-1)
+        rows = zip(ids.tolist(), scores.tolist(), probabilities.tolist(), strict=True)
+        return [list(map(self._prediction, *row)) for row in rows]
 
-    def _prediction(self, pair_id: int, score: float) -> Prediction:
+    def _prediction(self, pair_id: int, score: float, probabilities: list[float]) -> Prediction:
         vocabulary, wording = self.vocabulary, self.wording
         attribute, obj = divmod(pair_id, len(vocabulary.objects))
         pair = vocabulary.attributes[attribute], vocabulary.objects[obj]
-        found = Prediction(*pair, score, bool(vocabulary.seen[attribute, obj]))
-        return found.having(_spelt=wording.spelt(pair), new_names=wording.new_among(as_truth(pair)))
+        seen = bool(vocabulary.seen[attribute, obj])
+        return Prediction(*pair, score, seen, *wording.spelt(pair), wording.new_among(as_truth(pair)), *probabilities)

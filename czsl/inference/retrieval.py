@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from czsl.data.layout import read_layout
 from czsl.data.vocabulary import SPLITS, World
@@ -16,7 +16,7 @@ from czsl.inference.image_files import ImageFiles
 from czsl.inference.matches import Match, Matches, Pair, as_truth, is_right
 from czsl.inference.names import Names
 from czsl.inference.queries import query_for
-from czsl.inference.ranking import PairRanker, calibration_for
+from czsl.inference.ranking import PairRanker, calibrated_world
 from czsl.inference.settings import NewNames
 from czsl.inference.wording import Wording
 from czsl.output import printable
@@ -59,23 +59,27 @@ class Retriever:
         return found
 
     def by_image(
-        self, image: Path, label: str | None, among: Among, topk: int, world: World, bias: float | None
+        self,
+        image: Path,
+        label: str | None,
+        among: Among,
+        topk: int,
+        world: World | Literal["auto"],
+        bias: float | None,
     ) -> tuple[Pair | None, list[Matches]]:
         """The image's true pair, if it is known, and ADE Fig. 5b and 5c and RAPR Fig. 4 for it."""
         truth = self.names.pair(label) if label is not None else None
         tokens = tokens_of(self.trained, read_pixels(self.trained, image)[None])
         embeddings = embed(self.trained, tokens)
-        calibration = calibration_for(self.run, world, bias)
+        world, calibration = calibrated_world(self.run, world, bias)
         ranker = PairRanker(self.trained, world, self.vocabulary.candidates(world, "val", "test"), calibration)
 
         known = self._dataset_entries()
         truth = truth or _label_of(image, known)
         if truth is None:
             log.info('The image has no known label, so nothing is marked. Add label="ATTRIBUTE OBJECT" for that.')
-        pairs = [
-            Match(None, None, (attribute, obj), score, is_right((attribute, obj), as_truth(truth)))
-            for attribute, obj, score, _ in ranker.rank(tokens, topk)[0]
-        ]
+        scores = {(best.attribute, best.object): best.score for best in ranker.rank(tokens, topk)[0]}
+        pairs = [Match(None, None, pair, score, is_right(pair, as_truth(truth))) for pair, score in scores.items()]
         found = [Matches(f"Best pairs, {world} world", "score", pairs)]
         if gallery := self._gallery_if_on_disk(among, known):
             if self.trained.model.paths == ("pair",):
@@ -89,6 +93,8 @@ class Retriever:
         try:
             dataset = read_layout(self.run.settings.dataset)
         except CzslError as error:
+            if "dataset.root" in self.run.changes:
+                raise
             log.warning("Going on without the dataset's images and labels. %s", error)
             return []
         return [entry for split in SPLITS for entry in entries_of(dataset.splits[split], dataset.vocabulary)]

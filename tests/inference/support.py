@@ -29,6 +29,10 @@ def image_file(name):
     return miniature_dataset() / "images" / name
 
 
+def names_in(prediction):
+    return prediction.attribute, prediction.object
+
+
 def pair_of(name):
     """The miniature dataset keeps each pair's images in a folder called ATTRIBUTE_OBJECT."""
     return tuple(name.split("/")[0].split("_"))

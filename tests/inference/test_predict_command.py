@@ -1,12 +1,16 @@
 import csv
+import os
 import shutil
+from pathlib import Path
 
+import numpy as np
 import pytest
 
+from czsl.data.demo import ATTRIBUTES, OBJECTS
 from czsl.output import as_cell
 from czsl.predict import main
-from tests.helpers import finished_run, miniature_dataset
-from tests.inference.support import image_file, predictor
+from tests.helpers import finished_run, miniature_dataset, train
+from tests.inference.support import image_file, names_in, predictor
 
 SOURCE = "red_star/000.jpg"
 
@@ -30,7 +34,7 @@ def test_a_folder_is_labelled_past_an_unreadable_file(tmp_path, capsys):
     assert [(row["image"], row["rank"]) for row in rows] == [(name, rank) for name in names for rank in "12"]
     printed = capsys.readouterr()
     for row, expected in zip(rows, 2 * predictor("compcos").predict(image_file(SOURCE), 2), strict=True):
-        assert (row["attribute"], row["object"], row["seen"]) == (*expected[:2], str(expected.seen).lower())
+        assert (row["attribute"], row["object"], row["seen"]) == (*names_in(expected), str(expected.seen).lower())
         assert float(row["score"]) == pytest.approx(expected.score, abs=1e-3)
         assert f"{expected.attribute} {expected.object}" in printed.out
     assert "broken.png: it is not an image" in printed.err
@@ -47,6 +51,26 @@ def test_a_table_is_replaced_until_it_is_edited(tmp_path):
     with pytest.raises(SystemExit, match=r"holds predictions\.csv"):
         main(["checkpoint=never-opened", *arguments])
     assert table.read_text() == edited
+
+
+@pytest.mark.parametrize("key", ["cache_tokens=true", "cache_limit_gb=1", "cache_memory_gb=1", "new_names=true"])
+def test_a_key_that_would_do_nothing_is_refused(key):
+    with pytest.raises(SystemExit, match=f"{key.partition('=')[0]} would have no effect"):
+        predict(f"images={image_file(SOURCE)}", key)
+
+
+def test_the_vectors_of_new_names_are_cached_in_cache_dir_and_get_no_probability(tmp_path, capsys):
+    words, rng = ("amber", *ATTRIBUTES, *OBJECTS), np.random.default_rng(0)
+    (tmp_path / "glove.txt").write_text("".join(f"{word} {' '.join(map(str, rng.normal(size=8)))}\n" for word in words))
+    train(tmp_path / "run", "model=compcos", "labels.vectors=glove", f"word_vectors.glove={tmp_path / 'glove.txt'}")
+    (tmp_path / "pairs.txt").write_text("amber star\nred star\n")
+    places = {"checkpoint": "run", "pairs": "pairs.txt", "cache_dir": "chosen", "output_dir": "out"}
+    main([f"images={image_file(SOURCE)}", *(f"{key}={tmp_path / name}" for key, name in places.items())])
+    assert len(list((tmp_path / "chosen/word_vectors").glob("*.gz"))) == 1
+    assert not Path(os.environ["CZSL_CACHE"]).exists()
+    with (tmp_path / "out/predictions.csv").open(newline="") as file:
+        assert [row["probability"] for row in csv.DictReader(file)] == ["", ""]
+    assert "the candidates hold new names" in capsys.readouterr().err
 
 
 def test_mistakes_end_in_a_message_and_leave_no_table(tmp_path):

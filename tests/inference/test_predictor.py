@@ -7,13 +7,23 @@ from PIL import Image
 from scipy.special import softmax
 
 from czsl import CzslError, Predictor
+from czsl.config.composition import with_changes
 from czsl.data.images import BadImage
 from czsl.inference import embedding
 from czsl.inference.ranking import PairRanker
+from czsl.inference.retrieval import Retriever
 from czsl.models.fusion import Fusion
+from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
-from tests.helpers import MODELS, finished_run
-from tests.inference.support import image_file, plain_embeddings, predictor, stored_predictions, without_dataset
+from tests.helpers import MODELS, REPOSITORY, finished_run, miniature_clip
+from tests.inference.support import (
+    image_file,
+    names_in,
+    plain_embeddings,
+    predictor,
+    stored_predictions,
+    without_dataset,
+)
 
 FILES = ("red_star/000.jpg", "blue_ring/001.jpg", "striped_cross/002.jpg")
 
@@ -59,6 +69,25 @@ def test_scores_are_the_plain_formulas_plus_the_validated_bias(model):
         assert [found.seen for found in ranked] == seen[columns].tolist()
 
 
+def test_by_default_a_pair_that_the_dataset_lacks_can_be_named_unless_that_is_a_benchmark(tmp_path):
+    stored = Checkpoint.read(REPOSITORY / "tests/fixtures/format_2/compcos.pt")  # 8 of its 9 pairs are listed
+
+    def ranked(options=(), **changes):
+        replace(stored, **changes).write(tmp_path / "model.pt")
+        labeller = Predictor(tmp_path / "model.pt", backbone=miniature_clip(), device="cpu", **dict(options))
+        return {names_in(found): found.probability for found in labeller.predict(image_file(FILES[0]), topk=9)}
+
+    assert ranked()["blue", "middle"] > 0
+    assert ranked() == ranked({"world": "open"})
+    assert len(ranked(calibration={"closed": stored.calibration["closed"]})) == 9, "as while the run goes on"
+    benchmark = with_changes(stored.config, {"dataset.published": {"attributes": 3, "objects": 3, "seen_pairs": 6}})
+    assert ranked(config=benchmark) == ranked({"world": "closed"})
+    assert [len(ranked(options)) for options in ({"world": "closed"}, {"split": "test"})] == [8, 7]
+    retriever = Retriever(tmp_path / "model.pt", {"backbone.name": miniature_clip(), "device": "cpu"})
+    _, (pairs,) = retriever.by_image(image_file(FILES[0]), None, "train", 9, "auto", None)
+    assert len(pairs.best_first) == 9
+
+
 def test_a_pil_image_is_labelled_like_its_file():
     labeller, file = predictor("ade"), image_file(FILES[0])
     with Image.open(file) as image:
@@ -71,7 +100,7 @@ def test_a_list_of_pairs_replaces_the_world_and_its_filter(tmp_path):
     # Both are unseen, so the feasibility filter could remove them.
     for pairs in tmp_path / "pairs.txt", [("red", "star"), ("Blue", "circle")]:
         ranked = Predictor(finished_run("rapr"), world="open", pairs=pairs, device="cpu").predict(image_file(FILES[0]))
-        assert sorted(found[:2] for found in ranked) == [("blue", "circle"), ("red", "star")]
+        assert sorted(names_in(found) for found in ranked) == [("blue", "circle"), ("red", "star")]
 
 
 def test_a_list_of_pairs_keeps_the_worlds_probabilities():
@@ -85,7 +114,7 @@ def test_a_list_of_pairs_keeps_the_worlds_probabilities():
     )  # the first three add to this world
     (listed,) = ranker.rank(tokens, 36)
     expected = [found for found in whole if found.attribute == trained.model.vocabulary.attributes[0]]
-    assert [found[:2] for found in listed] == [found[:2] for found in expected]
+    assert [names_in(found) for found in listed] == [names_in(found) for found in expected]
     assert [found.score for found in listed] == pytest.approx([found.score for found in expected], abs=1e-5)
     assert "infeasible" not in ranker.describe()
 

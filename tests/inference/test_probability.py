@@ -2,7 +2,7 @@ import copy
 import csv
 import pickle
 import shutil
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -13,8 +13,9 @@ from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
 from czsl.training.fitting import fit
 from czsl.training.resuming import resumed_settings
-from tests.helpers import finished_run
-from tests.inference.support import image_file, predictor, stored_predictions
+from tests.data.builders import write_dataset
+from tests.helpers import finished_run, train
+from tests.inference.support import image_file, names_in, predictor, stored_predictions
 
 FILE = "red_star/000.jpg"
 
@@ -53,24 +54,41 @@ def test_probabilities_fall_with_the_rank_and_add_up():
 
 
 def test_a_list_shares_the_probability_out_and_a_bias_makes_no_pair_likelier():
-    whole = {found[:2]: found.probability for found in predictor("compcos").predict(image_file(FILE), topk=36)}
+    whole = {names_in(found): found.probability for found in predictor("compcos").predict(image_file(FILE), topk=36)}
     pairs = (("red", "star"), ("blue", "ring"), ("red", "cross"))
     for found in predictor("compcos", pairs=pairs).predict(image_file(FILE)):
-        assert found.probability == pytest.approx(whole[found[:2]] / sum(map(whole.get, pairs)), abs=1e-4)
+        assert found.probability == pytest.approx(whole[names_in(found)] / sum(map(whole.get, pairs)), abs=1e-4)
     biased = predictor("compcos", bias=50).predict(image_file(FILE), topk=36)
-    expected = np.minimum.accumulate([whole[found[:2]] for found in biased])
+    expected = np.minimum.accumulate([whole[names_in(found)] for found in biased])
     assert [found.probability for found in biased] == pytest.approx(expected, abs=1e-5)
 
 
-def test_a_prediction_is_still_a_tuple_of_four():
+def test_a_prediction_keeps_every_column_as_a_dict_and_as_a_copy():
     (found,) = predictor("compcos").predict(image_file(FILE), topk=1)
-    attribute, obj, score, seen = found
-    assert found == (attribute, obj, score, seen)
-    assert hash(found) == hash(tuple(found))
-    assert list(found._asdict()) == ["attribute", "object", "score", "seen"]
-    for same in pickle.loads(pickle.dumps(found)), copy.deepcopy(found), found._replace(score=score):
-        assert (same, same.probability, same.object_spelling) == (found, found.probability, obj)
-    assert found._replace(object="other").probability is None
+    assert ("image", "rank", *asdict(found)) == labelling.COLUMNS
+    assert 0 < asdict(found)["probability"] == found.probability
+    assert {pickle.loads(pickle.dumps(found)), copy.deepcopy(found), replace(found, score=found.score)} == {found}
+
+
+def test_a_model_validated_on_seen_pairs_alone_gives_no_probability_where_others_compete(tmp_path, capsys):
+    pairs = [("red", "star"), ("red", "ring"), ("blue", "ring")]
+    dataset = write_dataset(tmp_path / "all", [(*pair, split) for pair in pairs for split in ("train", "val", "test")])
+    train(tmp_path / "run", "model=compcos", f"dataset.root={dataset}", "feasibility.vectors=clip")
+    rows = predicted_rows(tmp_path / "run", image_file(FILE), tmp_path)
+    assert {(row["attribute"], row["object"]) for row in rows} == {*pairs, ("blue", "star")}
+    assert {row[column] for row in rows for column in row if "probability" in column} == {""}
+    assert "the candidates hold unseen pairs, and validation had none" in capsys.readouterr().err
+    for options, is_given in ({"world": "closed"}, True), ({"pairs": [("blue", "star"), pairs[0]]}, False):
+        ranked = Predictor(tmp_path / "run", device="cpu", **options).predict(image_file(FILE))
+        assert {found.probability is not None for found in ranked} == {is_given}
+
+
+def test_a_model_validated_on_unseen_pairs_alone_gives_no_probability(tmp_path, capsys):
+    seen = [("red", "star", "train"), ("blue", "ring", "train"), ("red", "star", "test")]
+    dataset = write_dataset(tmp_path / "data", [*seen, ("red", "ring", "val"), ("blue", "star", "test")])
+    train(tmp_path / "run", "model=compcos", f"dataset.root={dataset}")
+    assert {row["probability"] for row in predicted_rows(tmp_path / "run", image_file(FILE), tmp_path)} == {""}
+    assert "the candidates hold seen pairs, and validation had none" in capsys.readouterr().err
 
 
 def test_a_checkpoint_without_the_calibration_predicts_and_gets_it_by_a_resume(tmp_path, capsys):

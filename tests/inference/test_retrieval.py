@@ -7,12 +7,16 @@ import torch
 from PIL import Image
 
 from czsl import CzslError
+from czsl.inference.gallery import database_neighbours
 from czsl.inference.image_files import ImageFiles
 from czsl.inference.retrieval import Retriever
+from czsl.models.base import Neighbours
+from czsl.reporting.figures.inspection import attention_maps
 from czsl.retrieve import main
 from tests.helpers import MODELS, finished_run
 from tests.inference.support import (
     image_file,
+    names_in,
     pair_of,
     plain_embeddings,
     predictor,
@@ -68,7 +72,7 @@ def test_an_image_finds_its_pairs_and_the_other_images_nearest_to_it(model):
     names, embeddings = embedded_test_images(model)
     truth, (pairs, *others) = retriever(model).by_image(image_file(names[0]), None, "test", 4, "closed", None)
     assert truth == pair_of(names[0])
-    expected = [found[:2] for found in predictor(model).predict(image_file(names[0]), 4)]
+    expected = [names_in(found) for found in predictor(model).predict(image_file(names[0]), 4)]
     assert [(match.pair, match.right) for match in pairs.best_first] == [(pair, pair == truth) for pair in expected]
 
     paths = {"attribute": slice(1), "object": slice(1, 2)} if "object" in embeddings else {"pair": slice(2)}
@@ -110,6 +114,37 @@ def test_a_folder_of_unlabelled_images_can_be_searched(tmp_path, caplog):
     assert "broken.jpg" in caplog.text
 
 
+def test_a_dataset_root_that_was_given_must_hold_a_dataset(tmp_path):
+    moved = Retriever(finished_run("ade"), {"device": "cpu", "dataset.root": tmp_path / "nowhere"})
+    with pytest.raises(CzslError, match="no dataset in"):
+        moved.by_image(image_file("red_star/000.jpg"), None, "train", 2, "closed", None)
+
+
+PAIRS, WEIGHTS = torch.zeros(1, 2, 2, dtype=torch.long), torch.ones(1, 2)
+
+
+@pytest.mark.parametrize(
+    ("method", "returned"),
+    [
+        ("neighbours", None),
+        ("neighbours", Neighbours([["a", "b"]], PAIRS, WEIGHTS)),
+        ("neighbours", {"object": WEIGHTS}),
+        ("neighbours", {"object": Neighbours(["a", "b"], PAIRS, WEIGHTS)}),
+        ("neighbours", {"object": Neighbours([["a", "b"]], PAIRS[..., 0], WEIGHTS)}),
+        ("neighbours", {"colour": Neighbours([["a", "b"]], PAIRS, WEIGHTS)}),
+        ("attention", torch.ones(1, 4, 4)),
+        ("attention", {"object": torch.ones(1, 16)}),
+        ("attention", {"object": torch.ones(2, 4, 4)}),
+        ("attention", {"object": np.ones((1, 4, 4))}),
+    ],
+)
+def test_a_wrong_return_type_of_a_models_hook_is_named(monkeypatch, method, returned):
+    trained, tokens = retriever("ade").trained, torch.zeros(1, 17, 32)
+    monkeypatch.setattr(type(trained.model), method, lambda *_: returned)
+    with pytest.raises(CzslError, match=rf"Ade\.{method} must return a dict from"):
+        attention_maps(trained, tokens) if method == "attention" else database_neighbours(trained, tokens, None, 2, {})
+
+
 def test_the_command_prints_the_matches_and_saves_a_sheet(tmp_path, capsys):
     main(
         [
@@ -137,7 +172,11 @@ def test_the_command_prints_the_matches_and_saves_a_sheet(tmp_path, capsys):
     [
         ([], "Give either text="),
         (["text=red", "image=a.jpg"], "Give either text="),
-        (["text=red", "label=red star"], "apply to image="),
+        (["text=red", "label=red star"], "label would have no effect"),
+        (["text=red", "world=closed", "bias=1"], "world, bias would have no effect"),
+        (["text=red", "images=.", "dataset.root=x"], "dataset.root would have no effect"),
+        (["image=a.jpg", "images=.", "cache_limit_gb=1"], "cache_limit_gb would have no effect"),
+        (["image=a.jpg", "new_names=true"], "new_names would have no effect"),
         (["text=red", "split=val", "images=."], "Remove one"),
         (["image=a.jpg"], r"a\.jpg: it is missing"),
         (["image=."], "is a folder"),

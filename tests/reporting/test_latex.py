@@ -1,5 +1,6 @@
 """comparison.tex"""
 
+import re
 import shutil
 import subprocess
 
@@ -50,6 +51,37 @@ def test_one_model_on_two_backbones_has_two_rows(add_run, tmp_path):
         ["ADE", "DINO ViT-B/16"],
         ["ADE", "small"],
     ]
+
+
+@pytest.mark.parametrize(
+    ("group", "key", "backbones"),
+    [
+        ("resnet18_tv", "name", ("microsoft/resnet-18", "resnet18.tv_in1k")),
+        ("resnet18_tv", "name", ("/first/weights", "/second/weights")),
+        ("clip", "pretrained", ("/first/w.safetensors", "/second/w.safetensors")),
+    ],
+)
+@pytest.mark.parametrize("aucs", [[(60, 20), (10, 70)], [(60, None), (None, 70)]])
+def test_a_row_holds_one_backbone_on_every_dataset_and_says_which(add_run, tmp_path, group, key, backbones, aucs):
+    overrides = "model=compcos", f"backbone={group}"
+    runs = [
+        add_run({f"backbone.{key}": backbone, "dataset.name": dataset}, test=auc, val=auc, overrides=overrides)
+        for backbone, of_backbone in zip(backbones, aucs, strict=True)
+        for dataset, auc in zip("ab", of_backbone, strict=True)
+        if auc
+    ]
+    body = closed_rows(latex_of(runs, tmp_path))[2:]
+    for backbone, expected in zip(backbones, aucs, strict=True):
+        own = [row for row in body if backbone in row[1].replace("\\", "")]
+        for column, auc in zip((2, 6), expected, strict=True):
+            assert [re.sub(r"[^\d.]", "", row[column]) for row in own if row[column] != "--"] == [f"{auc}.0"] * bool(
+                auc
+            )
+
+
+def test_other_weights_do_not_get_the_name_of_the_papers_backbone(add_run, tmp_path):
+    run = add_run({"backbone.pretrained": "dfn2b"}, overrides=["model=csp"])
+    assert closed_rows(latex_of([run], tmp_path))[2][:2] == ["CSP", "ViT-L-14-quickgelu (dfn2b)"]
 
 
 @pytest.mark.skipif(shutil.which("pdflatex") is None, reason="needs TeX")

@@ -57,9 +57,8 @@ def report(sweep):
 
 def test_the_page_holds_every_figure_and_refers_to_no_other_file(report):
     page = Page(report)
-    stems = [*PLAIN_FIGURES, "run1-right-examples", "run1-wrong-examples", "run1-attention", "run1-embeddings"]
-    if "closed_probability" in RunFolder(finished_run("ade")).test_predictions():
-        stems.insert(len(PLAIN_FIGURES), "run1-acceptance")
+    details = "acceptance", "right-examples", "wrong-examples", "attention", "embeddings"
+    stems = [*PLAIN_FIGURES, *(f"run1-{name}" for name in details)]
     for stem, source in zip(stems, page.values("src"), strict=True):
         embedded = Image.open(io.BytesIO(base64.b64decode(source.removeprefix("data:image/webp;base64,"))))
         assert embedded.size == Image.open(report.parent / "figures" / f"{stem}.png").size
@@ -160,6 +159,10 @@ def test_mistakes_end_in_a_message(tmp_path):
         ([], "runs has no value"),
         ([f"runs={tmp_path / 'nowhere'}"], "There is no folder at"),
         ([f"runs={tmp_path}"], "holds no run"),
+        ([f"runs={tmp_path}", "cache_limit_gb=1"], "cache_limit_gb would have no effect"),
+        ([f"runs={tmp_path}", "html=false", "curves=ade", "world=open"], "curves, world would have no effect"),
+        ([f"runs={tmp_path}", "detailed=0", "sample_images=5"], "sample_images would have no effect"),
+        ([f"runs={tmp_path}", "sample_images=0", "dataset.root=x"], "dataset.root would have no effect"),
         ([f"runs={tmp_path}", "world=wide"], "world=wide is not valid"),
         ([f"runs={finished_run('ade')}", f"output_dir={miniature_dataset()}"], "inside the dataset"),
     ]:

@@ -3,6 +3,7 @@
 import json
 import re
 
+import numpy as np
 import pytest
 
 from czsl.output import as_table
@@ -173,6 +174,27 @@ def test_the_budget_is_shown_and_tells_rows_apart(add_run, tmp_path):
 )
 def test_the_note_on_held_out_names_follows_the_record_and_else_the_negatives(add_run, negatives, recorded, noted):
     assert ("held-out pair names" in compare([add_run({"model.negatives": negatives}, **recorded)]).as_text()) == noted
+
+
+@pytest.mark.parametrize(
+    ("model", "changes", "marks"),
+    [
+        ("plid", {}, ["templates"] * 2),
+        ("plid", {"model.descriptions": "sentences.jsonl"}, [None, None]),
+        ("troika", {"model.shortlist": 20}, ["shortlist"] * 2),
+        ("troika", {}, [None, None]),
+        ("cape", {"model.exact_open_pairs": 11}, [None, "approximate"]),
+        ("cape", {"model.exact_open_pairs": 12}, [None, None]),
+    ],
+)
+def test_a_row_that_is_not_the_published_method_says_so_in_every_format(add_run, tmp_path, model, changes, marks):
+    comparison = compare([add_run(changes, overrides=[f"model={model}"], stored={"train_images": np.ones((3, 4))})])
+    latex = comparison.write(tmp_path)[2].read_text().split(r"\end{table*}")
+    for world, mark in enumerate(marks):
+        assert rows(comparison, world)[1][0] == (f"{model} [{mark}]" if mark else model)
+        assert (f"[{mark}] & " in latex[world]) == bool(mark)
+        texts = comparison.as_text().split("\n\n")[world], latex[world], csv_rows(tmp_path)[world]["note"]
+        assert ["as published, but" in text for text in texts] == [bool(mark)] * 3
 
 
 def test_published_rows_can_be_limited_to_our_backbone_or_left_out(add_run):

@@ -25,7 +25,7 @@ from czsl.training.fitting import fit
 from czsl.training.resuming import resumed_settings
 from tests.data.builders import write_dataset
 from tests.helpers import finished_run, miniature_clip, scratch, settings_for, train
-from tests.inference.support import image_file, plain_embeddings, predictor, stored_predictions
+from tests.inference.support import image_file, names_in, plain_embeddings, predictor, stored_predictions
 
 FILE = "red_star/000.jpg"
 CPU = Runtime.choose("cpu", "fp32", 0)
@@ -125,8 +125,10 @@ def test_a_new_name_in_a_list_gets_its_prompt_and_a_mark():
 def test_a_new_name_leaves_the_scores_of_the_others(model):
     pairs = (("red", "star"), ("blue", "ring"), ("green", "cross"))
     alone, beside = (predictor(model, pairs=p).predict(image_file(FILE)) for p in (pairs, (*pairs, ("amber", "arrow"))))
-    expected = {found[:2]: found.score for found in alone}
-    assert {found[:2]: found.score for found in beside if not found.new_names} == pytest.approx(expected, abs=1e-4)
+    expected = {names_in(found): found.score for found in alone}
+    assert {names_in(found): found.score for found in beside if not found.new_names} == pytest.approx(
+        expected, abs=1e-4
+    )
 
 
 def test_a_likely_slip_is_no_new_name_unless_the_user_says_so():
@@ -174,7 +176,7 @@ def test_on_another_dataset_the_candidates_are_its_own_and_seen_is_what_was_trai
     ranked = Predictor(finished_run(model), pairs=pairs, bias=0).predict(
         other_dataset() / "images" / found["images"][0], 9
     )
-    assert {best[:2]: best.score for best in ranked} == pytest.approx(
+    assert {names_in(best): best.score for best in ranked} == pytest.approx(
         dict(zip(pairs, saved["scores"][0], strict=True)), abs=1e-3
     )
 

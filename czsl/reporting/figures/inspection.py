@@ -1,7 +1,7 @@
 """The figures that run the model on images: examples with their neighbours, attention, and embeddings."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -28,7 +28,7 @@ from czsl.reporting.figures.outcomes import Outcomes
 from czsl.reporting.figures.projection import FEWEST_POINTS, Cloud, sample_rows, tsne_plots
 from czsl.reporting.figures.sheets import SIDE, Row, Strip, Tile, contact_sheet, picture_of, strip_of
 from czsl.reporting.settings import ReportSettings
-from czsl.restoring.loading import open_run, require_vocabulary
+from czsl.restoring.loading import Trained, open_run, require_vocabulary
 from czsl.runs.folder import RunFolder
 
 EXAMPLES = 4  # right ones, and as many wrong ones
@@ -76,14 +76,12 @@ class Inspection:
             rows.append(Row([query, *map(self._strip_of, self._neighbours(example))], heading, right))
         return contact_sheet(rows) if rows else None
 
-    @torch.no_grad()
     def attention_sheet(self) -> Figure | None:
         """None for a model without attention."""
         examples = [*self.examples[True], *self.examples[False]]
         if not examples:
             return None
-        with self.trained.runtime.autocast():
-            maps = self.trained.model.attention(torch.cat([example.tokens for example in examples]))
+        maps = attention_maps(self.trained, torch.cat([example.tokens for example in examples]))
         if not maps:
             return None
         frames = [Image.fromarray(example.pixels.permute(1, 2, 0).numpy()) for example in examples]
@@ -155,6 +153,21 @@ class Inspection:
         gallery = Gallery.of_files(self.trained, entries)
         self.unreadable.update(map(str, gallery.unreadable))
         return gallery
+
+
+@torch.no_grad()
+def attention_maps(trained: Trained, tokens: Tensor) -> Mapping[str, Tensor]:
+    """Per path, [B, side, side]."""
+    with trained.runtime.autocast():
+        maps = trained.model.attention(tokens)
+    if not isinstance(maps, Mapping) or not all(
+        isinstance(weights, Tensor) and weights.ndim == 3 and len(weights) == len(tokens) for weights in maps.values()
+    ):
+        raise CzslError(
+            f"{type(trained.model).__name__}.attention must return a dict from a name, such as 'object', to a tensor "
+            "[B, side, side] of weights over each image's patches."
+        )
+    return maps
 
 
 def overlay(frame: Image.Image, weights: np.ndarray) -> Image.Image:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from czsl.output import printable
 from czsl.reporting.tables.layout import CURVE_COLUMNS, Results, as_difference, as_figure
-from czsl.reporting.tables.notes import our_notes, published_notes
+from czsl.reporting.tables.naming import Name
+from czsl.reporting.tables.notes import Departure, departure_of, marked, our_notes, published_notes
 from czsl.reporting.tables.usual_names import DATASETS
 
 _LITERAL = str.maketrans(
@@ -32,6 +33,7 @@ class Row:
     method: str
     backbone: str
     source: str | None  # None for ours
+    departure: Departure | None = None  # on any of the datasets; the notes say on which
     tunings: dict[str, None] = field(default_factory=dict)  # a method may tune its backbone on some datasets only
     cells: dict[Column, Cell] = field(default_factory=dict)
 
@@ -66,7 +68,9 @@ def _table(datasets: Sequence[Results]) -> Iterator[str]:
     for row in rows:
         if part != (part := row.backbone if row.source else "ours"):
             yield r"\midrule"
-        method = _literal(row.method) + (rf"$^{{\dagger {marks[row.source]}}}$" if row.source else "")
+        method = _literal(marked(row.method, row.departure)) + (
+            rf"$^{{\dagger {marks[row.source]}}}$" if row.source else ""
+        )
         backbone = _literal(row.backbone + f", {' or '.join(row.tunings)}" * bool(row.tunings))
         # The braces keep a name that starts with [ or * from becoming an argument of the line break before it.
         yield _line([f"{{}}{method}", backbone, *(_cell(row.cells.get(column), best[column]) for column in columns)])
@@ -81,6 +85,7 @@ def _rows(datasets: Sequence[Results]) -> list[Row]:
     """The published ones by backbone, then ours."""
     theirs: dict[tuple[str, ...], Row] = {}
     ours: dict[tuple[str, ...], Row] = {}
+    backbone_names = _backbone_names([group.name for results in datasets for group in results.groups])
     for place, results in enumerate(datasets):
         for published in results.published:
             identity = published.method, published.backbone, published.source
@@ -91,11 +96,11 @@ def _rows(datasets: Sequence[Results]) -> list[Row]:
                 row.cells[place, metric] = Cell(
                     figure, "*" * is_misprint, published.follows_protocol and not is_misprint
                 )
-        taken = Counter[tuple[str, str]]()
         for group in results.groups:
-            name = group.name.usual, group.name.usual_backbone
-            taken[name] += 1  # two backbones may have one usual name
-            row = ours.setdefault((*name, str(taken[name])), Row(*name, None))
+            name = group.name
+            identity = name.usual, group.settings["model._target_"], name.backbone
+            row = ours.setdefault(identity, Row(name.usual, backbone_names[name.backbone], None))
+            row.departure = departure_of(group, results.world) or row.departure
             for metric in (*CURVE_COLUMNS, "accuracy"):
                 if spread := group.spread("test", results.world, metric):
                     mean, _, deviation = as_figure(spread).partition(" ± ")
@@ -106,6 +111,13 @@ def _rows(datasets: Sequence[Results]) -> list[Row]:
                 row.cells[place, f"{metric}_diff"] = Cell(f"${value}$", after, competes=False)
     backbones = list(dict.fromkeys(row.backbone for row in theirs.values()))
     return [*sorted(theirs.values(), key=lambda row: backbones.index(row.backbone)), *ours.values()]
+
+
+def _backbone_names(names: Sequence[Name]) -> dict[str, str]:
+    """The usual name of each backbone, or its full name where that would stand for two."""
+    usual = {name.backbone: name.usual_backbone for name in names}
+    uses = Counter(usual.values())
+    return {full: short if uses[short] == 1 else full for full, short in usual.items()}
 
 
 def _headings(results: Results) -> dict[str, str]:

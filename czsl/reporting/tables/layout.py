@@ -9,7 +9,7 @@ from czsl.output import isolated
 from czsl.reporting.tables.baseline import Paired
 from czsl.reporting.tables.formats import Grid, Line
 from czsl.reporting.tables.groups import Group, Spread, ranking_metric
-from czsl.reporting.tables.notes import our_notes, published_notes
+from czsl.reporting.tables.notes import departure_of, marked, our_notes, published_notes
 from czsl.reporting.tables.published import PublishedRow
 
 CURVE_COLUMNS = {"auc": "AUC", "hm": "HM", "seen": "Seen", "unseen": "Unseen"}
@@ -47,7 +47,7 @@ def results_grid(results: Results) -> Grid:
     validated = ranking_metric(groups, world)
 
     def ours(group: Group) -> Line:
-        cells = [group.label, *["ours"] * bool(published), str(len(group.members))]
+        cells = [marked(group.label, departure_of(group, world)), *["ours"] * bool(published), str(len(group.members))]
         cells += [as_figure(group.spread("val", world, validated))]
         cells += [as_figure(group.spread("test", world, metric)) for metric in columns]
         low, high = (group.spread("test", world, end) for end in ("auc_low", "auc_high"))

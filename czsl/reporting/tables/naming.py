@@ -20,6 +20,7 @@ class Name(NamedTuple):
     model: str  # "ade"
     usual: str  # for a paper: "ADE (lr=0.1)"
     usual_backbone: str
+    backbone: str  # in full, as several may have one usual name
 
 
 def differing_keys(configs: Sequence[Config]) -> list[str]:
@@ -36,11 +37,16 @@ def names_of(configs: Sequence[Config]) -> list[Name]:
         siblings.setdefault(head, []).append(config)
     variants = {head: _variants(alike) for head, alike in siblings.items()}
     names = []
-    for model, backbone in heads:
+    for (model, backbone), config in zip(heads, configs, strict=True):
         variant = next(variants[model, backbone])
         label = " ".join(filter(None, [model, backbones[backbone] * (len(backbones) > 1), variant]))
         usual = METHODS.get(model, model) + f" ({variant})" * bool(variant)
-        names.append(Name(label, model, usual, BACKBONES.get(backbone, backbones[backbone])))
+        weights = config.get("backbone.pretrained")
+        if weights in (None, "openai"):
+            backbone_names = BACKBONES.get(backbone, backbones[backbone]), backbone
+        else:
+            backbone_names = f"{backbones[backbone]} ({PurePath(weights).name})", f"{backbone} ({weights})"
+        names.append(Name(label, model, usual, *backbone_names))
     return names
 
 
@@ -76,7 +82,8 @@ def _telling_keys(configs: Sequence[Config], keys: Sequence[str]) -> list[str]:
 
 
 def _networks(config: Config) -> str:
-    return JOINED.join(map(str, [config.get("backbone.name"), *filter(None, [config.get("backbone.second")])]))
+    first = config.get("backbone.name") or config.get("backbone._target_")
+    return JOINED.join(map(str, [first, *filter(None, [config.get("backbone.second")])]))
 
 
 def _short_backbones(names: Iterable[str]) -> dict[str, str]:

@@ -1,10 +1,44 @@
 """What a reader must know before comparing the rows of a table."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
+from czsl.errors import CzslError
 from czsl.output import isolated
 from czsl.reporting.tables.groups import Group
 from czsl.reporting.tables.published import PAPERS, PublishedRow
+
+
+class Departure(NamedTuple):
+    """How a row is not the method that its name stands for in the papers."""
+
+    mark: str  # beside the row's name
+    note: str
+
+
+def departure_of(group: Group, world: str) -> Departure | None:
+    """Read from the settings, so that runs of earlier releases are marked too."""
+    model, settings = group.name.model, group.settings
+    if model == "plid" and settings.get("model.descriptions") is None:
+        return Departure("templates", "Not PLID as published, but with templates for a language model's descriptions")
+    if model == "troika" and settings.get("model.shortlist") is not None:
+        return Departure("shortlist", "Not Troika as published, but with its traction only for a shortlist of pairs")
+    if model == "cape" and world == "open":
+        try:
+            pairs = group.runs[0].test_predictions()["train_images"].size
+        except (CzslError, KeyError):
+            return Departure(
+                "approximate?", "Perhaps not CAPE as published: test_predictions.npz, which tells, is lost"
+            )
+        if pairs > settings["model.exact_open_pairs"]:
+            return Departure(
+                "approximate", "Not CAPE as published, but with attention only to the closed world's pairs"
+            )
+    return None
+
+
+def marked(name: str, departure: Departure | None) -> str:
+    return f"{name} [{departure.mark}]" if departure else name
 
 
 def our_notes(groups: Sequence[Group], world: str, beside_published: bool, usual_names: bool = False) -> Iterator[str]:
@@ -12,6 +46,9 @@ def our_notes(groups: Sequence[Group], world: str, beside_published: bool, usual
         names = (isolated(group.name.usual if usual_names else group.label) for group in chosen)
         return "all our rows" if len(chosen) == len(groups) else "; ".join(names)
 
+    departures = {group: departure for group in groups if (departure := departure_of(group, world))}
+    for departure in dict.fromkeys(departures.values()):
+        yield f"{departure.note}: {which([group for group in departures if departures[group] == departure])}."
     if shortened := [group for group in groups if group.budget == "cpu"]:
         yield f"Trained on a short schedule (budget=cpu), not the published one: {which(shortened)}."
     if leaking := [group for group in groups if group.saw_held_out_names]:

@@ -9,6 +9,7 @@ from czsl.evaluation.paired import PAIRED_METRICS, Difference
 from czsl.output import as_cell
 from czsl.reporting.tables.groups import Group, LeftOut
 from czsl.reporting.tables.naming import as_override
+from czsl.reporting.tables.notes import departure_of
 from czsl.reporting.tables.published import PublishedRow
 from czsl.reporting.tables.reading import METRICS_IN_FILES
 
@@ -39,6 +40,7 @@ def our_record(group: Group, world: str, differences: Mapping[str, Difference]) 
         "budget": group.budget,
         "held_out_names": group.saw_held_out_names,
         "backbone": group.name.usual_backbone,
+        "note": f"{departure.note}." if (departure := departure_of(group, world)) else "",
     }
 
 
