@@ -43,4 +43,4 @@ vector_sources:
   glove: https://huggingface.co/stanfordnlp/glove/resolve/main/glove.6B.zip
   # The file that gensim's downloader fetches as word2vec-google-news-300.
   word2vec: https://github.com/RaRe-Technologies/gensim-data/releases/download/word2vec-google-news-300/word2vec-google-news-300.gz
-  fasttext: https://dl.fbaipublicfiles.com/fasttext/vectors-english/crawl-300d-2M.vec.zip
+  fasttext: https://dl.fbaipublicfiles.com/fasttext/vectors-crawl/cc.en.300.vec.gz

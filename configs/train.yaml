@@ -45,7 +45,7 @@ trainer:
 word_vectors:
   glove: ${data_dir}/word_vectors/glove.6B.300d.txt
   word2vec: ${data_dir}/word_vectors/GoogleNews-vectors-negative300.bin.gz
-  fasttext: ${data_dir}/word_vectors/crawl-300d-2M.vec
+  fasttext: ${data_dir}/word_vectors/cc.en.300.vec.gz
   numberbatch: ${data_dir}/word_vectors/numberbatch-en.txt
   text_encoder: sentence-transformers/all-MiniLM-L6-v2
 

@@ -15,7 +15,8 @@ from czsl.config.schema import RunSettings
 from czsl.errors import CzslError
 from czsl.files import local_path, weights_file
 
-_VECTOR_FILES = {"fasttext": "crawl-300d-2M.vec", "numberbatch": "numberbatch-en.txt"}
+_VECTOR_FILES = {"fasttext": "cc.en.300.vec.gz", "numberbatch": "numberbatch-en.txt"}
+_FORMER_FASTTEXT = "crawl-300d-2M.vec"
 _TUNING = {"tuned_blocks": 0, "adapter_blocks": 0, "adapter_rank": 64}
 _LORA = {"lora_blocks": 0, "lora_rank": 4, "gradient_checkpointing": False}
 
@@ -54,7 +55,14 @@ def upgraded(config: Mapping[str, Any]) -> dict[str, Any]:
     added = _added(config) | {f"word_vectors.{source}": str(folder / name) for source, name in _VECTOR_FILES.items()}
     present = flatten(config)
     lacking = {key: value for key, value in added.items() if key not in present}
+    fasttext = PurePath(str(present.get("word_vectors.fasttext")))
+    if fasttext.name == _FORMER_FASTTEXT and not _uses_fasttext(config):
+        lacking["word_vectors.fasttext"] = str(fasttext.with_name(_VECTOR_FILES["fasttext"]))
     return with_changes(config, lacking | (_weights_as_trained(present) if "backbone.quick_gelu" in lacking else {}))
+
+
+def _uses_fasttext(config: Mapping[str, Any]) -> bool:
+    return any("fasttext" in str(flatten(config).get(f"{section}.vectors")) for section in ("labels", "feasibility"))
 
 
 def _weights_as_trained(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -113,6 +121,8 @@ def method_settings(config: Mapping[str, Any]) -> dict[str, Any]:
 def method_digest(config: Mapping[str, Any]) -> str:
     """Of all that decides a result but the seed and the data. An added key counts only where it changes something."""
     neutral = _added(config) | {f"word_vectors.{source}": name for source, name in _VECTOR_FILES.items()}
+    if _uses_fasttext(config):
+        neutral["word_vectors.fasttext"] = _FORMER_FASTTEXT
     deciding = {key: v for key, v in method_settings(config).items() if key not in neutral or v != neutral[key]}
     deciding |= {"topk": config["topk"], "precision": config["precision"]}
     return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()[:8]

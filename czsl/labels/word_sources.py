@@ -17,6 +17,7 @@ from czsl.labels.word_vectors import read_word_vectors
 
 RANDOM_WIDTH = 300
 NAMES_AT_A_TIME = 256
+GLOVE_ALIASES = dict.fromkeys(("Nubuck", "nubuck"), "grainy leather")  # as the field looks it up, in GloVe alone
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class WordLookup:
         if source == "random":
             return torch.zeros(len(names), RANDOM_WIDTH)
         if source in self.files:
-            return torch.from_numpy(read_word_vectors(self.files[source], names, self.aliases, self.cache_dir))
+            aliases = {**(GLOVE_ALIASES if source == "glove" else {}), **self.aliases}
+            return torch.from_numpy(read_word_vectors(self.files[source], names, aliases, self.cache_dir))
         phrases = [as_words(self.aliases.get(name, name)) for name in names]
         if source == "text_encoder":
             return encode_sentences(self.text_encoder, phrases)

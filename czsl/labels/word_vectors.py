@@ -29,7 +29,7 @@ _FIELD = re.compile(r"[^ \t\r\n]+")  # not `str.split`: a token may be or hold a
 _BLOCK = 1 << 20
 _HEAD = 1 << 22  # the bytes that tell the encoding; a file may have gigabytes
 _CACHE_VERSION = 2
-_MARKS = {"glove": "glove", "googlenews": "word2vec", "crawl-300d": "fasttext"}  # in a file's name -> its kind
+_MARKS = {"glove": "glove", "googlenews": "word2vec", "cc.en.300": "fasttext"}  # in a file's name -> its kind
 
 
 def read_word_vectors(path: Path, names: Sequence[str], aliases: Mapping[str, str], cache_dir: Path) -> np.ndarray:
@@ -45,18 +45,24 @@ def read_word_vectors(path: Path, names: Sequence[str], aliases: Mapping[str, st
     def look_up(word: str) -> np.ndarray | None:
         return next((vectors[form] for form in _forms(word) if form in vectors), None)
 
-    table, unknown = np.zeros((len(names), width), dtype=np.float32), []
+    table = np.zeros((len(names), width), dtype=np.float32)
+    unknown, partial = [], []
     for row, (whole, parts, label) in enumerate(readings):
         complete = (words for words in (whole, parts, label) if words and all(look_up(w) is not None for w in words))
-        if found := [vector for vector in map(look_up, next(complete, parts)) if vector is not None]:
+        words = next(complete, parts)
+        if found := [vector for vector in map(look_up, words) if vector is not None]:
             table[row] = np.mean(found, axis=0)
-        else:
+        if not found:
             unknown.append(names[row])
+        elif len(found) < len(words):
+            partial.append(names[row])
     if unknown:
         log.warning(
-            f"{path.name} has no vector for {first_few(unknown, 100)}. These get zeros; "
-            "dataset.aliases can give them other words."
+            f"{path.name} has no vector for {first_few(unknown, 100)}. Their embeddings start at random, and their "
+            "pairs are never filtered out; dataset.aliases can give them other words."
         )
+    if partial:
+        log.warning(f"{path.name} has only some words of {first_few(partial, 100)}, which get the mean of those.")
     return table
 
 

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 FILE_NAMES = {
     "glove": "glove.6B.300d.txt",
     "word2vec": "GoogleNews-vectors-negative300.bin.gz",
-    "fasttext": "crawl-300d-2M.vec",
+    "fasttext": "cc.en.300.vec.gz",
 }
 WIDTH = 300
 

@@ -4,9 +4,12 @@ import struct
 import numpy as np
 import pytest
 
-from czsl.config.composition import compose
+from czsl.config.composition import compose, with_changes
+from czsl.config.stored import method_digest, method_settings
+from czsl.data.vocabulary import SPLITS, Vocabulary
 from czsl.errors import CzslError
 from czsl.labels import word_vectors
+from czsl.labels.word_sources import WordLookup
 from czsl.labels.word_vectors import read_word_vectors
 from tests.data.builders import logged
 from tests.helpers import SHARED, needs_shared
@@ -81,8 +84,26 @@ def test_a_cache_that_cannot_be_written_only_warns(tmp_path):
 
 def test_names_without_a_vector_are_listed(tmp_path):
     with logged() as messages:
-        assert read(tmp_path, TEXT.encode(), ["odd", "hat"]).tolist() == [[0, 0, 0], [0, 0, 6]]
-    assert "has no vector for odd." in messages[-1]
+        assert read(tmp_path, TEXT.encode(), ["odd", "hat", "odd hat"]).tolist() == [[0, 0, 0], [0, 0, 6], [0, 0, 6]]
+    assert "has no vector for odd." in messages[-2]
+    assert "only some words of odd hat," in messages[-1]
+
+
+def test_nubuck_is_grainy_leather_in_glove_alone_unless_it_has_an_alias(tmp_path):
+    (tmp_path / "vectors").write_text("nubuck 1 0\ngrainy 0 2\nleather 0 4\nhat 5 5\n")
+    vocabulary = Vocabulary.from_names({split: [("Nubuck", "hat")] for split in SPLITS})
+    files = dict.fromkeys(("glove", "word2vec"), tmp_path / "vectors")
+    for aliases, expected in ({}, [0, 3, 1, 0]), ({"Nubuck": "leather"}, [0, 4, 0, 4]):
+        assert WordLookup(vocabulary, aliases, None, files, "", tmp_path)(list(files))[0].tolist() == expected
+
+
+def test_only_a_run_that_read_the_former_fasttext_file_is_another_method():
+    for source, is_same in ("glove", True), ("fasttext", False):
+        new = compose("train", ["model=compcos", f"labels.vectors={source}"])
+        assert new["word_vectors"]["fasttext"].endswith("/cc.en.300.vec.gz")
+        old = with_changes(new, {"word_vectors.fasttext": f"{new['data_dir']}/word_vectors/crawl-300d-2M.vec"})
+        assert (method_settings(old) == method_settings(new)) is is_same
+        assert (method_digest(old) == method_digest(new)) is is_same
 
 
 def test_the_cache_serves_until_the_file_changes_or_it_is_damaged(tmp_path):

@@ -31,9 +31,9 @@ def test_vectors_land_where_training_looks(tmp_path, server, command, kind):
 
 
 def test_fasttext_is_fetched_and_unzipped(tmp_path, server):
-    content = zipped({"crawl-300d-2M.vec": b"2 300\n" + GLOVE.replace(b"\n", b" \n")})
+    content = zipped({"cc.en.300.vec": b"2 300\n" + GLOVE.replace(b"\n", b" \n")})
     prepare(tmp_path, "vectors=fasttext", f"vector_sources.fasttext={server.offer('vectors', content)}")
-    file = tmp_path / "data/word_vectors/crawl-300d-2M.vec"
+    file = tmp_path / "data/word_vectors/cc.en.300.vec.gz"
     assert read_word_vectors(file, ["red"], {}, tmp_path / "cache").tolist() == [RED]
 
 
