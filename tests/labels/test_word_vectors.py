@@ -99,7 +99,7 @@ def test_nubuck_is_grainy_leather_in_glove_alone_unless_it_has_an_alias(tmp_path
 
 def test_only_a_run_that_read_the_former_fasttext_file_is_another_method():
     for source, is_same in ("glove", True), ("fasttext", False):
-        new = compose("train", ["model=compcos", f"labels.vectors={source}"])
+        new = compose("train", ["model=compcos", "dataset=demo", f"labels.vectors={source}"])
         assert new["word_vectors"]["fasttext"].endswith("/cc.en.300.vec.gz")
         old = with_changes(new, {"word_vectors.fasttext": f"{new['data_dir']}/word_vectors/crawl-300d-2M.vec"})
         assert (method_settings(old) == method_settings(new)) is is_same
