@@ -18,6 +18,9 @@ class Manifest:
     skipped_images: dict[str, int] = field(default_factory=dict)  # the source's bad images, by split
     spellings: dict[str, dict[str, str]] = field(default_factory=dict)  # as in `Dataset`
     kept_fingerprint: str | None = None  # of the dataset whose split this one extends
+    split: dict[str, Any] = field(default_factory=dict)  # the seed and the shares, if `prepare` made the split
+    # Digest in hex -> split, attribute and object, of images that only earlier versions of the dataset had.
+    former_images: dict[str, tuple[str, str, str]] = field(default_factory=dict)
 
 
 def read_manifest(root: Path) -> Manifest:
@@ -36,6 +39,8 @@ def read_manifest(root: Path) -> Manifest:
             {split: int(count) for split, count in counts.items() if count},
             {kind: {name: str(spelt) for name, spelt in names.items()} for kind, names in spellings.items()},
             content.get("kept_fingerprint"),
+            dict(content.get("split", {})),
+            {digest: (split, a, o) for digest, (split, a, o) in content.get("former_images", {}).items()},
         )
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise CzslError(f"{path} is damaged. Delete it, or prepare the dataset again.") from error

@@ -1,11 +1,16 @@
-"""The config of `czsl.prepare`."""
+"""The config of `czsl prepare`. `configs/prepare.yaml` describes each key."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable
+from functools import cache
+from typing import Annotated, Any, Literal, cast
 
+from omegaconf import OmegaConf
 from pydantic import BeforeValidator, Field, model_validator
 
+from czsl.config.composition import CONFIG_DIR, flatten
 from czsl.config.validation import CountOrZero, Positive, Settings, UserPath
 from czsl.data.settings import DatasetSettings
+from czsl.errors import CzslError
 
 Share = Annotated[float, Field(gt=0, lt=1, strict=True)]
 VectorKind = Literal["glove", "word2vec", "fasttext"]
@@ -21,6 +26,8 @@ class Columns(Settings):
 
 
 class TableSettings(Settings):
+    """How to read a table, where that cannot be told from the file."""
+
     columns: Columns = Columns()
     image_dir: UserPath | None = None
     sheet: str | None = None
@@ -28,18 +35,24 @@ class TableSettings(Settings):
 
 
 class SplitSettings(Settings):
+    """How a split is made: the shares of pairs and of seen pairs' images that val and test get between them."""
+
     remake: bool = False
     unseen_pairs: Annotated[float, Field(ge=0, lt=1, strict=True)] = 0.3
     seen_images: Share = 0.2
 
 
 class DownloadSettings(Settings):
+    """Where downloads are kept, and how long a failing server is waited for."""
+
     dir: UserPath
     retries: CountOrZero = 5
     timeout: Positive = 60
 
 
 class PrepareSettings(Settings):
+    """Every key of the command. Each job uses some, and refuses the others."""
+
     data_dir: UserPath
     cache_dir: UserPath
     cache_limit_gb: Positive | None = None
@@ -64,3 +77,23 @@ class PrepareSettings(Settings):
         if (values["vectors"] or values.get("cache")) and values["dataset"]["root"] is None:
             return {**values, "dataset": {**values["dataset"], "root": values["data_dir"]}}
         return values
+
+
+def refuse_keys(settings: PrepareSettings, keys: Iterable[str], reason: str) -> None:
+    """Raises if any of `keys`, or a key below one, is not at its default. `reason` says why it would do nothing."""
+    defaults = _defaults() | {
+        "download.dir": str(settings.cache_dir / "downloads"),
+        "dataset.root": str(settings.data_dir),  # stands in where a job needs none
+    }
+    prefixes = tuple(f"{key}." for key in keys)
+    values = flatten(settings.model_dump(mode="json"))
+    unused = [key for key, value in values.items() if f"{key}.".startswith(prefixes) and value != defaults.get(key)]
+    if unused:
+        raise CzslError(f"Remove {' and '.join(unused)}, which would do nothing: {reason}")
+
+
+@cache
+def _defaults() -> dict[str, Any]:
+    files = OmegaConf.load(CONFIG_DIR / "prepare.yaml"), {"dataset": OmegaConf.load(CONFIG_DIR / "dataset/custom.yaml")}
+    dataset = DatasetSettings.model_construct().model_dump()
+    return flatten(cast(dict[str, Any], OmegaConf.to_container(OmegaConf.merge({"dataset": dataset}, *files))))

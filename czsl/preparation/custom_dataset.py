@@ -4,9 +4,10 @@ import logging
 import os
 import re
 import shutil
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +18,20 @@ from czsl.data.checks import Finding, not_tolerated, report, split_findings, war
 from czsl.data.dataset import UNSPLIT, Dataset, Samples
 from czsl.data.inspection import Inspection, inspect_images, memory_file
 from czsl.data.layout import Record, has_layout, write_layout
+from czsl.data.manifest import read_manifest
 from czsl.data.settings import DatasetSettings
 from czsl.data.staging import locked, staged
 from czsl.data.vocabulary import SPLITS, Vocabulary
-from czsl.errors import CzslError
+from czsl.errors import CzslError, first_few
 from czsl.files import refuse_inside
-from czsl.preparation.config import PrepareSettings
+from czsl.preparation.config import PrepareSettings, SplitSettings, refuse_keys
 from czsl.preparation.destination import require_outside, require_room
+from czsl.preparation.duplicates import Link, find_near_duplicates, linked_groups
 from czsl.preparation.entries import (
     Entry,
+    check_labels,
     commonest_spellings,
     find_conflicts,
-    warn_of_lookalikes,
     without_repeats,
 )
 from czsl.preparation.folder_trees import read_folder_tree
@@ -38,39 +41,62 @@ from czsl.preparation.tables import read_table
 
 log = logging.getLogger(__name__)
 
+_MOST_COPIES = 0.01  # of val or test in a given split. Fewer cannot move its accuracy by more than one point.
 _REMAKE = "To have a new split made, add split.remake=true."
 _UNPORTABLE = re.compile(r'[<>:"/\\|?*\x00-\x1f\ud800-\udfff]|^\.|\.$')
 _LONGEST_NAME = 200  # bytes; file systems allow 255
 
 
 def prepare_custom_dataset(source: Path, settings: PrepareSettings) -> Dataset:
-    """Writes `dataset.root`. The dataset returned points at the source's images."""
+    """Reads a table or a folder tree, checks it, makes the splits that it lacks, and writes `dataset.root`.
+
+    The dataset returned points at the source's images.
+    """
     root = settings.dataset.root
     refuse_inside(root, cache_dir=settings.cache_dir)
     require_room(root, settings.overwrite)
-    earlier = settings.keep_split
-    kept = KeptSplit(earlier, settings.cache_dir, settings.dataset.skip_bad_images) if earlier else None
+    kept = _kept_split(settings.keep_split, settings) if settings.keep_split else None
     listed = without_repeats(_read_source(source, settings))
-    warn_of_lookalikes(listed)
-    inspection = inspect_images((entry.file for entry in listed), memory_file(settings.cache_dir, source))
-    entries = _usable(source, listed, inspection, settings.dataset)
-
-    provenance: dict[str, object] = {"source": _name(source)}
-    skipped = Counter(e.split or UNSPLIT for e in listed) - Counter(e.split or UNSPLIT for e in entries)
-    provenance["skipped_images"] = skipped.total()
-    if skipped:
-        provenance["skipped_by_split"] = dict(skipped)
+    check_labels(listed, source)
     given = {entry.split for entry in listed}
     lacking = [split for split in HELD_OUT if split not in given] if given & {None, "train"} else []
+    if not lacking:
+        keys = ["seed", "split.unseen_pairs", "split.seen_images"]
+        refuse_keys(settings, keys, f"{source} gives the split. {_REMAKE}")
+    replaced = None
+    if has_layout(root) and not (kept or settings.split.remake):
+        replaced = _kept_split(root, settings)
+    earlier = kept or replaced
+
+    inspection = inspect_images((entry.file for entry in listed), memory_file(settings.cache_dir, source))
+    copies = _copies(listed, inspection.digests, earlier, settings.cache_dir)
+    entries = _usable(source, listed, inspection, copies, settings.dataset)
+    digests = [inspection.digests[entry.file] for entry in entries]
+    groups = linked_groups([*digests, *(earlier.places if earlier else ())], [*copies, *_views(entries, digests)])
+    if replaced and not lacking:
+        _warn_of_moved_images(entries, digests, replaced)
+    elif replaced and not {groups[digest] for digest in digests}.isdisjoint(map(groups.get, replaced.places)):
+        kept = replaced
+        settings = _with_recorded_split(settings)
+
+    skipped = Counter(e.split or UNSPLIT for e in listed) - Counter(e.split or UNSPLIT for e in entries)
+    provenance: dict[str, object] = {"source": _name(source), "skipped_images": skipped.total()}
+    if skipped:
+        provenance["skipped_by_split"] = dict(skipped)
+    if kept:
+        groups = kept.identify(groups)
+        provenance |= {"kept_split": _name(kept.root), "kept_fingerprint": kept.fingerprint}
+        provenance["former_images"] = kept.former_images(set(digests))
     if lacking or kept:
-        splits = _splits(entries, [inspection.digests[entry.file] for entry in entries], lacking, kept, settings)
+        splits = _splits(entries, [groups[digest] for digest in digests], lacking, kept, settings)
         entries = [replace(entry, split=split) for entry, split in zip(entries, splits, strict=True)]
         provenance["split"] = {"seed": settings.seed, **settings.split.model_dump(exclude={"remake"})}
-    if kept:
-        provenance |= {"kept_split": _name(kept.root), "kept_fingerprint": kept.fingerprint}
+
     dataset = _as_dataset(source, entries)
-    if problems := _split_problems(dataset, inspection, settings.dataset):
-        advice = "To have a new split made, remove keep_split= and add split.remake=true." if kept else _REMAKE
+    problems = _split_problems(dataset, inspection, settings.dataset)
+    if problems := problems + _copy_problems(entries, digests, copies, settings.dataset):
+        advice = "To have a new split made, remove keep_split= and add split.remake=true."
+        advice = advice if settings.keep_split else _REMAKE
         raise CzslError(f"{report(str(source), problems, settings.dataset.tolerate)}\n{advice}")
     warn_of_one_sided_splits(dataset)
 
@@ -79,6 +105,69 @@ def prepare_custom_dataset(source: Path, settings: PrepareSettings) -> Dataset:
         require_outside(root, [source, *(entry.file for entry in listed)])
         write_dataset(root, entries, inspection.digests, settings.link, **provenance, spellings=dataset.spellings)
     return replace(dataset, root=root, skipped_images=dict(skipped))
+
+
+def _kept_split(root: Path, settings: PrepareSettings) -> KeptSplit:
+    try:
+        return KeptSplit(root, settings.cache_dir, settings.dataset.skip_bad_images)
+    except CzslError as error:
+        if settings.keep_split:
+            raise
+        raise CzslError(f"The split of {root} cannot be kept. {error}\n{_REMAKE}") from error
+
+
+def _with_recorded_split(settings: PrepareSettings) -> PrepareSettings:
+    """A replaced dataset goes on with its own seed and shares. Others would promise a split that is not made."""
+    root = settings.dataset.root
+    recorded = {"seed": 0, **SplitSettings().model_dump(), **read_manifest(root).split}
+    shares = {key: recorded[key] for key in ("unseen_pairs", "seen_images")}
+    other = [f"split.{key}" for key, share in shares.items() if getattr(settings.split, key) != share]
+    other += ["seed"] if settings.seed != recorded["seed"] else []
+    reason = f"{root} keeps its split. {_REMAKE} To change only how new images are placed, add keep_split={root}."
+    refuse_keys(settings, other, reason)
+    return settings.model_copy(update={"seed": recorded["seed"], "split": SplitSettings(**shares)})
+
+
+def _warn_of_moved_images(entries: Sequence[Entry], digests: Sequence[bytes], replaced: KeptSplit) -> None:
+    before = [replaced.places.get(digest, (None,))[0] for digest in digests]
+    moved = [
+        f"{e} ({was}, now {e.split})" for e, was in zip(entries, before, strict=True) if was not in (None, e.split)
+    ]
+    if moved:
+        log.warning(f"The source's own split moves images of {replaced.root} ({len(moved):,}): {first_few(moved)}.")
+
+
+def _copies(
+    entries: Sequence[Entry], digests: Mapping[str, bytes], earlier: KeptSplit | None, cache_dir: Path
+) -> list[Link]:
+    images = {digests[entry.file]: (entry.file, entry.pair) for entry in entries if entry.file in digests}
+    if earlier:
+        images |= earlier.absent_images(images.keys(), cache_dir)
+    return find_near_duplicates(images)
+
+
+def _views(entries: Sequence[Entry], digests: Sequence[bytes]) -> list[Link]:
+    """The images of one row show one product, so they stay together as copies do."""
+    neighbours = pairwise(zip(entries, digests, strict=True))
+    return [(one, other) for (e, one), (f, other) in neighbours if e.row and (e.table, e.row) == (f.table, f.row)]
+
+
+def _copy_problems(
+    entries: Sequence[Entry], digests: Sequence[bytes], copies: Sequence[Link], settings: DatasetSettings
+) -> list[Finding]:
+    """Copies in two splits, which only a given or a kept split can have. Most catalogues have a few."""
+    groups = linked_groups(digests, copies)
+    first: dict[bytes, tuple[Entry, bytes]] = {}
+    leaks = defaultdict(list)
+    for entry, digest in sorted(zip(entries, digests, strict=True), key=lambda both: SPLITS.index(str(both[0].split))):
+        original, original_digest = first.setdefault(groups[digest], (entry, digest))
+        if original.split != entry.split and original_digest != digest:  # equal bytes are a finding of their own
+            leaks[entry.split].append(f"{original} ({original.split}) = {entry} ({entry.split})")
+    items = [leak for own in leaks.values() for leak in own]
+    finding = Finding("Copies of a photo in two splits", items, "Keep one of each.", "identical_images")
+    sizes = Counter(entry.split for entry in entries)
+    is_minor = all(len(own) <= _MOST_COPIES * sizes[split] for split, own in leaks.items())
+    return not_tolerated([finding], ["identical_images"] if is_minor else settings.tolerate)
 
 
 def _name(path: Path) -> str:
@@ -109,6 +198,8 @@ def _splits(
 
 
 def _read_source(source: Path, settings: PrepareSettings) -> list[Entry]:
+    if settings.split.remake:
+        refuse_keys(settings, ["table.columns.split"], "split.remake=true ignores the source's split.")
     if source.is_file():
         return read_table(source, settings.table, ignore_split=settings.split.remake)
     if not source.is_dir():
@@ -117,17 +208,25 @@ def _read_source(source: Path, settings: PrepareSettings) -> list[Entry]:
         raise CzslError(f"{source} is a dataset already. Train on it with dataset.root={source}, or give a table.")
     if settings.dataset.root.resolve().is_relative_to(source.resolve()):
         raise CzslError(f"dataset.root lies inside the source {source}. Choose a dataset.root outside it.")
+    refuse_keys(settings, ["table"], f"{source} is labelled by its folders, and not by a table.")
     return read_folder_tree(source, ignore_split=settings.split.remake)
 
 
-def _usable(source: Path, entries: Sequence[Entry], inspection: Inspection, settings: DatasetSettings) -> list[Entry]:
-    bad, digests = inspection.bad, inspection.digests
-    conflicts = find_conflicts(entries, digests)
+def _usable(
+    source: Path, entries: Sequence[Entry], inspection: Inspection, copies: Sequence[Link], settings: DatasetSettings
+) -> list[Entry]:
+    bad = inspection.bad
+    digests = inspection.digests
+    conflicts = find_conflicts(entries, digests, [] if "two_labels" in settings.tolerate else copies)
+    two_labels = list(dict.fromkeys(conflicts.values()))
+    keep_one = "Keep one label for each."
+    if any(text.endswith("a copy") for text in two_labels):
+        keep_one += " If those taken for copies do differ, add 'dataset.tolerate=[two_labels]'."
     unreadable = [f"{entry} ({bad[entry.file]})" for entry in entries if entry.file in bad]
     fix = "Restore them." if source.is_dir() else "Paths are relative to the table, or to table.image_dir=DIR."
     findings = [
         Finding("Missing or unreadable images", unreadable, fix),
-        Finding("Images with two labels", list(conflicts.values()), "Keep one label for each."),
+        Finding("Images with two labels", two_labels, keep_one),
     ]
     findings = [finding for finding in findings if finding.items]
     usable = [entry for entry in entries if entry.file not in bad and digests[entry.file] not in conflicts]

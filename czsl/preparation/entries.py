@@ -4,36 +4,52 @@ import logging
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
 
+from czsl.data.checks import Finding, report
 from czsl.data.text import as_label, as_spelt
-from czsl.errors import first_few
+from czsl.errors import CzslError, first_few
 
 log = logging.getLogger(__name__)
+
+_LIST = re.compile(r"\[.*\]|\{.*\}|\(.*,.*\)")
+_DIVIDERS = re.compile(r"_?(?:[;|+\\、]|(?<!\d)[,/]|[,/](?!\d))_?")  # `1/2` and `1,5` are numbers
+_CONJUNCTIONS = re.compile(r"_?&_?|_and_|_or_")
 
 
 @dataclass(slots=True)
 class Entry:
+    """One image with its labels, as stored, and its split if the source gives one."""
+
     file: str  # absolute
     attribute: str
     obj: str
     split: str | None
     row: int | None = None  # in the table, as a spreadsheet counts
     spelt: tuple[str, str] | None = None  # the attribute and the object, as the source has them
+    table: str = ""  # its path in the source, where that has several tables
 
     @classmethod
     def of(cls, file: str, attribute: str, obj: str, split: str | None = None, row: int | None = None) -> "Entry":
+        """From labels as the source spells them."""
         return cls(file, as_label(attribute), as_label(obj), split, row, _tidied(attribute, obj))
 
     @property
     def pair(self) -> tuple[str, str]:
         return self.attribute, self.obj
 
+    @property
+    def place(self) -> str:
+        """Where the user finds it: its row, or its folder."""
+        if self.row is None:
+            return os.path.dirname(self.file)
+        return f"{self.table}, row {self.row}" if self.table else f"row {self.row}"
+
     def __str__(self) -> str:
-        return self.file if self.row is None else f"row {self.row}: {self.file}"
+        return self.file if self.row is None else f"{self.place}: {self.file}"
 
 
 @lru_cache(maxsize=1 << 16)  # so that a pair's many entries share one tuple
@@ -65,36 +81,60 @@ def without_repeats(entries: Sequence[Entry]) -> list[Entry]:
     return list(first.values())
 
 
-def warn_of_lookalikes(entries: Sequence[Entry]) -> None:
-    """`t-shirt` and `tshirt` are probably one label, but `1.5` and `15` are two, so none is merged."""
-    for kind, labels in [("attributes", {e.attribute for e in entries}), ("objects", {e.obj for e in entries})]:
-        for difference, plain in [("punctuation", _without_punctuation), ("how a number is written", _as_number)]:
-            spellings = defaultdict(list)
-            for label in sorted(labels):
-                spellings[plain(label)].append(f"'{label}'")
-            if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
-                log.warning(f"These {kind} differ only in {difference} and are kept apart: {first_few(alike)}.")
+def check_labels(entries: Sequence[Entry], source: object) -> None:
+    """Refuses a label that is several labels, or another spelling of one. Each would become a class of its own."""
+    findings = []
+    for column, kind in enumerate(("attribute", "object")):
+        labels = {entry.pair[column] for entry in entries}
+        lists = set(filter(_LIST.fullmatch, labels))
+        several = {label for label in labels - lists if _joins_labels(label, labels)}
+        for what, wrong in [("holds a list of labels", lists), ("holds several labels", several)]:
+            places = (f"{e.place} ('{(e.spelt or e.pair)[column][:60]}')" for e in entries if e.pair[column] in wrong)
+            fix = f"An image has one {kind}: keep one, or give the mixture a name of its own, such as Black-White."
+            findings.append(Finding(f"The {kind} {what}", list(dict.fromkeys(places)), fix))
+
+        first = {entry.pair[column]: entry for entry in reversed(entries)}
+        spellings = defaultdict(list)
+        for label in sorted(labels - lists - several):
+            spellings[_plain(label)].append(f"'{label}' ({first[label].place})")
+        alike = [" and ".join(group) for group in spellings.values() if len(group) > 1]
+        what = f"{kind.capitalize()}s that differ only in punctuation or in how a number is written"
+        findings.append(Finding(what, alike, "Spell them alike, or give them names that differ by more."))
+    if problems := [finding for finding in findings if finding.items]:
+        raise CzslError(report(str(source), problems, ()))
 
 
-def _without_punctuation(label: str) -> object:
-    return re.sub(r"[-_.,;:!?'\"*]", "", label)
+def _joins_labels(label: str, labels: Set[str]) -> bool:
+    """`black/gold` does beside `black`. `tops_&_tees` may be one name, so it does only beside `tops` and `tees`."""
+    parts = [part for part in _DIVIDERS.split(label) if part]
+    words = _CONJUNCTIONS.split(label)
+    return (len(parts) > 1 and not labels.isdisjoint(parts)) or (len(words) > 1 and labels >= set(words))
 
 
-def _as_number(label: str) -> object:
-    return Decimal(label.replace(",", ".")) if re.fullmatch(r"[-+]?\d*[.,]?\d+", label) else label
+def _plain(label: str) -> object:
+    """The same for `t-shirt` and `tshirt`, and for `1` and `1.0`, but not for `1.5` and `15`."""
+    if re.fullmatch(r"[-+]?\d*[.,]?\d+", label):
+        return Decimal(label.replace(",", "."))
+    marks = r"[-_.,;:!?'\"*]"
+    return re.sub(rf"(?<!\d){marks}(?!\d)|(?<=[^\W\d]){marks}|{marks}(?=[^\W\d]|$)", "", label) or label
 
 
-def find_conflicts(entries: Sequence[Entry], digests: Mapping[str, bytes]) -> dict[bytes, str]:
-    """Content hash -> a description, for each image that has two labels, under one file name or two."""
+def find_conflicts(
+    entries: Sequence[Entry], digests: Mapping[str, bytes], copies: Iterable[tuple[bytes, bytes]]
+) -> dict[bytes, str]:
+    """Digest -> a description, for each image that has two labels: under one file name, or two, or as a copy."""
     first: dict[bytes, Entry] = {}
     conflicts: dict[bytes, str] = {}
     for entry in entries:
         digest = digests.get(entry.file)
         if digest is not None and (earlier := first.setdefault(digest, entry)).pair != entry.pair:
             conflicts.setdefault(digest, f"{_labelled(earlier)} = {_labelled(entry)}")
+    for one, other in copies:
+        if one in first and other in first and first[one].pair != first[other].pair:
+            conflicts |= dict.fromkeys((one, other), f"{_labelled(first[one])} = {_labelled(first[other])}, a copy")
     return conflicts
 
 
 def _labelled(entry: Entry) -> str:
-    place = entry.file if entry.row is None else f"row {entry.row}: {os.path.basename(entry.file)}"
+    place = entry.file if entry.row is None else f"{entry.place}: {os.path.basename(entry.file)}"
     return f"{place} ({entry.attribute} {entry.obj})"

@@ -11,7 +11,7 @@ from czsl.data.staging import locked
 from czsl.data.statistics import statistics_table
 from czsl.errors import CzslError
 from czsl.preparation.benchmarks import holds_only_splits, prepare_benchmark
-from czsl.preparation.config import PrepareSettings
+from czsl.preparation.config import PrepareSettings, refuse_keys
 from czsl.preparation.custom_dataset import prepare_custom_dataset
 from czsl.preparation.word_vectors import prepare_vectors
 
@@ -19,8 +19,9 @@ log = logging.getLogger(__name__)
 
 
 def run_job(settings: PrepareSettings) -> str:
-    """Returns the report to print."""
+    """Fetches, makes or checks what `settings` ask for. Returns the report to print."""
     _refuse_contradictions(settings)
+    _refuse_unused_keys(settings)
     report = None
     if settings.vectors:
         report = f"The {settings.vectors} vectors are ready in {prepare_vectors(settings.vectors, settings)}."
@@ -57,6 +58,25 @@ def _refuse_contradictions(settings: PrepareSettings) -> None:
         raise CzslError("archives= needs dataset=BENCHMARK or vectors=. For your own images, use source=.")
 
 
+def _refuse_unused_keys(settings: PrepareSettings) -> None:
+    dataset = settings.dataset
+    refuse_keys(settings, ["dataset.train_fraction"], "every image is prepared. Give it to czsl train.")
+    if not settings.source:
+        refuse_keys(settings, ["link", "table", "seed", "split"], "there is no source= of your own images.")
+    if settings.cache or settings.vectors:
+        refuse_keys(settings, ["dataset"], "this job reads no dataset. It works in data_dir= or cache_dir=.")
+    elif settings.source:
+        keys = ["dataset.aliases", "dataset.folder_names", "dataset.published"]
+        refuse_keys(settings, keys, "it is not stored with the dataset. Give it to czsl train.")
+    elif not dataset.is_benchmark:
+        refuse_keys(settings, ["overwrite"], "without source=, the dataset is only checked.")
+    if settings.check or not (settings.vectors or dataset.is_benchmark) or (settings.vectors and settings.archives):
+        refuse_keys(settings, ["download"], "this command downloads nothing.")
+    fetched = None if settings.archives else settings.vectors
+    others = [f"vector_sources.{kind}" for kind in settings.vector_sources if kind != fetched]
+    refuse_keys(settings, others, "this command does not fetch those vectors.")
+
+
 def _prepare_dataset(settings: PrepareSettings) -> Dataset:
     if settings.source:
         return prepare_custom_dataset(settings.source, settings)
@@ -69,6 +89,7 @@ def _prepare_dataset(settings: PrepareSettings) -> Dataset:
             with locked(settings.dataset.root):
                 if _is_to_be_made(settings):  # unless the process that we waited for has made it
                     return prepare_benchmark(settings)
+        refuse_keys(settings, ["archives"], f"{settings.dataset.name} is there already. overwrite=true makes it again.")
         log.info(f"{settings.dataset.name} is there already, so it is only checked. overwrite=true makes it again.")
     return open_dataset(settings.dataset, settings.cache_dir)
 

@@ -1,8 +1,9 @@
-"""`keep_split=`: the images and held-out pairs of an earlier dataset keep their split, and only new ones are placed."""
+"""The split of an earlier dataset: its images and held-out pairs stay where they were, and new ones are placed."""
 
 import logging
+import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from itertools import cycle
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from czsl.data.checks import Finding
 from czsl.data.dataset import Dataset
 from czsl.data.inspection import inspect_images, memory_file
 from czsl.data.layout import METADATA, has_layout, read_layout, read_metadata
+from czsl.data.manifest import read_manifest
 from czsl.data.pair_files import Pair
 from czsl.data.settings import DatasetSettings
 from czsl.data.text import as_label
@@ -22,19 +24,42 @@ log = logging.getLogger(__name__)
 
 
 class KeptSplit:
+    """Where the dataset in `root`, and the versions before it, put each image and each pair."""
+
     def __init__(self, root: Path, cache_dir: Path, skip_bad_images: bool) -> None:
         if not has_layout(root):
             raise CzslError(f"There is no dataset in {root}. Give keep_split= the dataset.root of the earlier one.")
         dataset = read_layout(DatasetSettings(name="custom", root=root))
-        self.root, self.fingerprint = root, dataset.fingerprint()
-        self.places: dict[bytes, tuple[str, Pair]] = {}  # by content; train comes first, and wins for a copy
+        self.root = root
+        self.fingerprint = dataset.fingerprint()
+        self.places: dict[bytes, tuple[str, Pair]] = {}  # by digest; train comes first, and wins for a copy
+        self.files: dict[bytes, str] = {}
         splits: dict[Pair, dict[str, None]] = defaultdict(dict)
-        for content, split, pair in _images(dataset, cache_dir, skip_bad_images):
+        for digest, file, split, pair in _images(dataset, cache_dir, skip_bad_images):
             splits[pair][split] = None
-            if content:
-                self.places.setdefault(content, (split, pair))
+            if digest:
+                self.places.setdefault(digest, (split, pair))
+                self.files[digest] = file
+        for text, (split, attribute, obj) in read_manifest(root).former_images.items():
+            splits[attribute, obj][split] = None
+            self.places.setdefault(bytes.fromhex(text), (split, (attribute, obj)))
         self.seen = {pair for pair, own in splits.items() if "train" in own}
         self.held_out = {pair: list(own) for pair, own in splits.items() if pair not in self.seen}
+
+    def absent_images(self, digests: Set[bytes], cache_dir: Path) -> dict[bytes, tuple[str, Pair]]:
+        """The file and pair of each readable image that is not among `digests`. A copy may have taken its place."""
+        files = {digest: file for digest, file in self.files.items() if digest not in digests and os.path.isfile(file)}
+        bad = inspect_images(files.values(), memory_file(cache_dir, self.root)).bad
+        return {digest: (file, self.places[digest][1]) for digest, file in files.items() if file not in bad}
+
+    def identify(self, groups: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
+        """As `groups`, from `linked_groups`, but an old image stands for itself and for the new ones of its group."""
+        old = {groups[digest]: digest for digest in reversed(self.places) if digest in groups}
+        return {digest: digest if digest in self.places else old.get(group, group) for digest, group in groups.items()}
+
+    def former_images(self, digests: Set[bytes]) -> dict[str, tuple[str, str, str]]:
+        """As `Manifest.former_images`, so that an image which comes back later finds its split again."""
+        return {digest.hex(): (split, *pair) for digest, (split, pair) in self.places.items() if digest not in digests}
 
     def extend(
         self,
@@ -50,7 +75,7 @@ class KeptSplit:
         placed = {content: self.places[content][0] for content in contents if content in self.places}
         log.info(f"{len(placed):,} images keep their split in {self.root}; {len({*contents}) - len(placed):,} are new.")
         if not placed:
-            log.warning(f"No image has the bytes of one in {self.root}. Resized or re-encoded copies count as new.")
+            log.warning(f"No image is one of {self.root} or a copy of one, so only its held-out pairs are kept.")
 
         def is_open(entry: Entry) -> bool:
             return entry.split in (None, "train")
@@ -95,16 +120,19 @@ class KeptSplit:
                 leaked.append(f"{entry} ({' '.join(entry.pair)})")
         findings = [
             Finding(
-                "Images that the source puts in another split", moved, "Add split.remake=true to ignore its split."
+                "Images that the source puts in another split",
+                moved,
+                f"Add keep_split={self.root} split.remake=true to ignore its split.",
             ),
             Finding("Training images that now have a held-out pair", leaked, "Remove them from the source."),
         ]
         if problems := [f"- {finding} {finding.fix}" for finding in findings if finding.items]:
-            raise CzslError("\n".join([f"The split of {self.root} cannot be kept.", *problems]))
+            advice = "To have a new split made, add split.remake=true, without keep_split=."
+            raise CzslError("\n".join([f"The split of {self.root} cannot be kept.", *problems, advice]))
 
 
-def _images(dataset: Dataset, cache_dir: Path, skip_bad_images: bool) -> Iterator[tuple[bytes | None, str, Pair]]:
-    """The content, split and pair of each image. Recorded digests outlive the files that a dataset's links point to."""
+def _images(dataset: Dataset, cache_dir: Path, skip_bad_images: bool) -> Iterator[tuple[bytes | None, str, str, Pair]]:
+    """The digest, file, split and pair of each image. Recorded digests outlive the files that links point to."""
     root = dataset.root
     recorded = {record["image"]: record.get("czsl_digest", "") for record in read_metadata(root / METADATA)}
     images = [
@@ -122,4 +150,5 @@ def _images(dataset: Dataset, cache_dir: Path, skip_bad_images: bool) -> Iterato
         log.warning(problem)
     attributes, objects = dataset.vocabulary.attributes, dataset.vocabulary.objects
     for digest, file, split, (attribute, obj) in images:
-        yield digest or inspection.digests.get(file), split, (as_label(attributes[attribute]), as_label(objects[obj]))
+        pair = as_label(attributes[attribute]), as_label(objects[obj])
+        yield digest or inspection.digests.get(file), file, split, pair

@@ -107,6 +107,9 @@ def open_sheet(path: Path, settings: TableSettings) -> Iterator[tuple[Header, Ro
         signature = file.read(4)
     if signature == b"\xd0\xcf\x11\xe0":
         raise CzslError(f"{path} is an old or password-protected Excel file. Save it as plain .xlsx or as CSV.")
+    key, form = ("encoding", "a workbook") if signature == b"PK\x03\x04" else ("sheet", "a text file")
+    if getattr(settings, key) is not None:
+        raise CzslError(f"Remove table.{key}, which would do nothing: {path} is {form}.")
     opener = _open_workbook if signature == b"PK\x03\x04" else _open_delimited
     with opener(path, settings) as (header, rows):
         if header is None:

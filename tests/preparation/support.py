@@ -24,12 +24,13 @@ def _defaults(dataset: str) -> dict:
 
 def prepare(folder: Path, *overrides: str, dataset: str = "custom") -> str:
     """Prepares `folder/out` as the command would, without Hydra's start-up for each call."""
-    places = [f"{key}={folder / name}" for key, name in _PLACES.items()]
+    unused = ["dataset.root"] if any(text.startswith("vectors=") for text in overrides) else []
+    places = [f"{key}={folder / name}" for key, name in _PLACES.items() if key not in unused]
     config = OmegaConf.merge(_defaults(dataset), OmegaConf.from_dotlist([*places, *overrides]))
     return run_job(parse(PrepareSettings, OmegaConf.to_container(config)))
 
 
-_PLACES = {"data_dir": "data", "cache_dir": "cache", "download.dir": "downloads", "dataset.root": "out"}
+_PLACES = {"data_dir": "data", "cache_dir": "cache", "download.dir": "cache/downloads", "dataset.root": "out"}
 
 
 def prepared(folder: Path, name: str = "out") -> Dataset:

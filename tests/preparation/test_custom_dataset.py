@@ -11,7 +11,6 @@ import torch
 from czsl.data.layout import read_layout
 from czsl.data.settings import DatasetSettings
 from czsl.errors import CzslError
-from czsl.preparation.entries import Entry, warn_of_lookalikes
 from tests.data.builders import (
     LABELS,
     METADATA,
@@ -79,7 +78,7 @@ def test_a_tree_gets_a_seeded_split_that_keeps_copies_together(tmp_path):
     source = f"source={write_files(tmp_path / 'in', files)}"
     results = []
     for seed in (0, 0, 1):
-        prepare(tmp_path, source, f"seed={seed}", "overwrite=true", "link=true")
+        prepare(tmp_path, source, f"seed={seed}", "overwrite=true", "split.remake=true", "link=true")
         results.append(contents(prepared(tmp_path)))
     assert results[0] == results[1] != results[2]
     assert (len(results[0]), len(set(results[0]))) == (54, 27)
@@ -138,18 +137,33 @@ def test_the_cache_is_listed_and_trimmed(tmp_path, command):
     assert (old in listed, new in listed, list(read_files(tmp_path / "cache"))) == (False, True, [new])
 
 
-def test_one_number_in_two_spellings_is_pointed_out():
-    with logged() as messages:
-        warn_of_lookalikes([Entry("a.jpg", size, "shoe", None) for size in ("1", "1.0", "2")])
-    assert messages == ["These attributes differ only in how a number is written and are kept apart: '1' and '1.0'."]
+def test_repeated_rows_count_once(tmp_path):
+    prepare(tmp_path, write_table(tmp_path / "in", LABELS, [("0/photo.jpg", "Red", "hat", "train")]))
+    assert contents(prepared(tmp_path)) == expected_contents()
 
 
-def test_repeated_rows_count_once_and_lookalike_labels_are_pointed_out(tmp_path):
-    labels = [*LABELS, ("red", "hat.", "train")]
-    with logged() as messages:
-        prepare(tmp_path, write_table(tmp_path / "in", labels, [("0/photo.jpg", "Red", "hat", "train")]))
-    assert contents(prepared(tmp_path)) == expected_contents(labels)
-    assert any("'hat' and 'hat.'" in message for message in messages)
+def test_a_cell_of_several_labels_is_refused_with_its_row(tmp_path):
+    source = write_table(tmp_path / "in", [*LABELS, ("Red/Blue", "hat", "train"), ("Red, Blue", "hat", "train")])
+    with pytest.raises(CzslError, match=r"several labels \(2\): row 10 \('Red/Blue'\), row 11 \('Red, Blue'\)"):
+        prepare(tmp_path, source)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "seed=1",
+        "split.unseen_pairs=0.5",
+        "table.sheet=a",
+        "dataset.train_fraction=0.5",
+        "dataset.aliases.red=crimson",
+        "download.retries=1",
+        "vector_sources.glove=elsewhere",
+    ],
+)
+def test_a_key_that_a_table_with_its_own_split_cannot_use_is_refused(tmp_path, key):
+    with pytest.raises(CzslError, match=f"Remove {key.partition('=')[0]}"):
+        prepare(tmp_path, write_table(tmp_path / "in"), key)
 
 
 def test_a_flawed_split_is_refused_and_can_be_remade(tmp_path):
@@ -229,6 +243,13 @@ def test_a_failed_run_leaves_the_earlier_dataset(tmp_path, monkeypatch, failure,
         (["keep_split=old"], "source=TABLE_OR_FOLDER"),
         (["source=a.csv", "keep_split=old"], "no dataset in .*keep_split="),
         (["archives=a.zip"], "needs dataset=BENCHMARK"),
+        (["link=true", "seed=2"], "Remove link and seed"),
+        (["check=true", "split.remake=true"], "Remove split.remake"),
+        (["overwrite=true"], "Remove overwrite"),
+        (["vectors=glove", "dataset.root=here"], "Remove dataset.root"),
+        (["vectors=glove", "archives=a.zip", "download.timeout=5"], "Remove download.timeout"),
+        (["source=.", "dataset.root=../out", "table.columns.image=a"], "Remove table.columns.image"),
+        (["source=a.csv", "split.remake=true", "table.columns.split=a"], "Remove table.columns.split"),
         (["dataset.root=null"], "dataset.root has no value"),
         (["split.unseen_pairs=1.0"], "less than 1"),
     ],

@@ -6,7 +6,7 @@ import torch
 
 import czsl
 from czsl.errors import CzslError
-from tests.data.builders import METADATA, contents, logged, picture, write_files
+from tests.data.builders import LABELS, METADATA, contents, logged, picture, write_files
 from tests.helpers import overrides_for_fit
 from tests.preparation.support import prepare, prepared
 
@@ -53,6 +53,40 @@ def test_no_old_image_moves_and_no_held_out_pair_is_trained_on(tmp_path, seed):
         assert unseen(old, "test") <= unseen(new, "test")
         assert unseen(new, "val").isdisjoint(unseen(new, "test"))
         old = new
+
+
+def test_overwriting_keeps_the_split_unless_it_is_remade(tmp_path):
+    images = numbered(GRID * 4)
+    old = make(tmp_path, images, "seed=3")
+    images += numbered(GRID[:1], start=100)
+    assert old.items() < make(tmp_path, images, "seed=3").items()
+    assert old.items() < make(tmp_path, images).items()
+    for key in ("seed=4", "split.unseen_pairs=0"):
+        with pytest.raises(CzslError, match=rf"Remove {key[:-2]}, .* keeps its split.*split.remake=true"):
+            make(tmp_path, images, key)
+    assert not old.items() <= make(tmp_path, images, "seed=4", "split.remake=true").items()
+
+
+def test_overwriting_with_other_images_makes_their_own_split(tmp_path):
+    make(tmp_path, numbered(GRID * 3))
+    others = numbered(GRID * 3, start=100)
+    assert make(tmp_path, others, "seed=1") == make(tmp_path / "fresh", others, "seed=1")
+
+
+def test_overwriting_follows_a_whole_split_that_the_source_gives(tmp_path):
+    make(tmp_path, numbered([*LABELS, ("red", "hat", "train")]))
+    with logged() as messages:
+        new = make(tmp_path, numbered([*LABELS, ("red", "hat", "val")]))
+    assert new[picture(8)][1] == "val"
+    assert any("8.jpg (train, now val)" in message for message in messages)
+
+
+def test_images_that_were_left_out_for_a_while_come_back_to_their_split(tmp_path):
+    images = numbered(GRID * 6)
+    old = make(tmp_path, images)
+    for _ in range(2):
+        make(tmp_path, [image for image in images[:64] if image[1:] != min(unseen(old))])
+    assert make(tmp_path, images) == old
 
 
 def test_new_images_and_pairs_are_placed_by_the_usual_shares_whatever_their_order(tmp_path):
@@ -132,7 +166,7 @@ def test_training_on_warns_of_another_split_unless_the_earlier_one_was_kept(tmp_
     earlier, _ = warnings_of_training(tmp_path)
     make(tmp_path, numbered(GRID * 4), kept(tmp_path))
     assert "another split" not in warnings_of_training(tmp_path, init_from=earlier)[1]
-    make(tmp_path, numbered(GRID * 4))
+    make(tmp_path, numbered(GRID * 4), "split.remake=true")
     assert "another split" in warnings_of_training(tmp_path, init_from=earlier)[1]
 
 
