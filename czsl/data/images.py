@@ -49,11 +49,13 @@ class BadImage(CzslError):
         return error
 
 
-def load_image(source: str | Path | Image.Image, side: int | None = None, digest: bytes | None = None) -> Image.Image:
+def load_image(
+    source: str | Path | bytes | Image.Image, side: int | None = None, digest: bytes | None = None
+) -> Image.Image:
     """An RGB image as a person sees it: upright, in sRGB, transparency on white, 16 bits scaled to 8.
 
     Args:
-        source: a file in any of Pillow's formats or HEIC, whatever its suffix, or an image in memory.
+        source: a file in any of Pillow's formats or HEIC, whatever its suffix; such a file's content; or a PIL image.
         side: the pixels to which the caller will shrink the shorter side. A large JPEG is then decoded smaller.
         digest: the `pixel_digest` that the file's content must still have.
 
@@ -65,8 +67,11 @@ def load_image(source: str | Path | Image.Image, side: int | None = None, digest
         with _blaming(name or "in memory"):
             _check_size(source)
             return as_seen(source, name or "An image in memory")
-    with _blaming(source):
-        content = Path(source).read_bytes()
+    if isinstance(source, bytes):
+        content, source = source, "in memory"
+    else:
+        with _blaming(source):
+            content = Path(source).read_bytes()
     if digest is not None and pixel_digest(content) != digest:
         raise BadImage.because(source, "it has changed since this run began", "Start again once it stays as it is.")
     return _decode(content, str(source), side and max(2 * side, SMALLEST_DRAFT))

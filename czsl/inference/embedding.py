@@ -3,9 +3,10 @@
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from io import TextIOBase
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import torch
 from PIL import Image
@@ -17,7 +18,7 @@ from czsl.labels.base import Paths
 from czsl.restoring.loading import Trained
 from czsl.runtime import CPU_BATCH, MOST_AUTO_WORKERS
 
-Picture = str | Path | Image.Image
+Picture = str | Path | bytes | BinaryIO | Image.Image
 
 BATCH_IMAGES = CPU_BATCH  # as in the evaluator, whose rounding a different batch size could change
 
@@ -29,14 +30,17 @@ class PixelBatch(NamedTuple):
 
 
 def is_picture(value: object) -> bool:
-    return isinstance(value, str | os.PathLike | Image.Image)
+    return isinstance(value, str | os.PathLike | bytes | Image.Image) or hasattr(value, "read")
 
 
 def read_pixels(trained: Trained, image: Picture) -> Tensor:
-    if not is_picture(image):
-        raise CzslError(f"Cannot label a {type(image).__name__}. Give a path or a PIL image.")
+    source = image.read() if hasattr(image, "read") and not isinstance(image, TextIOBase) else image
+    if not isinstance(source, str | os.PathLike | bytes | Image.Image):
+        raise CzslError(
+            f"Cannot label a {type(source).__name__}. Give a path or a PIL image, a file opened with 'rb', or its bytes."
+        )
     preprocessing = trained.model.backbone.preprocessing
-    return preprocessing.pixels(load_image(image, preprocessing.resize))
+    return preprocessing.pixels(load_image(source, preprocessing.resize))
 
 
 def read_batches(trained: Trained, images: Iterable[Picture]) -> Iterator[PixelBatch]:
@@ -46,8 +50,8 @@ def read_batches(trained: Trained, images: Iterable[Picture]) -> Iterator[PixelB
         except BadImage as error:
             return error
 
-    # A PIL image is decoded as it arrives: its owner may close it, and threads may not share its file.
-    sources = ((image, read(image) if isinstance(image, Image.Image) else None) for image in images)
+    # An open file or a PIL image is decoded as it arrives: its owner may close it, and threads may not share it.
+    sources = ((image, None if isinstance(image, str | os.PathLike | bytes) else read(image)) for image in images)
     size = trained.runtime.evaluation_batch(BATCH_IMAGES, trained.model.token_sets)
     # The model waits while a batch is decoded, so on a CPU its threads' cores are free for that.
     with ThreadPoolExecutor(trained.runtime.workers or min(torch.get_num_threads(), MOST_AUTO_WORKERS)) as pool:

@@ -91,7 +91,10 @@ class Predictor:
     def predict(self, images: Iterable[Picture], topk: int = 5) -> list[list[Prediction]]: ...
 
     def predict(self, images: Picture | Iterable[Picture], topk: int = 5) -> list[Prediction] | list[list[Prediction]]:
-        """The best pairs of one image, or a list of them for each of several. An unreadable image is an error."""
+        """The best pairs of one image, or a list of them for each of several. An unreadable image is an error.
+
+        An image is a path, the bytes of an image file, a file opened in binary mode, or a PIL image.
+        """
         ranked = []
         for _, outcome in self.stream(images, topk):
             if isinstance(outcome, BadImage):

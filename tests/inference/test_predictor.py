@@ -1,3 +1,4 @@
+import io
 import itertools
 from dataclasses import replace
 
@@ -93,6 +94,25 @@ def test_a_pil_image_is_labelled_like_its_file():
     with Image.open(file) as image:
         assert labeller.predict(image) == labeller.predict(file) == labeller.predict([str(file)])[0]
     assert labeller.predict([]) == []
+
+
+def test_bytes_and_open_files_are_labelled_like_their_file(tmp_path):
+    labeller, file = predictor("ade"), tmp_path / "large.jpg"
+    Image.open(image_file(FILES[0])).resize((1100, 1100)).save(file)  # which is decoded at half its size
+
+    def closed_once_taken():
+        for _ in range(2):
+            with file.open("rb") as opened:
+                yield opened
+
+    assert (
+        labeller.predict(file.read_bytes()) == labeller.predict(io.BytesIO(file.read_bytes())) == labeller.predict(file)
+    )
+    assert labeller.predict(closed_once_taken()) == labeller.predict([file.read_bytes(), file])
+    with pytest.raises(BadImage, match="in memory: it is not an image"):
+        labeller.predict(b"<html>")
+    with file.open() as as_text, pytest.raises(CzslError, match="opened with 'rb'"):
+        labeller.predict(as_text)
 
 
 def test_a_list_of_pairs_replaces_the_world_and_its_filter(tmp_path):
