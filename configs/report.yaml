@@ -22,3 +22,4 @@ dataset:
 backbone:
   name: null
   second: null  # backbone=pooled
+  pretrained: null  # where its weights file is, if it has moved

@@ -37,7 +37,7 @@ def read_pixels(trained: Trained, image: Picture) -> Tensor:
     source = image.read() if hasattr(image, "read") and not isinstance(image, TextIOBase) else image
     if not isinstance(source, str | os.PathLike | bytes | Image.Image):
         raise CzslError(
-            f"Cannot label a {type(source).__name__}. Give a path or a PIL image, a file opened with 'rb', or its bytes."
+            f"Cannot label a {type(source).__name__}. Give a path or a PIL image, bytes, or a file opened with 'rb'."
         )
     preprocessing = trained.model.backbone.preprocessing
     return preprocessing.pixels(load_image(source, preprocessing.resize))

@@ -30,8 +30,10 @@ def calibrated_world(run: StoredRun, wanted: World | Literal["auto"], bias: floa
     `auto` is the open world, as a new photo may show a pair that the dataset lacks. A benchmark's pairs are fixed.
     """
     stored, vocabulary = run.checkpoint.calibration, run.checkpoint.vocabulary
-    is_complete = run.settings.dataset.published is not None or vocabulary.grid(*SPLITS).all()
-    world = wanted if wanted != "auto" else "closed" if is_complete else "open"
+    published = run.settings.dataset.published  # a benchmark's experiment can be pointed at a user's own dataset
+    is_benchmark = published is not None and (published.attributes, published.objects) == vocabulary.shape
+    default: World = "closed" if is_benchmark or vocabulary.grid(*SPLITS).all() else "open"
+    world = default if wanted == "auto" else wanted
     if world in stored:
         return world, stored[world] if bias is None else replace(stored[world], bias=bias)
     if bias is None and wanted == "auto" and stored:  # until a run ends, only the world that picks the epoch has one

@@ -83,6 +83,9 @@ def test_by_default_a_pair_that_the_dataset_lacks_can_be_named_unless_that_is_a_
     assert len(ranked(calibration={"closed": stored.calibration["closed"]})) == 9, "as while the run goes on"
     benchmark = with_changes(stored.config, {"dataset.published": {"attributes": 3, "objects": 3, "seen_pairs": 6}})
     assert ranked(config=benchmark) == ranked({"world": "closed"})
+    assert len(ranked(config=with_changes(benchmark, {"dataset.published.objects": 12}))) == 9, (
+        "other data in its place"
+    )
     assert [len(ranked(options)) for options in ({"world": "closed"}, {"split": "test"})] == [8, 7]
     retriever = Retriever(tmp_path / "model.pt", {"backbone.name": miniature_clip(), "device": "cpu"})
     _, (pairs,) = retriever.by_image(image_file(FILES[0]), None, "train", 9, "auto", None)

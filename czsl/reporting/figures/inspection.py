@@ -194,5 +194,5 @@ def _checkpoint_of(run: RunFolder) -> Path:
 def _places(run: RunFolder) -> dict[str, Any]:
     """The folder's config may be newer than its checkpoint's."""
     config = run.config()
-    networks = {key: config["backbone"].get(key) for key in ("name", "second")}
+    networks = {key: config["backbone"].get(key) for key in ("name", "second", "pretrained")}
     return given_values({"dataset": {"root": config["dataset"]["root"]}, "backbone": networks})
