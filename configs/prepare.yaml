@@ -22,15 +22,15 @@ source: null
 link: false  # symbolic links to the images instead of copies
 table:
   columns: {image: null, attribute: null, object: null, split: null}  # null: found by the usual names
-  image_dir: null  # what the paths are relative to; null: the table's folder
+  image_dir: null  # the folder in which images are looked for; null: the table's folder
   sheet: null
   encoding: null  # null: Unicode or Windows-1252
 seed: 0
 split:  # made when the source has none
-  remake: false  # make one even if the source has one
+  remake: false  # make one even if the source, or the dataset that is overwritten, has one
   unseen_pairs: 0.3  # the share of pairs kept out of training: half for val, half for test; 0 trains on every pair
   seen_images: 0.2  # the share of each seen pair's images that val and test get between them
-keep_split: null  # an earlier dataset, whose images and held-out pairs keep their split
+keep_split: null  # an earlier dataset, whose images and held-out pairs keep their split; null: the one that is overwritten
 
 # Benchmarks and word vectors
 archives: []  # files or folders that you already have, in place of a download

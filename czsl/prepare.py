@@ -10,6 +10,7 @@ from czsl.preparation.jobs import run_job
 
 
 def prepare(config: dict[str, Any]) -> None:
+    """Runs the job that a resolved `configs/prepare.yaml` asks for, and prints its report."""
     print(run_job(parse(PrepareSettings, config)))
 
 

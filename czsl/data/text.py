@@ -30,6 +30,7 @@ _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff\u200e\u200f"))
 # Full- and half-width letters, as East Asian keyboards type them. NFKC on all text would also rewrite ² and ℃.
 _OTHER_WIDTHS = re.compile("[\uff01-\uffef]+")
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_OTHER_SCRIPT = re.compile(r"[^\x00-\xa0]{4}")  # Cyrillic, Greek or Chinese, when read as Windows-1252
 _ASCII_OR_EMPTY = re.compile(r"[\t\n\r -~]|\A\Z")  # whatever the script, the separators are ASCII
 
 
@@ -61,6 +62,8 @@ def text_encoding(content: bytes, source: Path) -> str | None:
     names = [reading.encoding for reading in readings if _ASCII_OR_EMPTY.search(str(reading))]
     encoding = "utf-8-sig" if "utf_8" in names and b"\0" not in content else next(iter(names), None)
     if encoding == "cp1252":
+        if _OTHER_SCRIPT.search(content.decode(encoding, errors="replace")):
+            return None
         log.warning(f"{source} is not Unicode, so it is read as Windows-1252. Check its accented names.")
     return encoding
 
@@ -81,5 +84,5 @@ def open_text(path: Path, encoding: str | None = None) -> TextIO:
         raise CzslError(f"There is no encoding called '{encoding}'. Use a name such as cp1251 or gbk.") from error
     raise CzslError(
         f"{path} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}, or holds NUL characters. "
-        "Save it again as UTF-8, without them."
+        "Save it again as UTF-8, without them. For the table of czsl prepare, table.encoding= names another encoding."
     )

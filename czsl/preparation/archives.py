@@ -33,14 +33,17 @@ class DamagedFile(CzslError):
 
 
 def is_archive_name(path: Path) -> bool:
+    """By its suffix."""
     return path.name.lower().endswith(ARCHIVE_SUFFIXES) and not is_junk(path.name)
 
 
 def is_zip(path: Path) -> bool:
+    """By its first bytes."""
     return _head(path).startswith(b"PK")
 
 
 def is_web_page(path: Path) -> bool:
+    """Whether it is HTML, as a server sends in place of a file that has moved."""
     return re.match(rb"(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml|!--)", _head(path), re.IGNORECASE) is not None
 
 
@@ -50,7 +53,8 @@ def unpack(archive: Path, target: Path, wanted: Choice = lambda _: True, spared:
         raise DamagedFile(f"{archive} is a web page, not an archive: its download failed. Fetch it again.")
     target.mkdir(parents=True, exist_ok=True)
     room = shutil.disk_usage(target).free
-    is_one_stream, damaged = not is_zip(archive), []
+    is_one_stream = not is_zip(archive)
+    damaged = []
     members = _tar_members(archive) if is_one_stream else _zip_members(archive)
     try:
         progress = tqdm(members, f"Unpacking {archive.name}", leave=False, unit="file", delay=1, disable=None)

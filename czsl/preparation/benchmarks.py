@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 from czsl.data.checks import check_dataset
@@ -31,7 +32,7 @@ from czsl.files import refuse_inside
 from czsl.preparation.archives import Choice, contained_path, is_archive_name, unpack
 from czsl.preparation.config import PrepareSettings
 from czsl.preparation.destination import require_outside, require_room
-from czsl.preparation.downloads import file_name, is_address, kept_download, obtained
+from czsl.preparation.downloads import file_name, is_address, kept_download, local_file
 
 log = logging.getLogger(__name__)
 _DEEPEST = 4  # folders above the metadata or the images
@@ -45,19 +46,23 @@ class PartFinder:
     """
 
     def __init__(self, scratch: Path, benchmark: DatasetSettings) -> None:
-        self.scratch, self.benchmark = scratch, benchmark
+        self.scratch = scratch
+        self.benchmark = benchmark
         self.layout: Path | None = None  # the folder of the split files
         self.doubts: list[str] = []  # what may explain a part that is lacking
         self.downloads: list[Path] = []
+        self.read_metadata = cache(read_metadata)  # a benchmark's takes seconds
         self._given: list[Path] = []
         self._folders: list[Path] = []  # those given, and all below them
         self._untried: list[Path] = []
         self._knows_a_part = False  # by its name; another dataset beside it is then not taken for this one
 
     def unpack(self, archive: Path) -> None:
+        """Unpacks all of `archive` into the scratch folder."""
         unpack(archive, self.scratch, spared=self._can_spare)
 
     def take(self, given: Path) -> None:
+        """Adds an archive or a folder that the user gave as `archives=`."""
         if given.is_file():
             return self.unpack(given)
         if not given.is_dir():
@@ -76,6 +81,7 @@ class PartFinder:
         self._knows_a_part |= any(name.partition(".")[0] in stems for name in os.listdir(given))
 
     def find_layout(self) -> None:
+        """Sets `layout`, if what was given holds this benchmark's split files."""
         self._unpack_nested()
         layouts = list(filter(has_layout, self._folders))
         sure = [folder for folder in layouts if folder in self._given or self._has_usual_name(folder)]
@@ -85,13 +91,14 @@ class PartFinder:
             self.layout = self.unpacked_layout() or (None if self._knows_a_part else self._only(layouts))
 
     def unpacked_layout(self) -> Path | None:
+        """The folder of the split files among what has been unpacked."""
         return self._only(filter(has_layout, _folders(self.scratch)))
 
     def find_images(self) -> ImageLocator | None:
         """None also while there are no split files, which tell the images when seen."""
         if self.layout is None:
             return None
-        records = read_metadata(self.layout / METADATA)
+        records = self.read_metadata(self.layout / METADATA)
         locator = _locate(records, [*_folders(self.scratch), *self._folders])
         if self._untried and not (locator and all(os.path.isfile(locator.find(record)) for record in records)):
             names = {
@@ -103,6 +110,7 @@ class PartFinder:
         return locator
 
     def is_begun(self) -> bool:
+        """Whether what was given holds any part of the benchmark."""
         folders = (*_folders(self.scratch), *self._folders)
         return bool(self.layout) or self._knows_a_part or any(folder.name in IMAGE_FOLDERS for folder in folders)
 
@@ -149,7 +157,8 @@ class PartFinder:
 
 def prepare_benchmark(settings: PrepareSettings) -> Dataset:
     """Writes `dataset.root`; call it under `locked`. The dataset returned serves for its statistics only."""
-    benchmark, root = settings.dataset, settings.dataset.root
+    benchmark = settings.dataset
+    root = benchmark.root
     refuse_inside(root, **{"cache_dir": settings.cache_dir, "download.dir": settings.download.dir})
     if not benchmark.sources and not settings.archives:
         raise CzslError(
@@ -195,7 +204,7 @@ def _gather(settings: PrepareSettings, parts: PartFinder, splits_in_place: Path 
             continue
         if settings.archives:
             log.info(f"The archives given lack the {part} of {benchmark.name}.")
-        with obtained(benchmark.sources[part], settings.download) as archive:
+        with local_file(benchmark.sources[part], settings.download) as archive:
             parts.unpack(archive)
         if is_address(benchmark.sources[part]):
             parts.downloads.append(archive)
@@ -209,7 +218,7 @@ def _arrange(parts: PartFinder, target: Path) -> None:
     lacking = [name for name in split_files(layout) if not (layout / name).is_file()] if layout else [METADATA]
     if layout is None or lacking:
         raise CzslError(f"The archives lack {first_few(lacking)}. {fix}")
-    records = read_metadata(layout / METADATA)
+    records = parts.read_metadata(layout / METADATA)
     for record in records:
         for key in record.keys() & {"image", "_image"}:
             contained_path(record[key], Path(METADATA))
@@ -233,6 +242,7 @@ def _arrange(parts: PartFinder, target: Path) -> None:
 
 
 def holds_only_splits(root: Path) -> bool:
+    """Whether `root` has the split files and no image yet."""
     if not all((root / name).is_file() for name in split_files(root)):
         return False
     return not any(_has_files(root / folder) for folder in IMAGE_FOLDERS)

@@ -37,7 +37,7 @@ from czsl.preparation.entries import (
 from czsl.preparation.folder_trees import read_folder_tree
 from czsl.preparation.kept_split import KeptSplit
 from czsl.preparation.splits import HELD_OUT, cut_from_training, make_split
-from czsl.preparation.tables import read_table
+from czsl.preparation.tables import find_tables, read_table, read_tables
 
 log = logging.getLogger(__name__)
 
@@ -208,6 +208,8 @@ def _read_source(source: Path, settings: PrepareSettings) -> list[Entry]:
         raise CzslError(f"{source} is a dataset already. Train on it with dataset.root={source}, or give a table.")
     if settings.dataset.root.resolve().is_relative_to(source.resolve()):
         raise CzslError(f"dataset.root lies inside the source {source}. Choose a dataset.root outside it.")
+    if tables := find_tables(source):
+        return read_tables(tables, settings.table, ignore_split=settings.split.remake)
     refuse_keys(settings, ["table"], f"{source} is labelled by its folders, and not by a table.")
     return read_folder_tree(source, ignore_split=settings.split.remake)
 
@@ -223,7 +225,9 @@ def _usable(
     if any(text.endswith("a copy") for text in two_labels):
         keep_one += " If those taken for copies do differ, add 'dataset.tolerate=[two_labels]'."
     unreadable = [f"{entry} ({bad[entry.file]})" for entry in entries if entry.file in bad]
-    fix = "Restore them." if source.is_dir() else "Paths are relative to the table, or to table.image_dir=DIR."
+    fix = "Restore them."
+    if entries[0].row is not None:
+        fix = "Images are looked for in and below the table's folder, or table.image_dir=DIR. None is downloaded."
     findings = [
         Finding("Missing or unreadable images", unreadable, fix),
         Finding("Images with two labels", two_labels, keep_one),

@@ -48,6 +48,7 @@ def _unlisted_files(root: Path) -> Iterator[str]:
 
 
 def require_outside(root: Path, sources: Iterable[str | Path]) -> None:
+    """Refuses to replace `root` if one of `sources` lies in it, directly or behind a link."""
     if is_vacant(root):
         return
     inside = os.path.join(root.resolve(), "")

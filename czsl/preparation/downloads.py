@@ -21,6 +21,12 @@ from czsl.preparation.config import DownloadSettings
 
 log = logging.getLogger(__name__)
 
+# SHA-256 of the files whose content is known.
+CHECKSUMS = {
+    "https://senthilpurushwalkam.com/publications/compositional/compositional_split_natural.tar.gz": (
+        "8fde559df6483c766531bf5addc6d61a5742ddc780d013e61673949ad2e0d7e1"
+    ),
+}
 _BLOCK = 1 << 16
 _LONGEST_WAIT = 30  # seconds
 _BY_HAND = "Fetch it another way and add archives=FILE to the command."
@@ -31,10 +37,12 @@ class _Interrupted(Exception):
 
 
 def is_address(source: str) -> bool:
+    """Whether `source` is a web address, and not a path."""
     return source.lower().startswith(("http://", "https://"))
 
 
 def file_name(source: str) -> str:
+    """The last part of an address, made safe as a file's name."""
     return re.sub(r"[^\w.-]", "_", urlsplit(source).path.rpartition("/")[2])[-100:]
 
 
@@ -128,7 +136,7 @@ def _size(file: Path) -> int:
 
 
 @contextmanager
-def obtained(source: str, settings: DownloadSettings) -> Iterator[Path]:
+def local_file(source: str, settings: DownloadSettings) -> Iterator[Path]:
     """Yields the file. A download found damaged is deleted, so that the next run fetches it; a user's file never is."""
     if not is_address(source):
         path = Path(source).expanduser().absolute()
@@ -138,6 +146,7 @@ def obtained(source: str, settings: DownloadSettings) -> Iterator[Path]:
         return
     path = download(source, settings)
     try:
+        _verify_checksum(path, source)
         yield path
     except DamagedFile as error:
         path.unlink(missing_ok=True)
@@ -148,5 +157,14 @@ def obtained(source: str, settings: DownloadSettings) -> Iterator[Path]:
         raise CzslError(f"{error}\n{kept_download(path)}") from error
 
 
+def _verify_checksum(path: Path, address: str) -> None:
+    if expected := CHECKSUMS.get(address):
+        with path.open("rb") as file:
+            found = hashlib.file_digest(file, "sha256").hexdigest()
+        if found != expected:
+            raise DamagedFile(f"{path} is not the official file: its SHA-256 is {found}, and should be {expected}.")
+
+
 def kept_download(path: Path) -> str:
+    """Advice for an error that a download in the cache may have caused."""
     return f"If the download {path} is not the right file, delete it: the next run would use it again."

@@ -21,6 +21,7 @@ _FORMS = "Put each image in attribute_object/, 'attribute object/' or attribute/
 
 
 def read_folder_tree(source: Path, ignore_split: bool = False) -> list[Entry]:
+    """An entry for each image below `source`. Either every entry has a split, or none has."""
     files: dict[Folder, list[str]] = defaultdict(list)
     for number, file in enumerate(find_images(source), start=1):
         check_rows(number, source)

@@ -1,15 +1,17 @@
 """The header and the rows of a CSV file, a JSON Lines file or a workbook, as text."""
 
 import csv
+import json
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import date, time, timedelta
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO, cast
 
 from czsl.data.images import is_image_name
 from czsl.data.limits import check_rows
@@ -34,12 +36,18 @@ _SYNONYMS = {
 Rows = Iterator[tuple[int, list[str]]]  # each with its number
 
 DATE_CELL = "\0date"  # stands for a cell that a spreadsheet holds as a date; no text file can hold it
+_JSON_OBJECT = re.compile(r'[\s\ufeff]*\{\s*"')
+_MERGED_RANGE = re.compile(rb"""<(?:\w+:)?mergeCell\s[^>]*?ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
+# A part of a format for whole numbers: a digit's place, quoted text, an escaped character, or a plain sign.
+_FORMAT_PART = re.compile(r'([0#])|"([^"]*)"|\\(.)|([-+ ()])')
 _DELIMITERS = ",;\t|"
 _LONGEST_LINE = 1 << 20
 
 
 @dataclass(frozen=True)
 class Header:
+    """A table's row of headings, and the columns that could be the image, attribute, object and split."""
+
     row: int
     cells: Sequence[str]
     matches: dict[str, list[int]]  # role -> the columns that could have it
@@ -78,6 +86,8 @@ def find_header(rows: Iterable[tuple[int, Sequence[str]]], columns: Columns) -> 
 
 
 def best_header(headers: Iterable[Header | None]) -> Header | None:
+    """The one with most of the required columns, and of those the topmost."""
+
     def likeness(header: Header) -> tuple[int, bool, int]:
         return header.roles_found, len(header.cells) >= len(REQUIRED), -header.row
 
@@ -110,7 +120,7 @@ def open_sheet(path: Path, settings: TableSettings) -> Iterator[tuple[Header, Ro
     key, form = ("encoding", "a workbook") if signature == b"PK\x03\x04" else ("sheet", "a text file")
     if getattr(settings, key) is not None:
         raise CzslError(f"Remove table.{key}, which would do nothing: {path} is {form}.")
-    opener = _open_workbook if signature == b"PK\x03\x04" else _open_delimited
+    opener = _open_workbook if signature == b"PK\x03\x04" else _open_text_table
     with opener(path, settings) as (header, rows):
         if header is None:
             raise CzslError(f"{path} is empty. It needs a header (image, attribute, object) and a row for each image.")
@@ -118,7 +128,7 @@ def open_sheet(path: Path, settings: TableSettings) -> Iterator[tuple[Header, Ro
 
 
 @contextmanager
-def _open_delimited(path: Path, settings: TableSettings) -> Iterator[tuple[Header | None, Rows]]:
+def _open_text_table(path: Path, settings: TableSettings) -> Iterator[tuple[Header | None, Rows]]:
     with open_text(path, settings.encoding) as file:
         # Counted first, so that a table past the limit is refused before it fills the memory.
         for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), start=1):
@@ -127,6 +137,9 @@ def _open_delimited(path: Path, settings: TableSettings) -> Iterator[tuple[Heade
                 raise CzslError(f"{path}, row {number} is over {_LONGEST_LINE:,} characters long. Give a CSV table.")
         file.seek(0)
         head = [line[: csv.field_size_limit()] for line in islice(file, ROWS_SEARCHED)]
+        if _JSON_OBJECT.match("".join(head)):
+            yield _json_lines(path, file, settings.columns)
+            return
         # The delimiter is the one that makes a header; line by line, as a title may hold a stray quote.
         headers = {
             delimiter: find_header(enumerate((_cells([line], delimiter) for line in head), start=1), settings.columns)
@@ -136,6 +149,25 @@ def _open_delimited(path: Path, settings: TableSettings) -> Iterator[tuple[Heade
         delimiter = next(delimiter for delimiter in headers if headers[delimiter] is header)
         file.seek(0)
         yield header, _delimited_rows(path, islice(file, header.row, None), delimiter, header) if header else iter(())
+
+
+def _json_lines(path: Path, file: TextIO, columns: Columns) -> tuple[Header, Rows]:
+    """Each line is a row, and the keys of all lines are the headings."""
+
+    def records() -> Iterator[tuple[int, dict[str, Any]]]:
+        file.seek(0)
+        for number, line in enumerate(file, start=1):
+            try:
+                record = json.loads(line.strip("\ufeff\x1a").strip() or "{}", parse_constant=lambda _: None)
+            except ValueError:
+                record = None
+            if not isinstance(record, dict):
+                raise CzslError(f"{path}, row {number} is not a JSON object. Write one whole {{...}} on each line.")
+            yield number, record
+
+    keys = list(dict.fromkeys(key for _, record in records() for key in record))
+    rows = ((number, [_as_text(record.get(key)) for key in keys]) for number, record in records())
+    return Header(1, keys, _match(keys, columns)), rows
 
 
 def _cells(lines: Iterable[str], delimiter: str, strict: bool = False) -> list[str]:
@@ -209,18 +241,51 @@ def _open_workbook(path: Path, settings: TableSettings) -> Iterator[tuple[Header
 
 
 def _sheet_rows(path: Path, sheet: Any) -> Rows:
+    """As the sheet shows them: a merged cell's value stands in every row that it spans."""
+    from openpyxl.utils import range_boundaries
+
     sheet.reset_dimensions()  # some programs record a wrong size, which would cut the table short
     with _blaming_workbook(path):
-        for number, values in enumerate(sheet.iter_rows(values_only=True), start=1):
-            yield number, [_as_text(value) for value in values]
+        last_rows: dict[int, dict[int, int]] = defaultdict(dict)  # a merged cell's first row -> its column -> its last
+        with sheet._get_source() as xml:  # openpyxl gives merged cells only with the whole sheet in memory
+            for cells_merged in _MERGED_RANGE.findall(xml.read()):
+                left, top, _, bottom = cast(tuple[int, int, int, int], range_boundaries(cells_merged.decode()))
+                last_rows[top][left - 1] = bottom
+        merged: dict[int, tuple[str, int]] = {}  # column -> text and last row
+        for number, row in enumerate(sheet.iter_rows(), start=1):
+            cells = {column: _as_text(cell.value, cell.number_format) for column, cell in enumerate(row)}
+            merged |= {column: (cells.get(column, ""), last) for column, last in last_rows.pop(number, {}).items()}
+            cells |= {column: text for column, (text, last) in merged.items() if number <= last}
+            yield number, [cells.get(column, "") for column in range(max(cells, default=-1) + 1)]
 
 
-def _as_text(value: object) -> str:
+def _as_text(value: object, number_format: str | None = None) -> str:
     if isinstance(value, date | time | timedelta):
         return DATE_CELL
-    if isinstance(value, float):
-        return f"{value:.15g}"  # as a spreadsheet shows it: 42, not 42.0
-    return "" if value is None else str(value)
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False)
+    text = f"{value:.15g}" if isinstance(value, float) else str(value)  # 42, not 42.0
+    if number_format and not isinstance(value, str) and text.isdigit():
+        return _formatted(text, number_format.partition(";")[0])
+    return "" if value is None else text
+
+
+def _formatted(digits: str, number_format: str) -> str:
+    """A whole number under a format such as `0000` or `"SKU-"000`. Any other format leaves it as it is."""
+    if _FORMAT_PART.sub("", number_format):
+        return digits
+    parts = _FORMAT_PART.findall(number_format)
+    places = sum(bool(place) for place, *_ in parts)
+    shown = ""
+    for place, *text in reversed(parts):
+        if place:
+            places -= 1
+            taken = digits[-1:] if places else digits  # the leftmost place takes all that are left
+            digits = digits.removesuffix(taken)
+            shown = (taken or place.strip("#")) + shown
+        else:
+            shown = "".join(text) + shown
+    return shown
 
 
 @contextmanager

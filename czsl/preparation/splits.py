@@ -25,7 +25,8 @@ class Splitter:
     """Images on their way from training to the splits `targets`. With one target, the shares are halved."""
 
     def __init__(self, images: Iterable[tuple[Pair, bytes]], targets: Sequence[str], seed: int) -> None:
-        self.targets, self.random = targets, np.random.default_rng(seed)
+        self.targets = targets
+        self.random = np.random.default_rng(seed)
         self.scale = len(targets) / len(HELD_OUT)
         self.moved: dict[bytes, str] = {}
         grouped = defaultdict(set)
@@ -40,18 +41,21 @@ class Splitter:
         return {pair: len(own) - 1 for pair, own in self.images.items()}
 
     def hold_out_pairs(self, pairs: Iterable[Pair]) -> None:
+        """Makes `pairs` unseen: each goes whole to one of the targets, in turn."""
         for pair, split in zip(pairs, cycle(self.targets)):
             self.moved.update(dict.fromkeys(self.images.pop(pair), split))
 
     def hold_out_images(self, share: float, least: int, trained: Set[Pair] = frozenset()) -> None:
         """Of each pair that is left. `trained` pairs have other images in training, so all of theirs are spare."""
         spare = {pair: count + (pair in trained) for pair, count in self.spare.items()}
-        counts, owed = {}, 0.0
+        counts = {}
+        owed = 0.0
         for pair, own in self.images.items():  # fractions carry over, so that small pairs give their share too
             owed += share * self.scale * len(own)
             counts[pair] = min(int(owed), spare[pair])
             owed %= 1
-        lacking, turns = least - sum(counts.values()), cycle(self.targets)
+        lacking = least - sum(counts.values())
+        turns = cycle(self.targets)
         for pair, own in self.images.items():
             extra = max(0, min(lacking, spare[pair] - counts[pair]))
             lacking -= extra
@@ -60,17 +64,19 @@ class Splitter:
             )
 
     def splits(self, contents: Iterable[bytes]) -> list[str]:
+        """The split of each image, as things stand."""
         return [self.moved.get(content, "train") for content in contents]
 
 
 def make_split(pairs: Sequence[Pair], contents: Sequence[bytes], settings: SplitSettings, seed: int) -> list[str]:
     """Val and test each get unseen pairs of their own and images of seen pairs. Raises only if no such split exists."""
     splitter = Splitter(zip(pairs, contents, strict=True), HELD_OUT, seed)
-    spare, least = splitter.spare, len(HELD_OUT)
+    spare = splitter.spare
+    least = len(HELD_OUT)
     if settings.unseen_pairs:
         unseen = choose_unseen(spare, max(round(settings.unseen_pairs * len(spare)), least), least)
         if not unseen:
-            raise CzslError(f"No compositional split exists: {what_is_missing(spare)}")
+            raise CzslError(f"No compositional split exists: {_what_is_missing(spare)}")
         splitter.hold_out_pairs(unseen)
     elif sum(spare.values()) < least:
         raise CzslError("Val and test each need an image, and the pairs have none to spare from training. Add images.")
@@ -99,7 +105,8 @@ def cut_from_training(
 
 def _unseen_beside(spare: Mapping[Pair, int], other_pairs: Set[Pair], share: float, target: str) -> list[Pair]:
     """The seen pairs of the third split stay in training. If that leaves none to hold out, its largest does."""
-    wanted, seen = max(round(share * len(spare)), 1), [pair for pair in spare if pair in other_pairs]
+    wanted = max(round(share * len(spare)), 1)
+    seen = [pair for pair in spare if pair in other_pairs]
     unseen = choose_unseen(spare, wanted, 1, staying=seen)
     if seen and not unseen and (unseen := choose_unseen(spare, wanted, 1, [max(seen, key=spare.__getitem__)])):
         names = first_few([" ".join(pair) for pair in unseen])
@@ -114,7 +121,8 @@ class _Training:
     """What stays in training as pairs are held out."""
 
     def __init__(self, spare: Mapping[Pair, int], splits: int) -> None:
-        self.spare, self.splits = spare, splits
+        self.spare = spare
+        self.splits = splits
         self.spare_total = sum(spare.values())
         self.attributes = Counter(attribute for attribute, _ in spare)
         self.objects = Counter(obj for _, obj in spare)
@@ -157,7 +165,8 @@ def choose_unseen(spare: Mapping[Pair, int], wanted: int, splits: int, staying: 
 
 
 def _draw(spare: Mapping[Pair, int], wanted: int, splits: int, staying: Set[Pair]) -> list[Pair]:
-    training, free = _Training(spare, splits), [pair for pair in spare if pair not in staying]
+    training = _Training(spare, splits)
+    free = [pair for pair in spare if pair not in staying]
     # The first of each split are searched for together: taken greedily, one could block every second.
     unseen = dict.fromkeys(next(_possible_starts(training, free), ()))
     if not unseen:
@@ -179,10 +188,11 @@ def _possible_starts(training: _Training, free: Collection[Pair]) -> Iterator[tu
         yield from (start for start in starts if training.can_lose(*start, keeping=keeping))
 
 
-def what_is_missing(spare: Mapping[Pair, int]) -> str:
+def _what_is_missing(spare: Mapping[Pair, int]) -> str:
     """Why val and test cannot each have an unseen pair."""
     training = _Training(dict.fromkeys(spare, 2), splits=2)  # as if every pair had images enough
-    attributes, objects = training.attributes, training.objects
+    attributes = training.attributes
+    objects = training.objects
     if min(len(attributes), len(objects)) < 2:
         return (
             f"it takes at least two attributes and two objects, and the images have {first_few(sorted(attributes))} "

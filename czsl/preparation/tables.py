@@ -1,42 +1,88 @@
-"""Reading a table of image, attribute, object and optional split."""
+"""Tables of image, attribute, object and optional split: one file, or one in each split's folder."""
 
 import logging
 import os
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from czsl.data.images import is_junk
+from czsl.data.images import find_images, is_image_name, is_junk
 from czsl.data.limits import MAX_LABEL_LENGTH, check_rows, check_vocabulary
-from czsl.data.text import SPLIT_SPELLINGS, as_label, splits_hinted, without_invisibles
+from czsl.data.text import SPLIT_SPELLINGS, as_label, without_invisibles
 from czsl.errors import CzslError, first_few
 from czsl.preparation.config import TableSettings
 from czsl.preparation.entries import Entry
-from czsl.preparation.image_index import ImagePaths
-from czsl.preparation.sheets import DATE_CELL, REQUIRED, Header, heading_key, open_sheet
+from czsl.preparation.image_index import AmbiguousImage, ImageIndex
+from czsl.preparation.sheets import DATE_CELL, REQUIRED, open_sheet
+from czsl.preparation.split_columns import SplitColumns
 
 log = logging.getLogger(__name__)
 
 _FORMULA_ERRORS = frozenset({"#div/0!", "#n/a", "#name?", "#null!", "#num!", "#ref!", "#value!"})
 _DITTO_MARKS = frozenset({'"', "''", "\u201d", "\u3003"})
+_TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx")
 _PROBLEMS_SHOWN = 5
 _SURPLUS = "it has more cells than the header. Quote what holds a separator, or add a heading"
-_LIKELY_HEADINGS = frozenset({"set", "subset", "splits", "partition", "datasplit", "phase", "stage", "usage"})
-_MOST_VALUES = 20  # different ones in a column of splits, typing errors included
 
 
 class _BadRow(Exception):
     """What is wrong with a row, and the fix."""
 
 
+def find_tables(source: Path) -> dict[Path, str | None]:
+    """The tables of a Hugging Face image folder, each with the split of its folder. Empty if `source` has none."""
+    folders = {f: SPLIT_SPELLINGS.get(as_label(f.name)) for f in sorted(source.iterdir()) if f.is_dir()}
+    tables = {folder: _table_in(folder, any_name=True) for folder, split in folders.items() if split}
+    if not any(tables.values()):
+        table = _table_in(source, any_name=False)
+        return {table: None} if table else {}
+    others = (folder for folder in folders if not tables.get(folder) and not is_junk(folder.name))
+    if left_out := [folder.name for folder in others if any(find_images(folder, quiet=True))]:
+        raise CzslError(
+            f"{source} has a table in the folder of each split, but none covers the images in {first_few(left_out)}. "
+            "Give each of train, val and test a metadata.csv, and move other images out."
+        )
+    return {table: folders[folder] for folder, table in tables.items() if table}
+
+
+def _table_in(folder: Path, any_name: bool) -> Path | None:
+    """With `any_name`, a table that lies among the images need not be called metadata."""
+    names = sorted(name for name in os.listdir(folder) if not is_junk(name) and not name.startswith("~$"))
+    tables = [name for name in names if name.lower().endswith(_TABLE_SUFFIXES)]
+    found = [name for name in tables if Path(name).stem.lower() == "metadata"]
+    if not found and any_name and any(map(is_image_name, names)):
+        found = tables
+    if len(found) > 1:
+        raise CzslError(f"{folder} has several tables: {first_few(found)}. Keep one, and call it metadata.")
+    return folder / found[0] if found else None
+
+
+def read_tables(tables: Mapping[Path, str | None], settings: TableSettings, ignore_split: bool = False) -> list[Entry]:
+    """The entries of what `find_tables` found. A table in train/ may hold some of its own rows out."""
+    entries = []
+    for path, split in tables.items():
+        own = read_table(path, settings, ignore_split)
+        if split and split != "train" and (others := [e.row for e in own if e.split not in (None, split)]):
+            raise CzslError(
+                f"{path} lies in the folder of {split}, but gives another split in row {first_few(others)}. "
+                "Correct it, or move those images."
+            )
+        for entry in own:
+            entry.table = f"{path.parent.name}/{path.name}" if split else ""
+            entry.split = None if ignore_split else entry.split or split
+        entries += own
+    check_vocabulary(len({e.attribute for e in entries}), len({e.obj for e in entries}), next(iter(tables)))
+    return entries
+
+
 def read_table(path: Path, settings: TableSettings, ignore_split: bool = False) -> list[Entry]:
-    """Either every entry has a split, or none has."""
-    paths = ImagePaths(str(settings.image_dir or path.parent))
+    """An entry for each image that the table names. Either every entry has a split, or none has."""
+    index = ImageIndex(str(settings.image_dir or path.parent))
     entries: list[Entry] = []
     problems: dict[int, str] = {}  # by row
     junk: list[int] = []
     long_rows: dict[int, list[str]] = {}  # those with more cells than the header
-    attributes, objects = set(), set()
+    attributes: set[str] = set()
+    objects: set[str] = set()
     with open_sheet(path, settings) as (header, rows):
         positions = header.positions(settings.columns, str(path))
         used = set(positions.values())
@@ -58,20 +104,24 @@ def read_table(path: Path, settings: TableSettings, ignore_split: bool = False) 
                     if width - 1 in used:
                         raise _BadRow(_SURPLUS)
                     long_rows[number] = cells
-                entry = _entry(values, number, paths)
-            except _BadRow as problem:
+                own = _entries(values, number, index)
+            except (_BadRow, AmbiguousImage) as problem:
                 problems[number] = str(problem)
                 continue
-            entries.append(entry)
-            splits.add(cells)
-            attributes.add(entry.attribute)
-            objects.add(entry.obj)
+            for entry in own:
+                entries.append(entry)
+                splits.add(cells)
+                attributes.add(entry.attribute)
+                objects.add(entry.obj)
             check_vocabulary(len(attributes), len(objects), path)
-    if not ignore_split and (column := splits.choose()) is not None:
-        headings["split"] = header.cells[column].strip()
-        problems |= _assign_splits(entries, splits.values[column])
-        positions["split"] = column
-    suspect = long_rows if positions.get("split") == width - 1 else _shifted(entries, long_rows, positions, width)
+    columns, names = ([], []) if ignore_split else splits.read()
+    if columns:
+        headings["split"] = "' and '".join(header.cells[column].strip() for column in columns)
+        problems |= _assign_splits(entries, names)
+        positions["split"] = max(columns)
+    if entries and not (ignore_split or any(entry.split for entry in entries)):
+        _assign_folder_splits(entries)
+    suspect = long_rows if positions.get("split") == width - 1 else _shifted(entries, long_rows, positions)
     problems |= dict.fromkeys([*suspect, *long_rows.keys() & problems.keys()], _SURPLUS)
     log.info(f"Reading {path}: " + ", ".join(f"{role} from '{name}'" for role, name in headings.items()) + ".")
     if problems:
@@ -95,18 +145,13 @@ def read_table(path: Path, settings: TableSettings, ignore_split: bool = False) 
     return entries
 
 
-def _shifted(
-    entries: Sequence[Entry], long_rows: Mapping[int, list[str]], positions: Mapping[str, int], width: int
-) -> set[int]:
-    """The long rows in which a separator seems to have pushed a label along: other rows know only a later cell."""
-    shifted = set()
+def _shifted(entries: Sequence[Entry], long_rows: Mapping[int, list[str]], positions: Mapping[str, int]) -> set[int]:
+    """The long rows in which a separator may have pushed a label along: no row of the right length has that label."""
+    shifted: set[int] = set()
     for side, role in enumerate(("attribute", "object")):
         if positions.get("split", -1) < positions[role]:  # a split further right would be out of place, and tell
             known = {entry.pair[side] for entry in entries if entry.row not in long_rows}
-            for number, cells in long_rows.items():
-                label, *later = map(as_label, cells[positions[role] :][: len(cells) - width + 1])
-                if label not in known and not known.isdisjoint(later):
-                    shifted.add(number)
+            shifted.update(row for row, cells in long_rows.items() if as_label(cells[positions[role]]) not in known)
     return shifted
 
 
@@ -119,7 +164,7 @@ def _is_junk_path(path: str) -> bool:
     return is_junk(name) or "__MACOSX" in path
 
 
-def _entry(values: Mapping[str, str], number: int, paths: ImagePaths) -> Entry:
+def _entries(values: Mapping[str, str], number: int, index: ImageIndex) -> list[Entry]:
     for role in REQUIRED:
         if not values[role].strip("_ "):
             beside = "" if role == "image" else f" for the image '{values['image'][:80]}'"
@@ -132,16 +177,13 @@ def _entry(values: Mapping[str, str], number: int, paths: ImagePaths) -> Entry:
             raise _BadRow(f"the {role} is the formula error {values[role]}. Mend the formula")
         if role != "image" and len(values[role]) > MAX_LABEL_LENGTH:
             raise _BadRow(f"the {role} is over the limit of {MAX_LABEL_LENGTH} characters. Check the columns")
-    files = paths.find(values["image"])
-    if len(files) > 1:
-        names = " and ".join(map(os.path.basename, files))
-        raise _BadRow(f"the image '{values['image']}' fits {names}. Add its suffix, or keep one of the files")
-    return Entry.of(files[0], values["attribute"], values["object"], row=number)
+    return [Entry.of(file, values["attribute"], values["object"], row=number) for file in index.find(values["image"])]
 
 
 def _assign_splits(entries: Sequence[Entry], splits: Sequence[str]) -> dict[int, str]:
     """Returns the problems, by row."""
-    problems, fix = {}, "Use train, val or test, or add split.remake=true for a new split"
+    problems = {}
+    fix = "Use train, val or test, or add split.remake=true for a new split"
     for entry, split in zip(entries, splits, strict=True):
         entry.split = SPLIT_SPELLINGS.get(split)
         if split and entry.split is None:
@@ -149,45 +191,16 @@ def _assign_splits(entries: Sequence[Entry], splits: Sequence[str]) -> dict[int,
     return problems
 
 
-class SplitColumns:
-    """Keeps the values of each column that could be the split. A table sorted by split shows that only at its end."""
-
-    def __init__(self, header: Header, positions: Mapping[str, int], source: str) -> None:
-        self.headings, self.named, self.source = header.cells, positions.get("split"), source
-        unused = [column for column in range(len(header.cells)) if column not in positions.values()]
-        self.values: dict[int, list[str]] = {column: [] for column in (unused if self.named is None else [self.named])}
-        self.counts: dict[int, Counter[str]] = {column: Counter() for column in self.values}
-
-    def add(self, cells: Sequence[str]) -> None:
-        for column in list(self.values):
-            value = as_label(cells[column]).strip("_\x1a") if column < len(cells) else ""
-            self.values[column].append(value)
-            self.counts[column][value] += 1
-            if len(self.counts[column]) > _MOST_VALUES and column != self.named:
-                del self.values[column]
-
-    def choose(self) -> int | None:
-        if self.named is not None:
-            return self.named
-        likely = [column for column in self.counts if heading_key(self.headings[column]) in _LIKELY_HEADINGS]
-        found = [column for column in self.values if self._holds_splits(column, column in likely)]
-        found = [column for column in found if column in likely] or found
-        if len(found) > 1:
-            rivals = " and ".join(f"'{self.headings[column].strip()}' (column {column + 1})" for column in found)
-            raise CzslError(
-                f"{self.source}: {rivals} could each be the split. Choose with table.columns.split=HEADING."
-            )
-        if found:
-            return found[0]
-        for column in likely:
-            if any(self.counts[column]):
-                heading = self.headings[column].strip()
-                log.warning(f"{self.source}: '{heading}' does not hold train, val and test, so it is not the split.")
-        return None
-
-    def _holds_splits(self, column: int, is_likely: bool) -> bool:
-        counts = self.counts[column]
-        hinted = splits_hinted(counts)
-        if "train" in hinted and len(hinted) > 1:  # `train` alone may be a vehicle
-            return True
-        return is_likely and 2 * sum(counts[spelling] for spelling in SPLIT_SPELLINGS) > counts.total() - counts[""]
+def _assign_folder_splits(entries: Sequence[Entry]) -> None:
+    """Images that all lie in train/ and its siblings are split already, though their table does not say so."""
+    folders = [os.path.dirname(entry.file) for entry in entries]
+    base = os.path.commonpath(list(set(folders)))
+    splits = {}
+    for folder in set(folders):
+        names = map(as_label, Path(os.path.relpath(folder, base)).parts)
+        splits[folder] = next(filter(None, map(SPLIT_SPELLINGS.get, names)), None)
+    found = set(splits.values())
+    if "train" in found and len(found - {None}) > 1:  # `train` alone may be an object
+        log.info("The table has no split, so the images' folders give it.")
+        for entry, folder in zip(entries, folders, strict=True):
+            entry.split = splits[folder]

@@ -13,7 +13,7 @@ from czsl.files import atomic_write
 from czsl.labels.word_vectors import is_gzipped, scan_vectors
 from czsl.preparation.archives import DamagedFile, is_web_page, is_zip, unpack
 from czsl.preparation.config import PrepareSettings, VectorKind
-from czsl.preparation.downloads import obtained
+from czsl.preparation.downloads import local_file
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def prepare_vectors(kind: VectorKind, settings: PrepareSettings) -> Path:
         raise CzslError(f"There are no word vectors at {target}. Remove check=true to fetch them.")
     with locked(target):
         source = str(settings.archives[0]) if settings.archives else settings.vector_sources[kind]
-        with obtained(source, settings.download) as file, _unzipped(file, target) as vectors:
+        with local_file(source, settings.download) as file, _unzipped(file, target) as vectors:
             _verify(vectors)
             _install(vectors, target)
     return target

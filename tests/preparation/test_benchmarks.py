@@ -1,12 +1,19 @@
 import gzip
 import io
 import json
+import tarfile
 import zipfile
 
 import pytest
+import torch
 
+from czsl.config.composition import compose
+from czsl.data.layout import read_layout
+from czsl.data.settings import DatasetSettings
+from czsl.data.statistics import count
 from czsl.errors import CzslError
-from czsl.preparation import benchmarks
+from czsl.preparation import benchmarks, downloads
+from czsl.preparation.config import DownloadSettings
 from tests.data.builders import (
     METADATA,
     contents,
@@ -97,6 +104,63 @@ def test_the_real_pair_lists_give_the_published_counts(tmp_path, server, benchma
     )
     report = prepare(tmp_path, *served(server, benchmark), f"archives={tmp_path / 'a.zip'}", dataset=benchmark)
     assert [int(line[18:28].replace(",", "")) for line in report.splitlines()[1:6]] == counts
+
+
+def pinned(monkeypatch, server, benchmark, content):
+    """Serves `content` as the splits, under the checksum of the address in the benchmark's config."""
+    official = compose("prepare", [f"dataset={benchmark}"])["dataset"]["sources"]["splits"]
+    address = server.offer("splits.tar.gz", content)
+    monkeypatch.setitem(downloads.CHECKSUMS, address, downloads.CHECKSUMS[official])
+    return f"dataset.sources.splits={address}"
+
+
+@pytest.mark.parametrize("benchmark", ["mit_states", "ut_zappos"])
+def test_other_splits_than_the_official_ones_are_refused(tmp_path, server, monkeypatch, benchmark):
+    splits = pinned(monkeypatch, server, benchmark, archives(benchmark)["splits"][1])
+    with pytest.raises(CzslError, match=r"(?s)not the official file.*was deleted"):
+        prepare(tmp_path, *served(server, benchmark), splits, dataset=benchmark)
+    assert not (tmp_path / "out").exists()
+
+
+@needs_shared
+def test_the_official_archive_has_the_pinned_checksum(tmp_path, server, monkeypatch):
+    content = (SHARED / "data/splits/compositional_split_natural.tar.gz").read_bytes()
+    address = pinned(monkeypatch, server, "ut_zappos", content).partition("=")[2]
+    with downloads.local_file(address, DownloadSettings(dir=tmp_path)) as file:
+        assert file.read_bytes() == content
+
+
+@needs_shared
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("benchmark", "folder", "counts"),
+    [
+        ("ut_zappos", "ut-zap50k", [16, 12, 83, 15, 18, 22_998, 3_214, 2_914]),
+        ("mit_states", "mit-states", [115, 245, 1262, 300, 400, 30_338, 10_420, 12_995]),
+    ],
+)
+def test_the_official_archive_gives_the_published_split(tmp_path, server, monkeypatch, benchmark, folder, counts):
+    archive = SHARED / "data/splits/compositional_split_natural.tar.gz"
+    with tarfile.open(archive) as opened:
+        metadata = opened.extractfile(f"{folder}/{METADATA}").read()
+    # A few stand-ins, where the raw archive of images has them, and the others are skipped.
+    rows = torch.load(io.BytesIO(metadata), weights_only=True)
+    images = {}
+    for number, row in enumerate(rows[:: len(rows) // 20]):
+        images[f"raw/{row.get('_image') or row['image'].replace('_', ' ', 1)}"] = picture(number)
+    sources = pinned(monkeypatch, server, benchmark, archive.read_bytes())
+    offered = f"dataset.sources.images={server.offer('images.zip', zipped(images))}"
+    prepare(tmp_path, sources, offered, "dataset.skip_bad_images=true", dataset=benchmark)
+    assert (tmp_path / "out" / METADATA).read_bytes() == metadata
+    assert sorted(read_files(tmp_path / "out/images").values()) == sorted(images.values())
+    assert list(count(read_layout(DatasetSettings(name=benchmark, root=tmp_path / "out"))).values()) == counts
+
+
+def test_archives_for_a_benchmark_that_is_there_already_are_refused(tmp_path):
+    given = f"archives={saved(tmp_path / 'drive', 'clothing16k')}"
+    prepare(tmp_path, given, dataset="clothing16k")
+    with pytest.raises(CzslError, match=r"Remove archives.*overwrite=true"):
+        prepare(tmp_path, given, dataset="clothing16k")
 
 
 @pytest.mark.parametrize("benchmark", BY_HAND)

@@ -56,6 +56,16 @@ def test_a_photo_and_its_copies_land_in_one_split(tmp_path):
     assert all(len({splits[content] for content in own}) == 1 for own in versions)
 
 
+def test_the_views_in_one_row_land_in_one_split(tmp_path):
+    write_files(tmp_path / "in", {f"{number}.png": saved(photo(number)) for number in range(72)})
+    rows = "".join(f"{2 * row}.png;{2 * row + 1}.png,{a},{o}\n" for row, (a, o) in enumerate(GRID * 4))
+    (tmp_path / "in/labels.csv").write_text(f"image,attribute,object\n{rows}")
+    prepare(tmp_path, f"source={tmp_path / 'in/labels.csv'}")
+    splits = {content: split for *_, split, content in contents(prepared(tmp_path))}
+    in_order = [splits[saved(photo(number))] for number in range(72)]
+    assert in_order[0::2] == in_order[1::2]
+
+
 @pytest.mark.parametrize("link", ["link=false", "link=true"])
 def test_a_copy_that_replaces_an_old_photo_takes_its_split(tmp_path, link):
     old = make(tmp_path, [(saved(photo(number)), *pair) for number, pair in enumerate(GRID * 5)], link)
@@ -100,7 +110,10 @@ def test_real_photos_match_their_copies_and_not_their_other_colours(tmp_path):
         image = Image.open(SHARED / "data/fashion" / row["image"]).convert("RGB")
         red, green, blue = image.split()
         images += [(content, (row["attribute"], row["object"])) for content in [saved(image), *copies(image)]]
-        images.append((saved(Image.merge("RGB", (green, red, blue))), ("swapped", row["object"])))
+        # Exchanging red and green leaves a nearly black product as it is, so that one is tinted blue.
+        is_coloured = np.mean(np.abs(np.asarray(red, dtype=int) - np.asarray(green)) > 10) > 0.01
+        bands = (green, red, blue) if is_coloured else (red, green, blue.point(lambda value: 32 + value * 7 // 8))
+        images.append((saved(Image.merge("RGB", bands)), ("recoloured", row["object"])))
     matches = defaultdict(set)
     for one, other in links(tmp_path, images):
         matches[one].add(other)

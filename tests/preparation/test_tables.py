@@ -1,6 +1,7 @@
 import csv
 import datetime
 import io
+import json
 import os
 
 import openpyxl
@@ -10,7 +11,8 @@ from czsl.data import limits
 from czsl.errors import CzslError
 from czsl.preparation.config import TableSettings
 from czsl.preparation.tables import read_table
-from tests.data.builders import logged, write_files
+from tests.data.builders import LABELS, contents, expected_contents, logged, picture, write_files
+from tests.preparation.support import prepare, prepared
 
 HEADER = "image,attribute,object,split\n"
 BODY = "a/1.jpg,red,casual shoes,train\na/2.jpg,navy blue,café,val\nb/3.jpg,NA,None,test\nb/4.jpg,red,42,train\n"
@@ -40,7 +42,12 @@ def read(folder, content, **settings):
     return [(os.path.relpath(entry.file, folder), *entry.pair, entry.split) for entry in entries]
 
 
+JSON_LINES = "".join(json.dumps(dict(zip(ROWS[0], row, strict=True)), ensure_ascii=False) + "\n" for row in ROWS[1:])
 VARIANTS = {
+    **{f"json lines in {name}": JSON_LINES.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16", "cp1252")},
+    "json lines, crlf, empty lines": "\r\n" + JSON_LINES.replace("\n", "\r\n\r\n"),
+    "json lines, cr": JSON_LINES.replace("\n", "\r"),
+    "json lines, a number, more keys": JSON_LINES.replace('"42"', '42, "tags": ["a", "b"], "price": NaN'),
     **{name: CLEAN.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252")},
     **{f"delimiter {sign!r}": CLEAN.replace(",", sign) for sign in (";", "\t", "|", " , ")},
     "crlf": CLEAN.replace("\n", "\r\n"),
@@ -105,7 +112,80 @@ def test_an_id_finds_the_one_image_of_that_name(tmp_path):
         read(tmp_path, HEADER + "twin,red,hat,\n")
 
 
+def edited(rows, edit):
+    book, content = openpyxl.Workbook(), io.BytesIO()
+    for row in rows:
+        book.active.append(row)
+    edit(book.active)
+    book.save(content)
+    return content.getvalue()
+
+
+def test_a_merged_cell_holds_for_each_of_its_rows(tmp_path):
+    def merge(sheet):
+        for cells in ("A1:D1", "B3:B5", "D3:D4", "C4:C5"):
+            sheet.merge_cells(cells)
+
+    rows = [["Title"], ROWS[0], ["1.jpg", "red", "hat", "train"], ["2.jpg", None, "bag"], ["3.jpg", None, None, "val"]]
+    expected = [("1.jpg", "red", "hat", "train"), ("2.jpg", "red", "bag", "train"), ("3.jpg", "red", "bag", "val")]
+    assert read(tmp_path, edited(rows, merge)) == expected
+    with pytest.raises(CzslError, match="row 6: the attribute is empty"):
+        read(tmp_path, edited([*rows, ["4.jpg", None, "hat", "val"]], merge))
+
+
+@pytest.mark.parametrize(
+    ("number", "number_format", "shown"),
+    [
+        (7, "0000", "0007"),
+        (12345, "000", "12345"),
+        (7, '"SKU-"000', "SKU-007"),
+        (1234, "00\\-000", "01-234"),
+        (7, "#00;-0", "07"),
+        (1234, "#,##0", "1234"),
+        (7, "General", "7"),
+    ],
+)
+def test_a_number_is_read_as_the_sheet_shows_it(tmp_path, number, number_format, shown):
+    content = edited(
+        [ROWS[0], [number, "red", "hat"]], lambda sheet: setattr(sheet["A2"], "number_format", number_format)
+    )
+    assert read(tmp_path, content)[0][0] == shown
+
+
+def test_a_table_without_a_split_takes_that_of_the_images_folders(tmp_path):
+    rows = "img/train/1.jpg,red,hat,\nimg/Test/2.jpg,red,bag,\n"
+    assert [split for *_, split in read(tmp_path, HEADER + rows)] == ["train", "test"]
+    assert [split for *_, split in read(tmp_path, HEADER + rows.replace("Test", "bus"))] == [None, None]
+
+
+def image_folder(root, name):
+    """In the Hugging Face convention."""
+    for split, folder in [("train", "train"), ("val", "validation"), ("test", "Test")]:
+        own = {n: label for n, label in enumerate(LABELS) if label[2] == split}
+        rows = [{"file_name": f"{n}.jpg", "color": a, "category": o} for n, (a, o, _) in own.items()]
+        lines = map(json.dumps, rows) if name.endswith("jsonl") else map(";".join, [rows[0], *map(dict.values, rows)])
+        write_files(root / folder, {name: "\r\n".join(lines).encode("utf-16"), **{f"{n}.jpg": picture(n) for n in own}})
+    return f"source={root}"
+
+
+@pytest.mark.parametrize("name", ["metadata.csv", "metadata.jsonl", "labels.csv"])
+def test_each_splits_folder_may_have_its_own_table(tmp_path, name):
+    source = image_folder(tmp_path / "in", name)
+    prepare(tmp_path, source)
+    assert contents(prepared(tmp_path)) == expected_contents()
+    (tmp_path / "in/Test/6.jpg").unlink()
+    with pytest.raises(CzslError, match=f"Test/{name}, row .: .*6.jpg .it is missing"):
+        prepare(tmp_path, source, "overwrite=true")
+    (tmp_path / "in/Test" / name).unlink()
+    with pytest.raises(CzslError, match="none covers the images in Test"):
+        prepare(tmp_path, source, "overwrite=true")
+
+
 REFUSED = {
+    "row 5 is not a JSON object": JSON_LINES + '{"image": \n',
+    "row 1: the attribute is empty": JSON_LINES.replace('"red"', "null", 1),
+    "table.encoding=": (HEADER + "1.jpg,синий,42,\n").encode("cp1251"),
+    "row 5: it has more cells": "image,attr,obj,note\n1.jpg,red,hat,x\n\n\n2.jpg,red, white,bag,x\n",
     "is empty": "\n",
     "a header but no rows": HEADER,
     "no column for the object: row 1 holds 'image', 'attribute', 'Ding'": "image,attribute,Ding\n" + BODY,
