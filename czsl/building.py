@@ -17,7 +17,7 @@ from czsl.errors import CzslError
 from czsl.evaluation.candidates import Feasibility
 from czsl.labels.base import LabelContext, Labels, WordSources
 from czsl.labels.feasibility import feasibility_scores, relatedness_scores
-from czsl.labels.word_sources import WordLookup
+from czsl.labels.word_tables import WordLookup
 from czsl.models.base import Model
 
 T = TypeVar("T")

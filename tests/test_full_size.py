@@ -7,8 +7,8 @@ import open_clip
 import pytest
 import torch
 
-from czsl.backbones.adapters import BlockAdapters
 from czsl.backbones.clip import ClipBackbone
+from czsl.backbones.tuning import BlockAdapters
 from czsl.building import Blueprint
 from czsl.config.composition import compose
 from czsl.config.schema import RunSettings

@@ -12,8 +12,8 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from czsl.backbones.adapters import Bottleneck
 from czsl.backbones.text_tower import TextTower
+from czsl.backbones.tuning import Bottleneck, tuned_batch_norms
 from czsl.data.transforms import Preprocessing
 from czsl.errors import CzslError
 
@@ -139,11 +139,6 @@ def text_backbone(backbone: Backbone) -> TextBackbone:
             f"This model or its labels need a text tower, and {type(backbone).__name__} has none. Use backbone=clip."
         )
     return backbone
-
-
-def tuned_batch_norms(network: nn.Module) -> dict[str, nn.Module]:
-    norms = ((name, m) for name, m in network.named_modules() if isinstance(m, nn.modules.batchnorm._BatchNorm))
-    return {name: norm for name, norm in norms if norm.affine and norm.weight.requires_grad}
 
 
 @contextmanager

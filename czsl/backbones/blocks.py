@@ -1,16 +1,39 @@
-"""Finds a network's blocks, and cuts it below one of them, so that the lower part can be cached."""
+"""Finds a network's blocks, and cuts it below one of them, so that the lower part can be cached.
+
+It works through forward hooks, so that czsl need not rewrite the forward pass of each library and architecture.
+"""
 
 import re
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from czsl.backbones.hooks import hooked, state_of
-
 BLOCK_LISTS = ("resblocks", "blocks", "stages", "layers", "layer")  # their names in open_clip, timm and transformers
+
+
+@contextmanager
+def hooked(modules: Iterable[nn.Module], hook: Callable[..., Any], before: bool = False) -> Iterator[None]:
+    """Calls `hook(module, args, kwargs, output)` after each of `modules`, or `hook(module, args, kwargs)` before."""
+    thread = threading.get_ident()
+
+    def in_this_thread(*arguments: Any) -> Any:  # a server may run one model in several
+        return hook(*arguments) if threading.get_ident() == thread else None
+
+    with ExitStack() as handles:
+        for module in modules:
+            register = module.register_forward_pre_hook if before else module.register_forward_hook
+            handles.enter_context(register(in_this_thread, with_kwargs=True))
+        yield
+
+
+def state_of(output: Any) -> Tensor:
+    """The hidden state in a block's output. Some blocks return their attention weights too."""
+    return output[0] if isinstance(output, tuple) else output
 
 
 def find_blocks(network: nn.Module) -> list[nn.Module]:
@@ -26,12 +49,15 @@ def find_blocks(network: nn.Module) -> list[nn.Module]:
 
 
 class Call(NamedTuple):
+    """One call of a module in a forward pass, as a hook saw it."""
+
     module: nn.Module
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     output: Any
 
     def reads(self, state: Tensor) -> bool:
+        """Whether `state` itself was the first argument."""
         return bool(self.args) and self.args[0] is state
 
 
@@ -52,7 +78,8 @@ class Cut:
         start = next((index for index, call in enumerate(calls) if call.module is blocks[0] and call.args), None)
         if start is None:
             return None
-        first = state = calls[start].args[0]
+        first = calls[start].args[0]
+        state = first
         steps = []
         for call in calls[start:]:
             if call.reads(state) and (state is not features or call.output is features):
@@ -65,7 +92,7 @@ class Cut:
         return cut if torch.allclose(again, features, rtol=1e-3, atol=1e-4 * float(features.abs().max())) else None
 
     def lower(self, features: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
-        """Runs `features(images)` as far as the cut."""
+        """Runs `features(images)` as far as the cut: [B, 3, H, W] -> [B, positions, width]."""
 
         def stop(_: nn.Module, args: tuple[Any, ...], __: object) -> None:
             raise _Reached(args[0])

@@ -8,9 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from czsl.backbones.base import TextBackbone, loading_weights
-from czsl.backbones.causal_text import CausalTextTower
 from czsl.backbones.clip_loader import load_clip, load_tokenizer
-from czsl.backbones.text_tower import TextTower
+from czsl.backbones.text_tower import CausalTextTower, TextTower
 from czsl.backbones.timm_models import grid_of
 from czsl.backbones.tunable import TunableBackbone, with_global_token
 from czsl.backbones.tuning import Blocks, Tuning

@@ -191,7 +191,8 @@ def _from_transformers(source: str, random_weights: bool) -> Any:
             "Prompts need a model in open_clip's format, such as backbone.name=hf-hub:timm/ViT-B-16-SigLIP. "
             "Use backbone=dinov2_small with the same backbone.name for a model without prompts."
         )
-    vision, text = config.vision_config, config.text_config
+    vision = config.vision_config
+    text = config.text_config
     if {vision.hidden_act, text.hidden_act} not in ({"gelu"}, {"quick_gelu"}):
         raise CzslError(f"The towers of {source} must both use gelu or both quick_gelu. Use another CLIP.")
     vision_options = {"image_size": vision.image_size, "patch_size": vision.patch_size}

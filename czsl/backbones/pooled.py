@@ -7,15 +7,25 @@ import torch
 from torch import Tensor, nn
 
 from czsl.backbones.base import Backbone
-from czsl.backbones.depths import side_by_side
 from czsl.backbones.transformers_models import TransformersBackbone
+from czsl.backbones.tunable import side_by_side
 from czsl.config.validation import Count
 from czsl.data.transforms import Squashing
 from czsl.errors import CzslError
 
 
 class PooledBackbone(Backbone):
-    """A mean tells what most of the image is like, and a maximum what is there at all, such as a buckle or a heel."""
+    """Frozen tokens [B, 1, D], without a grid: each stage's class token, mean and maximum, side by side.
+
+    A mean tells what most of the image is like, and a maximum what is there at all, such as a buckle or a heel.
+
+    Args:
+        name, second: hub names or folders of transformers models. `second` may be None.
+        side: the whole image is stretched to a square of this many pixels.
+        depths: how many evenly spaced stages of each network are read.
+        mirror: averages the vector with that of the mirrored image.
+        random_weights: loads no weights, for tests and timing.
+    """
 
     def __init__(
         self,

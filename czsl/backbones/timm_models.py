@@ -7,8 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from czsl.backbones.base import loading_weights
-from czsl.backbones.depths import evenly_spaced, side_by_side
-from czsl.backbones.tunable import TunableBackbone, with_global_token
+from czsl.backbones.tunable import TunableBackbone, evenly_spaced, side_by_side, with_global_token
 from czsl.backbones.tuning import Blocks, Tuning
 from czsl.backbones.weights import load_weights, name_for, read_weights
 from czsl.config.validation import Count
@@ -94,6 +93,7 @@ def grid_of(network: Any, features: Tensor) -> Tensor:
 
 
 def _load(name: str, pretrained: str | None, quick_gelu: bool | None, random_weights: bool) -> Any:
+    """The network without its classifier."""
     import timm
 
     source = name_for("timm", name)

@@ -8,8 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from czsl.backbones.base import loading_weights, without_warnings
-from czsl.backbones.depths import evenly_spaced, side_by_side
-from czsl.backbones.tunable import TunableBackbone, reading_crop, with_global_token
+from czsl.backbones.tunable import TunableBackbone, evenly_spaced, reading_crop, side_by_side, with_global_token
 from czsl.backbones.tuning import Blocks, Tuning
 from czsl.backbones.weights import name_for
 from czsl.config.validation import Count
@@ -18,7 +17,7 @@ from czsl.errors import CzslError, first_few
 
 
 def load_pretrained(name: str) -> Any:
-    """`AutoModel.from_pretrained`, which by itself starts missing weights at random."""
+    """A frozen model of transformers in float32. Missing weights are an error, and not random as by default."""
     import transformers
 
     transformers.logging.disable_progress_bar()
@@ -33,7 +32,16 @@ def load_pretrained(name: str) -> Any:
 
 
 class TransformersBackbone(TunableBackbone):
-    """A model without a class token gets the mean of its grid as the global token."""
+    """A ViT or CNN of transformers. One without a class token gets the mean of its grid as the global token.
+
+    Args:
+        name: a hub name or a folder. Of a model of images and text, the image tower is used.
+        resize, crop: the shorter side in pixels, and then the side of the centred square.
+        depths: above 1, tokens from this many evenly spaced stages are normalised and put side by side.
+        mirror: averages the global token with that of the mirrored image.
+        random_weights: loads no weights, for tests and timing.
+        tuned_blocks, lora_blocks, lora_rank, adapter_blocks, adapter_rank, gradient_checkpointing: see `Tuning`.
+    """
 
     def __init__(
         self,
@@ -61,7 +69,8 @@ class TransformersBackbone(TunableBackbone):
             statistics = tuple(processor.image_mean), tuple(processor.image_std)
             network = transformers.AutoModel.from_config(config) if random_weights else load_pretrained(source)
         if hasattr(config, "vision_config"):  # a model of images and text
-            config, network = config.vision_config, getattr(network, "vision_model", network)
+            config = config.vision_config
+            network = getattr(network, "vision_model", network)
         has_patches = hasattr(config, "patch_size")
         interpolation = "bicubic" if has_patches else "bilinear"  # torchvision's, which the field uses for its ResNet
         super().__init__(0, Preprocessing(resize, crop, interpolation, *statistics), mirror)

@@ -2,27 +2,30 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from czsl.backbones.adapters import norms_of
 from czsl.backbones.base import Backbone
-from czsl.backbones.blocks import Call, Cut, find_blocks
-from czsl.backbones.hooks import hooked, state_of
-from czsl.backbones.tuning import Tuning
+from czsl.backbones.blocks import Call, Cut, find_blocks, hooked, state_of
+from czsl.backbones.tuning import Tuning, norms_of
 from czsl.errors import CzslError, brief
 
 log = logging.getLogger(__name__)
 
 
 class TunableBackbone(Backbone):
-    """A subclass defines `features` and `as_tokens`, and ends its constructor with `set_up`."""
+    """A backbone around an image network, whose top blocks can be fine-tuned while the rest is cached.
+
+    A subclass defines `features` and `as_tokens`, and ends its constructor with `set_up`. docs/backbones.md has an
+    example.
+    """
 
     def features(self, images: Tensor) -> Tensor:
-        """Normalised images -> the network's own output."""
+        """Normalised images [B, 3, H, W] -> the network's own output, in any shape."""
         raise NotImplementedError
 
     def as_tokens(self, features: Tensor) -> Tensor:
@@ -30,7 +33,17 @@ class TunableBackbone(Backbone):
         return features
 
     def set_up(self, network: nn.Module, name: str, tuning: Tuning, usual_crop: object = 224) -> Tensor:
-        """Sets `width`, and tunes `network`, which is a part of this module. Returns the test pattern's tokens."""
+        """Freezes the backbone, applies `tuning` and sets `width`.
+
+        Args:
+            network: the submodule that `features` runs, in which the blocks are looked for.
+            name: the model's name, for errors.
+            tuning: what is trained.
+            usual_crop: the image size to advise if the network cannot read the one that is set.
+
+        Returns:
+            The pretrained tokens [1, T, D] of the test pattern.
+        """
         if self.mirror and tuning.keys_in_use:
             zeros = " ".join(f"backbone.{key}=0" for key in tuning.keys_in_use)
             raise CzslError(f"backbone.mirror averages the frozen tower's output. Set {zeros}.")
@@ -111,7 +124,7 @@ class TunableBackbone(Backbone):
 
 @contextmanager
 def reading_crop(name: str, crop: int, usual_crop: object) -> Iterator[None]:
-    """Words the failure of a network's first pass."""
+    """Turns the failure of a network's first pass into an error that names the image size to use."""
     try:
         yield
     except (RuntimeError, ValueError, AssertionError) as error:
@@ -125,3 +138,19 @@ def reading_crop(name: str, crop: int, usual_crop: object) -> Iterator[None]:
 def with_global_token(grid: Tensor, token: Tensor | None = None) -> Tensor:
     """[B, T - 1, D] -> [B, T, D]. Without `token` [B, D], the grid's mean comes first."""
     return torch.cat([(grid.mean(dim=1) if token is None else token)[:, None], grid], dim=1)
+
+
+def evenly_spaced(depths: int, stages: int, name: str) -> list[int]:
+    """The indices of `depths` of a network's `stages`, ending with the last.
+
+    A network pretrained to name objects learns to ignore colour and texture, which is what many attributes are. Its
+    early stages still have them.
+    """
+    if depths > stages:
+        raise CzslError(f"backbone.depths={depths}, but {name} has {stages} stages. Use at most that.")
+    return [(stages * count - 1) // depths for count in range(1, depths + 1)]
+
+
+def side_by_side(tokens: Sequence[Tensor]) -> Tensor:
+    """Concatenates tokens [B, T, width] by width. Each is normalised first, as the scale differs with depth."""
+    return torch.cat([F.layer_norm(part, part.shape[-1:]) for part in tokens], dim=-1)

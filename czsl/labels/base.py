@@ -25,17 +25,21 @@ class Paths(NamedTuple):
     object: Tensor | None = None
 
     def get(self, path: str) -> Tensor:
+        """The tensor of `path`, which is `pair`, `attribute` or `object`. An error if the model lacks that path."""
         tensor = getattr(self, path)
         if tensor is None:
             raise CzslError(f"This model has no {path} path. Use a model that has one, such as RAPR or ADE.")
         return tensor
 
     def normalised(self) -> "Paths":
+        """Each tensor in float32, with rows of unit length."""
         return Paths(*(None if tensor is None else F.normalize(tensor.float(), dim=-1) for tensor in self))
 
 
 @dataclass(frozen=True)
 class LabelContext:
+    """The first argument of every `Labels` class: what it may build its embeddings from."""
+
     vocabulary: Vocabulary
     backbone: Backbone
     paths: Collection[str]  # those that the model reads; no parameter is made for another
@@ -43,11 +47,23 @@ class LabelContext:
 
 
 class Labels(nn.Module):
+    """Embeddings of attributes, objects and pairs. A model calls `labels(pairs)`.
+
+    A subclass takes a `LabelContext`, then its config keys as keyword-only arguments, and defines `pair_table`,
+    `primitive_tables` or both.
+
+    Args:
+        context: the vocabulary, the backbone and the word vectors.
+        width: E.
+    """
+
     uses_text_tower: ClassVar[bool] = False  # if so, the tables lie in the space of CLIP's image embeddings
 
     def __init__(self, context: LabelContext, width: int) -> None:
         super().__init__()
-        self.vocabulary, self.paths, self.width = context.vocabulary, context.paths, width
+        self.vocabulary = context.vocabulary
+        self.paths = context.paths
+        self.width = width
 
     def forward(self, pairs: Tensor) -> Paths:
         """The tables [P, E] for `pairs` [P, 2], [A, E] and [O, E]."""
@@ -55,9 +71,11 @@ class Labels(nn.Module):
         return Paths(pair, *(self.primitive_tables() if "attribute" in self.paths else ()))
 
     def pair_table(self, pairs: Tensor) -> Tensor:
+        """The embeddings [P, E] of `pairs` [P, 2], whose columns are attribute and object indices."""
         raise CzslError(f"The model needs pair embeddings, which {type(self).__name__} lacks. Use labels=word_tables.")
 
     def primitive_tables(self) -> tuple[Tensor, Tensor]:
+        """The embeddings [A, E] of all attributes, and [O, E] of all objects."""
         raise CzslError(f"The model needs word vectors, which {type(self).__name__} lacks. Use labels=word_vectors.")
 
     def pair_ingredients(self) -> tuple[Tensor, Tensor]:

@@ -15,14 +15,17 @@ _PAD = -1  # 0, CLIP's own padding, is also the token "!"
 
 
 def name_ids(tower: TextTower, names: Sequence[str]) -> Tensor:
-    """[N, L] token ids, padded."""
+    """The token ids [N, L] of N names, padded for `encode_prompts`."""
     rows = [torch.tensor(tower.token_ids(as_words(name)), dtype=torch.long) for name in names]
     return pad_sequence(rows, batch_first=True, padding_value=_PAD)
 
 
 @torch.no_grad()
 def encode_prompts(tower: TextTower, prefix: str, parts: Sequence[Tensor], chunk_size: ChunkSize) -> Tensor:
-    """Embeds `prefix` followed by the padded ids `parts`. Words are tokenised singly, so their ids can be joined."""
+    """The embeddings [N, E] of `prefix` followed by `parts`, each [N, L] from `name_ids`.
+
+    Words are tokenised singly, so their ids can be joined. At most `chunk_size` prompts run at once.
+    """
     count = len(parts[0])
     opening = parts[0].new_tensor([*tower.start_ids, *tower.token_ids(prefix, first=True)]).expand(count, -1)
     ids = torch.cat([opening, *parts, parts[0].new_full((count, 1), tower.end_id)], dim=1)
@@ -32,6 +35,13 @@ def encode_prompts(tower: TextTower, prefix: str, parts: Sequence[Tensor], chunk
 
 
 class PlainPrompts(Labels):
+    """Zero-shot CLIP: "a photo of red hat", "a photo of red object" and "a photo of hat".
+
+    Args:
+        prefix: the words before the names.
+        chunk_size: the most prompts that run at once. `auto` goes by the free memory of a GPU.
+    """
+
     uses_text_tower = True
     attribute_ids: Tensor
     object_ids: Tensor
@@ -39,7 +49,9 @@ class PlainPrompts(Labels):
     def __init__(self, context: LabelContext, *, prefix: str = "a photo of", chunk_size: ChunkSize = "auto") -> None:
         backbone = text_backbone(context.backbone)
         super().__init__(context, backbone.embedding_width)
-        self.tower, self.prefix, self.chunk_size = backbone.text_tower, prefix, chunk_size
+        self.tower = backbone.text_tower
+        self.prefix = prefix
+        self.chunk_size = chunk_size
         self.register_buffer("attribute_ids", name_ids(self.tower, self.vocabulary.attributes), persistent=False)
         self.register_buffer("object_ids", name_ids(self.tower, self.vocabulary.objects), persistent=False)
 

@@ -32,7 +32,10 @@ def _mean_token(tower: TextTower, name: str) -> Tensor:
 
 
 class PromptTokens(nn.Module):
-    """One set of tokens, each started at the mean embedding of its name."""
+    """The tokens of a prefix [L, W], the attributes [A, W] and the objects [O, W].
+
+    A name's token is initialised to the mean embedding of its words.
+    """
 
     attributes: Tensor
     objects: Tensor
@@ -48,10 +51,17 @@ class PromptTokens(nn.Module):
 
 
 class SoftPrompts(Labels):
-    """The pair prompt is "a photo of [attribute] [object]". The other two depend on `layout`.
+    """Trainable prompts, as in CSP (Nayak et al., 2023). A pair's is "a photo of [attribute] [object]".
 
-    separate (RAPR): "a photo of [attribute] object" and "a photo of [object]", with a second prefix and name table.
-    shared (Troika): "a photo of [attribute]" and "a photo of [object]", with the pairs' names and a prefix each.
+    Args:
+        prefix: the words from which the prefix tokens are initialised.
+        train_prefix, train_names: which tokens are trained. CoOp trains only the prefix, and CSP only the names.
+        layout: the attribute and object prompts. `separate` (RAPR) is "a photo of [attribute] object" and
+            "a photo of [object]", with a second prefix and name table. `shared` (Troika) is "a photo of [attribute]"
+            and "a photo of [object]", with the pairs' names and a prefix each.
+        dropout: on the name tokens.
+        object_placeholder: makes the object prompt "a photo of x [object]", as RAPR's released code does.
+        chunk_size: the most prompts that run at once. `auto` goes by the free memory of a GPU.
     """
 
     uses_text_tower = True
@@ -77,13 +87,15 @@ class SoftPrompts(Labels):
     ) -> None:
         backbone = text_backbone(context.backbone)
         super().__init__(context, backbone.embedding_width)
-        self.tower = tower = backbone.text_tower
+        tower = backbone.text_tower
+        self.tower = tower
         self.chunk_size = chunk_size
         self.dropout = nn.Dropout(dropout)  # on a whole table, so that all pairs share their attribute's token
         for name, ids in ("start", tower.start_ids), ("end", [tower.end_id]), ("padding", [tower.pad_id]):
             _add(self, name, tower.embed(ids), trained=False)
         self.end_position = len(tower.start_ids) + len(tower.token_ids(prefix, first=True)) + 2  # in a pair prompt
-        has_pairs, has_primitives = "pair" in self.paths, "attribute" in self.paths
+        has_pairs = "pair" in self.paths
+        has_primitives = "attribute" in self.paths
         self.shares_names = has_primitives and layout == "shared"
         if has_pairs or self.shares_names:
             self.pair_tokens = PromptTokens(tower, self.vocabulary, prefix, train_prefix and has_pairs, train_names)
@@ -139,10 +151,12 @@ class SoftPrompts(Labels):
 
     def _primitive_tables(self, names: Names) -> tuple[Tensor, Tensor]:
         if self.shares_names:
-            opening, ending = self._opening(self.attribute_prefix), self.end
+            opening = self._opening(self.attribute_prefix)
+            ending = self.end
             object_opening = self._opening(torch.cat([self.object_prefix, self.placeholder]))
         else:
-            opening, ending = self._opening(self.primitive_tokens.prefix), torch.cat([self.object_word, self.end])
+            opening = self._opening(self.primitive_tokens.prefix)
+            ending = torch.cat([self.object_word, self.end])
             object_opening = self.tower.extend(self.placeholder[None], opening) if len(self.placeholder) else opening
         return self._table(opening, names[0], ending), self._table(object_opening, names[1], self.end)
 

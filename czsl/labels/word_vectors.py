@@ -33,7 +33,11 @@ _MARKS = {"glove": "glove", "googlenews": "word2vec", "cc.en.300": "fasttext"}  
 
 
 def read_word_vectors(path: Path, names: Sequence[str], aliases: Mapping[str, str], cache_dir: Path) -> np.ndarray:
-    """float32 [len(names), width]. Each name gets the mean of the first of its `_readings` that the file has."""
+    """float32 [len(names), width], with zeros for a name that has no vector.
+
+    A name, or its entry in `aliases`, is looked up whole, then as the mean of its words, then as the name itself.
+    Failing those, it gets the mean of the words that the file has. What was read is kept under `cache_dir`.
+    """
     if not path.is_file():
         kind = next((kind for mark, kind in _MARKS.items() if mark in path.name.lower()), None)
         command = f"vectors={kind}" if kind else "vectors=glove (or word2vec, or fasttext)"
@@ -46,7 +50,8 @@ def read_word_vectors(path: Path, names: Sequence[str], aliases: Mapping[str, st
         return next((vectors[form] for form in _forms(word) if form in vectors), None)
 
     table = np.zeros((len(names), width), dtype=np.float32)
-    unknown, partial = [], []
+    unknown = []
+    partial = []
     for row, (whole, parts, label) in enumerate(readings):
         complete = (words for words in (whole, parts, label) if words and all(look_up(w) is not None for w in words))
         words = next(complete, parts)
@@ -117,6 +122,7 @@ def _cached_scan(path: Path, wanted: Set[str], cache_dir: Path) -> tuple[Vectors
 
 
 def is_gzipped(path: Path) -> bool:
+    """Judged by the content, whatever the suffix."""
     with path.open("rb") as file:
         return file.read(2) == b"\x1f\x8b"
 
@@ -133,13 +139,15 @@ def _scan_binary(file: IO[bytes], wanted: Set[str], words: int, width: int) -> t
     """Each entry is a word, a space and `width` floats; some writers add a newline."""
     spellings = {word.encode(): word for word in wanted}
     vectors: Vectors = {}
-    buffer, start = b"", 0
+    buffer = b""
+    start = 0
     for number in range(words):
         while (space := buffer.find(b" ", start)) < 0 or space + 1 + 4 * width > len(buffer):
             block = file.read(_BLOCK)
             if not block or len(buffer) - start > _BLOCK:
                 raise ValueError(f"it is cut off after {number:,} of {words:,} words")
-            buffer, start = buffer[start:] + block, 0
+            buffer = buffer[start:] + block
+            start = 0
         word = spellings.get(buffer[start:space].lstrip(b"\n"))
         if word is not None and word not in vectors:
             vectors[word] = _finite(np.frombuffer(buffer, "<f4", width, space + 1).copy(), word)
@@ -150,7 +158,9 @@ def _scan_binary(file: IO[bytes], wanted: Set[str], words: int, width: int) -> t
 
 def _scan_text(lines: Iterator[str], wanted: Set[str]) -> tuple[Vectors, int]:
     vectors: Vectors = {}
-    width = entries = promised = 0
+    width = 0
+    entries = 0
+    promised = 0
     last = (0, "")
     for number, line in enumerate(lines, start=1):
         if not (first := _FIELD.search(line)) or line.isspace():
@@ -162,7 +172,8 @@ def _scan_text(lines: Iterator[str], wanted: Set[str]) -> tuple[Vectors, int]:
                 continue
             width = len(fields) - 1
             _parse_line(number, line, width)
-        entries, last = entries + 1, (number, line)
+        entries = entries + 1
+        last = (number, line)
         word = first[0]
         if word in wanted and word not in vectors and not _is_phrase(line, width):
             vectors[word] = _finite(_parse_line(number, line, width), word)

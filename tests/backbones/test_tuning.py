@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from czsl.backbones.adapters import BlockAdapters
+from czsl.backbones.tuning import BlockAdapters
 from czsl.errors import CzslError
 from tests.backbones.miniatures import backbone_of, folder_of
 from tests.helpers import miniature_clip

@@ -22,6 +22,7 @@ from czsl import predict
 from czsl.backbones.base import loading_weights
 from czsl.backbones.clip import ClipBackbone
 from czsl.backbones.timm_models import TimmBackbone
+from czsl.backbones.transformers_models import TransformersBackbone
 from czsl.config.schema import RunSettings
 from czsl.config.stored import upgraded
 from czsl.errors import CzslError
@@ -275,3 +276,18 @@ def test_only_a_failed_connection_is_blamed_on_the_connection():
         raise RuntimeError("no download") from ConnectionRefusedError()
     with pytest.raises(CzslError, match=r"Unknown model.*\nCheck backbone\.name"):
         TimmBackbone(name="resnet19")
+
+
+@pytest.mark.parametrize(
+    ("backbone", "kind", "group"),
+    [
+        (ClipBackbone, "test_vit", "resnet18"),
+        (TimmBackbone, "vit", "dinov2_small"),
+        (TransformersBackbone, "clip", "clip"),
+    ],
+)
+def test_a_folder_of_another_library_names_its_group(backbone, kind, group, tmp_path):
+    with pytest.raises(CzslError, match=f"Use backbone={group} "):
+        backbone(name=folder_of(kind))
+    with pytest.raises(CzslError, match="is not a folder with a model's config"):
+        backbone(name=str(tmp_path))

@@ -9,7 +9,7 @@ from czsl.config.stored import method_digest, method_settings
 from czsl.data.vocabulary import SPLITS, Vocabulary
 from czsl.errors import CzslError
 from czsl.labels import word_vectors
-from czsl.labels.word_sources import WordLookup
+from czsl.labels.word_tables import WordLookup
 from czsl.labels.word_vectors import read_word_vectors
 from tests.data.builders import logged
 from tests.helpers import SHARED, needs_shared
