@@ -19,9 +19,9 @@ from czsl.evaluation.results import Results
 from czsl.runs.folder import RunFolder
 
 if TYPE_CHECKING:  # imported where they are used, so that list_models needs no torch
-    from czsl.evaluation.evaluator import Evaluator
     from czsl.models.base import Model
     from czsl.restoring.loading import StoredRun
+    from czsl.restoring.transferring import Evaluation
 
 GROUPS = ("dataset", "model", "backbone", "labels")
 ALIASES = "dataset.aliases."
@@ -38,7 +38,13 @@ class Run:
 
     @property
     def results(self) -> Results:
-        """results.json: the metrics by split and world."""
+        """The metrics by split and world.
+
+        They are those of results.json, unless the run was loaded with overrides that can change a score, or from
+        another checkpoint than its best. Then the model is evaluated, and nothing is written.
+        """
+        if not self._is_as_stored:
+            return self._new_results
         if not RunFolder(self.folder).is_finished:
             raise CzslError(f"{self.folder} has no results yet. Finish the run with: czsl train resume={self.folder}")
         return cast(Results, RunFolder(self.folder).results())
@@ -54,23 +60,33 @@ class Run:
 
         _require("split", split, ("val", "test"))
         _require("world", world, WORLDS)
+        evaluator = self._evaluation.evaluator
         calibration = self._stored.checkpoint.calibration.get(world)
-        if calibration is None or self._stored.is_scored_differently or self._evaluator.translation:
-            calibration = self._evaluator.validate([world])[world].calibration
-        return split_scores(self._evaluator, split, world, calibration)
+        if calibration is None or not self._is_as_stored or self._evaluation.provenance["changed_since_training"]:
+            calibration = evaluator.validate([world])[world].calibration
+        return split_scores(evaluator, split, world, calibration)
 
     def embeddings(self, split: str = "test") -> dict[str, np.ndarray]:
         """The images' names and true pairs, and an array [N, E] for each of the model's paths."""
         from czsl.evaluation.exporting import split_embeddings
 
         _require("split", split, ("train", "val", "test"))
-        return split_embeddings(self._evaluator, split)
+        return split_embeddings(self._evaluation.evaluator, split)
+
+    @property
+    def _is_as_stored(self) -> bool:
+        is_best = self._stored.file == RunFolder(self.folder).best_checkpoint
+        return is_best and not self._stored.is_scored_differently
 
     @cached_property
-    def _evaluator(self) -> "Evaluator":
-        from czsl.restoring.transferring import evaluator_on
+    def _new_results(self) -> Results:
+        return self._evaluation.scores().results
 
-        return evaluator_on(self._stored, self._stored.dataset(checked_splits=("val", "test")))[1]
+    @cached_property
+    def _evaluation(self) -> "Evaluation":
+        from czsl.restoring.transferring import Evaluation
+
+        return Evaluation.of(self._stored)
 
 
 def list_models() -> list[str]:
@@ -120,6 +136,8 @@ def load(run: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None
     from czsl.restoring.loading import open_run
 
     changes = {"device": "auto", "workers": "auto"} | evaluation_changes(flatten(overrides or {}))
+    if "output_dir" in changes:
+        raise CzslError("czsl.load writes nothing, so output_dir would have no effect. Remove it.")
     return Run(open_run(Path(run).expanduser().absolute(), changes))
 
 

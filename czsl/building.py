@@ -19,6 +19,7 @@ from czsl.labels.base import LabelContext, Labels, WordSources
 from czsl.labels.feasibility import feasibility_scores, relatedness_scores
 from czsl.labels.word_tables import WordLookup
 from czsl.models.base import Model
+from czsl.runs.identity import own_backbone_digest
 
 T = TypeVar("T")
 
@@ -70,7 +71,7 @@ class Blueprint:
     def build_new(self, vocabulary: Vocabulary) -> tuple[Model, Feasibility | None]:
         """A model to train, on the CPU, and the open world's filter."""
         self._check_topk(vocabulary)
-        backbone = self.backbone.build()
+        backbone = self._build_backbone()
         feasibility = self.feasibility(vocabulary, backbone)
         return self._assemble(vocabulary, backbone, self._words(vocabulary, backbone)), feasibility
 
@@ -91,7 +92,7 @@ class Blueprint:
         with torch.random.fork_rng(devices=[]):
             if backbone is None:
                 self._check_topk(vocabulary)
-                backbone = self.backbone.build()
+                backbone = self._build_backbone()
             return self._assemble(vocabulary, backbone, lambda sources: blank)
 
     def build_twins(self, vocabulary: Vocabulary, backbone: Backbone) -> tuple[Model, Model]:
@@ -103,6 +104,11 @@ class Blueprint:
 
         with torch.random.fork_rng(devices=[]):
             return self._assemble(vocabulary, backbone, words), self._assemble(vocabulary, backbone, words)
+
+    def _build_backbone(self) -> Backbone:
+        backbone = self.backbone.build()
+        backbone.own_digest = own_backbone_digest(self.settings)
+        return backbone
 
     def _words(self, vocabulary: Vocabulary, backbone: Backbone) -> WordLookup:
         settings, vectors = self.settings, self.settings.word_vectors

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from czsl.cli.commands import run_command, sweep_job_dir
+from czsl.cli.commands import run_command, sweep_job_dir, typed_keys
 from czsl.cli.tables import format_metrics, format_results
 from czsl.config.composition import given_values, new_output_dir
 from czsl.config.schema import MachineSettings, RunSettings
@@ -16,6 +16,7 @@ from czsl.evaluation.score_file import evaluate_score_file
 from czsl.files import write_json
 from czsl.output import printable, show
 from czsl.runs.folder import RunFolder
+from czsl.runs.outputs import OutputFolder
 
 
 class EvaluateSettings(MachineSettings):
@@ -37,7 +38,8 @@ def evaluate_from_config(config: Mapping[str, Any]) -> dict[str, Any]:
     if output_dir is not None and RunFolder(output_dir).is_training_run:
         raise CzslError(f"{output_dir} holds a training run, whose results would be lost. Choose another output_dir.")
     if settings.scores is not None:
-        if idle := [*changes, *["save_scores"] * settings.save_scores]:
+        machine = [key for key in typed_keys() if key in MachineSettings.model_fields and key != "output_dir"]
+        if idle := list(dict.fromkeys([*changes, *machine, *["save_scores"] * settings.save_scores])):
             raise CzslError(f"{', '.join(idle)} applies to checkpoint=, not to scores=. Remove it.")
         return _evaluate_scores(settings.scores, settings.topk or 1, output_dir)
 
@@ -62,10 +64,14 @@ def _evaluate_scores(path: Path, topk: int, output_dir: Path | None) -> dict[str
     refuse_inside_datasets(output_dir=output_dir or new_output_dir("evaluate", create=False))
     if output_dir is not None and (output_dir / "provenance.json").exists():
         raise CzslError(f"{output_dir} holds a checkpoint's results, which would be lost. Choose another output_dir.")
+    files = ["results.json"]
+    if output_dir is not None:
+        OutputFolder(output_dir, "evaluate", files).check()
     metrics = evaluate_score_file(path, topk)
-    results = (output_dir or new_output_dir("evaluate")) / "results.json"
-    write_json(results, metrics)
-    print(f"{format_metrics({f'top-{topk}': metrics})}\nSaved in {results}")
+    output = OutputFolder(output_dir or new_output_dir("evaluate"), "evaluate", files)
+    with output.writing() as staging:
+        write_json(staging / "results.json", metrics)
+    print(f"{format_metrics({f'top-{topk}': metrics})}\nSaved in {output.path / 'results.json'}")
     return metrics
 
 

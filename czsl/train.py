@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from czsl.cli.commands import as_changes, run_command, sweep_job_dir, sweep_name, typed_keys
+from czsl.cli.sweeps import swept_by_config, swept_keys
 from czsl.cli.tables import format_results
 from czsl.config.schema import RunSettings
 from czsl.config.validation import Settings, UserPath, parse
@@ -17,14 +18,15 @@ class _ResumeSettings(Settings):
     resume: UserPath
 
 
-def train_from_config(config: Mapping[str, Any]) -> float:
+def train_from_config(config: Mapping[str, Any], swept: Sequence[str] = ()) -> float:
     """Returns the validation metric that picked the epoch, for Hydra's optimising sweepers."""
     settings = RunSettings.of(config)
     from czsl.training.fitting import fit  # here, so that --help starts without torch
-    from czsl.training.sweeping import run_job
+    from czsl.training.sweeping import job_folder, run_job
 
     if job_dir := sweep_job_dir():
-        return _shown(run_job(settings, RunFolder(job_dir), sweep_name(), typed_keys()), settings)
+        with job_folder(settings, job_dir, [*swept, *swept_by_config()], typed_keys()) as folder:
+            return _shown(run_job(settings, folder, sweep_name(), typed_keys()), settings)
     return _shown(fit(settings, given=typed_keys()), settings)
 
 
@@ -49,7 +51,7 @@ def _shown(folder: RunFolder, settings: RunSettings) -> float:
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     if not any(argument.startswith("resume=") for argument in arguments):
-        run_command("train", train_from_config, arguments)
+        run_command("train", lambda config: train_from_config(config, swept_keys(arguments)), arguments)
         return
     # A resumed run takes its config from its folder, so the other overrides apply to that and not to Hydra's.
     overrides = [argument for argument in arguments if "=" in argument and not argument.startswith(("resume=", "-"))]

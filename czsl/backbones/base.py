@@ -27,6 +27,7 @@ class Backbone(nn.Module):
     mean: Tensor
     std: Tensor
     has_frozen_part = True  # if not, there is nothing to cache, and `encode` may be trained
+    own_digest = ""  # of the options and code of a user's class, which neither its weights nor its `repr` show
 
     def __init__(self, width: int, preprocessing: Preprocessing, mirror: bool = False) -> None:
         super().__init__()
@@ -97,7 +98,7 @@ class Backbone(nn.Module):
 
     def frozen_digest(self) -> str:
         # The printed modules cover what weights do not, such as the activation.
-        digest = hashlib.sha256((self.frozen_description() + "mirrored" * self.mirror).encode())
+        digest = hashlib.sha256((self.frozen_description() + "mirrored" * self.mirror + self.own_digest).encode())
         for name, tensor in self.frozen_state().items():
             digest.update(name.encode())
             digest.update(tensor.detach().cpu().contiguous().numpy().data)

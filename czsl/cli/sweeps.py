@@ -31,11 +31,22 @@ def left_to_the_jobs(overrides: Sequence[str]) -> list[str]:
     ]
 
 
+def swept_keys(arguments: Sequence[str]) -> list[str]:
+    """The keys and groups to which a command gives several values."""
+    split = [text.partition("=") for text in arguments]
+    return [key.lstrip("+") for key, _, value in split if (reading := parsed(value)) and reading.is_sweep_override()]
+
+
 def sweep_job_dir() -> Path | None:
     """The folder that Hydra gave this job, if it is one of a sweep."""
     if HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN:
         return Path(unresolved(HydraConfig.get().runtime)["output_dir"])
     return None
+
+
+def swept_by_config() -> list[str]:
+    """The keys that a sweeper's own config varies."""
+    return [key.lstrip("+") for key in HydraConfig.get().sweeper.get("params") or ()]
 
 
 def sweep_name() -> str:

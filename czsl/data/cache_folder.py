@@ -23,6 +23,7 @@ _DEMO = "demo"
 _KINDS = {
     "tokens-v*/*/*.f16": "frozen tokens",
     "checked_images/*.v[0-9]": "checked images",
+    "file_digests/*.v[0-9]": "file digests",
     "word_vectors/" + "[0-9a-f]" * 16 + ".*": "word vectors",
     "downloads/" + "[0-9a-f]" * 8 + "-*": "downloads",
     _DEMO: "demo dataset",

@@ -34,6 +34,7 @@ class Dataset:
     skipped_images: Mapping[str, int] = field(default_factory=dict)  # split or UNSPLIT -> bad images left out
     # "attribute" and "object" -> stored name -> as the user spelt it. Empty unless `prepare` recorded them.
     spellings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    training_images_left_out: Mapping[str, int] = field(default_factory=dict)  # by split: see `TrainingRecord`
 
     def fingerprint(self) -> str:
         """Identifies the split: names, pairs, and which image has which label in which split."""

@@ -61,6 +61,8 @@ class FinalScores:
             "skipped_images": skipped.get(split, 0),
             "skipped_before_splitting": skipped.get(UNSPLIT, 0),
         }
+        if left_out := self.evaluator.dataset.training_images_left_out.get(split):
+            metrics["training_images_left_out"] = left_out
         if (translation := self.evaluator.translation) is not None:
             metrics["new_names"] = {kind: list(names) for kind, names in translation.new_names.items()}
         return metrics

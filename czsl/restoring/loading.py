@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from czsl.building import Blueprint
+from czsl.config.composition import flatten
 from czsl.config.schema import FeasibilitySettings, RunSettings
 from czsl.config.stored import settings_here
 from czsl.data.dataset import Dataset
@@ -24,12 +25,14 @@ from czsl.evaluation.translation import Translation
 from czsl.models.base import Model
 from czsl.restoring.verifying import require_backbone, require_sound_weights
 from czsl.restoring.widening import widened
-from czsl.runs.checkpoint import Checkpoint, checkpoint_file
+from czsl.runs.checkpoint import Checkpoint, checkpoint_file, with_history
+from czsl.runs.identity import Identity, agree, differ, file_digests, input_files
 from czsl.runs.own_code import allow_imports
-from czsl.runs.source_digests import changed_classes
 from czsl.runtime import Runtime
 
 log = logging.getLogger(__name__)
+
+SPEED_KEYS = ("device", "workers", "cache_", "trust_code", "labels.chunk_size")  # prefixes; they change no result
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,17 +70,57 @@ class StoredRun:
 
     @cached_property
     def trained(self) -> Trained:
-        return restore(self.checkpoint, self.settings, self.runtime)
+        return self._restored(self.settings, None)
 
     def widened(self, vocabulary: Vocabulary, filtered: bool = True) -> Trained:
         """On a vocabulary from `with_pairs`. Without its filter, it needs no word vectors for that."""
+        files = input_files(self.settings) if vocabulary.shape != self.checkpoint.vocabulary.shape else {}
+        for key in self.label_vectors & files.keys():
+            if differ(self._digests(key), self.checkpoint.identity.about(key)):
+                raise CzslError(
+                    f"{files[key]} holds other word vectors than the model was trained with, so a new name's would "
+                    f"mean nothing to it. Set {key} to the original file."
+                )
         unfiltered = self.settings.model_copy(update={"feasibility": FeasibilitySettings()})
-        return restore(self.checkpoint, self.settings if filtered else unfiltered, self.runtime, vocabulary)
+        return self._restored(self.settings if filtered else unfiltered, vocabulary)
+
+    @cached_property
+    def with_history(self) -> Checkpoint:
+        """The checkpoint, with what can be known of its inputs and its training images if it is of an early version."""
+        return with_history(self.checkpoint, self.file, self.settings)
 
     @property
     def is_scored_differently(self) -> bool:
-        """If so, the stored calibration is that of other scores."""
-        return any(key.startswith(("model.", "feasibility.", "topk")) for key in self.changes)
+        """If so, the stored results and calibration may be those of other scores."""
+        stored, now = flatten(self.checkpoint.config), flatten(self.settings.to_dict())
+        keys = (key for key in self.changes if not key.startswith(SPEED_KEYS))
+        return any(stored.get(key) != now.get(key) or key == "dataset.root" for key in keys) or bool(self.other_vectors)
+
+    @property
+    def label_vectors(self) -> set[str]:
+        """The keys of the word vectors that the labels started from."""
+        wanted = self.settings.labels.get("vectors")
+        return {f"word_vectors.{source}" for source in (wanted if isinstance(wanted, list) else [wanted]) if source}
+
+    @cached_property
+    def other_vectors(self) -> set[str]:
+        """The user's `word_vectors.` keys, but for those that are known to name the run's own vectors."""
+        keys = (key for key in self.changes if key.startswith("word_vectors."))
+        return {key for key in keys if not agree(self._digests(key), self.with_history.identity.about(key))}
+
+    def _digests(self, key: str) -> dict[str, str]:
+        path = input_files(self.settings).get(key)
+        return file_digests(key, path, self.settings.cache_dir) if path else {}
+
+    def _restored(self, settings: RunSettings, wider: Vocabulary | None) -> Trained:
+        checkpoint = self.checkpoint
+        if f"word_vectors.{settings.feasibility.vectors}" in self.other_vectors:
+            checkpoint = replace(checkpoint, feasibility=None)
+        trained = restore(checkpoint, settings, self.runtime, wider)
+        now = Identity.of(settings, {}, trained.model.backbone, without=input_files(settings))
+        if changes := now.describe_changes(checkpoint.identity):
+            log.warning("%s since this run was trained, so its figures may differ.", changes)
+        return trained
 
     def dataset(self, checked_splits: Sequence[str]) -> Dataset:
         """The one at `dataset.root`, whatever its vocabulary."""
@@ -119,8 +162,6 @@ def restore(
 ) -> Trained:
     """Needs the pretrained backbone and not the dataset; word vectors only for another filter or for new names."""
     blueprint = Blueprint(settings)
-    for target in changed_classes(checkpoint.source_digests, settings):
-        log.warning("The source of %s has changed since this run was trained, so its figures may differ.", target)
     model = blueprint.build_blank(checkpoint.vocabulary, checkpoint.label_width)
     require_backbone(checkpoint, model.backbone, settings.backbone.get("name"))
     try:

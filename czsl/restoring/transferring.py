@@ -1,36 +1,117 @@
-"""Evaluating a trained model on a dataset whose names or pairs are not those that it was trained with."""
+"""Setting a stored run up for evaluation, on its own dataset or on one with other images, names or pairs."""
 
 import logging
+import os
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from czsl.building import Blueprint
 from czsl.config.composition import with_changes
 from czsl.config.schema import RunSettings
 from czsl.data.dataset import Dataset
+from czsl.data.vocabulary import WORLDS
 from czsl.errors import CzslError, first_few
 from czsl.evaluation.evaluator import Evaluator
+from czsl.evaluation.final_scores import FinalScores
 from czsl.evaluation.translation import Translation
 from czsl.output import printable
 from czsl.restoring.carrying import new_names
 from czsl.restoring.loading import StoredRun, Trained, require_vocabulary
 from czsl.restoring.widening import places_of, with_pairs
 from czsl.runs.folder import RunFolder
+from czsl.runs.identity import IMAGES, Identity, agree, differ, image_digests, unread_on_restoring
+from czsl.runs.provenance import describe_run
+from czsl.runs.training_record import UNKNOWN_IMAGES
 
 log = logging.getLogger(__name__)
 
 
-def evaluator_on(run: StoredRun, dataset: Dataset) -> tuple[Trained, Evaluator]:
+class Evaluation(NamedTuple):
+    """A stored run, ready to score the images of a dataset that it was not trained on."""
+
+    trained: Trained
+    evaluator: Evaluator
+    epoch: int
+    provenance: dict[str, Any]
+
+    @classmethod
+    def of(cls, run: StoredRun) -> "Evaluation":
+        _refuse_idle_keys(run)
+        checkpoint = run.with_history
+        recorded = checkpoint.identity
+        dataset = run.dataset(checked_splits=("val", "test"))
+        dataset = checkpoint.trained_on.held_out(dataset, checkpoint.vocabulary)
+        trained, evaluator = _evaluator_on(run, dataset)
+
+        # Version 0.2 recorded one digest of all three splits, so only the training images can tell what has changed.
+        reads_training = recorded.about(IMAGES).keys() == {IMAGES}
+        images = image_digests(dataset, reads_training and all(map(os.path.isfile, dataset.splits["train"].files)))
+        is_own = agree(images, recorded.about(IMAGES)) and evaluator.translation is None
+        if not is_own and not differ(images, recorded.about(IMAGES)):
+            is_own = dataset.fingerprint() == checkpoint.split_fingerprint
+        if not is_own:
+            log.warning(
+                "The images have changed: %s has other images, labels or splits than the run was scored on. "
+                "These results are not the run's own, and get a table of their own in a report.",
+                dataset.root,
+            )
+            if not checkpoint.trained_on.is_complete:
+                log.warning(UNKNOWN_IMAGES, run.file)
+
+        unread = unread_on_restoring(run.settings, checkpoint.config) - run.other_vectors
+        now = Identity.of(run.settings, images, trained.model.backbone, unread)
+        changed = list(dict.fromkeys([IMAGES] * (not is_own) + now.changed_since(recorded)))
+        if files := [key for key in changed if key.startswith(("backbone.", "labels.", "model."))]:
+            log.warning("The files of %s have changed since this run was trained.", first_few(files))
+        training_images = None if is_own else recorded.input_digests.get(IMAGES, checkpoint.split_fingerprint)
+        provenance = describe_run(trained.settings, trained.model, dataset, trained.runtime)
+        provenance |= asdict(recorded.evaluated_with(now, training_images))
+        provenance |= {"changed_since_training": changed, "knows_training_images": checkpoint.trained_on.is_complete}
+        if is_own:  # training images are not checked here, so a run that skipped some has another fingerprint
+            provenance["split_fingerprint"] = checkpoint.split_fingerprint
+        return cls(trained, evaluator, checkpoint.epoch, provenance)
+
+    def scores(self) -> FinalScores:
+        scores = FinalScores(self.evaluator, self.epoch)
+        scores.add(WORLDS)
+        if changed := self.provenance["changed_since_training"]:
+            for worlds in scores.results.values():
+                for metrics in worlds.values():
+                    metrics["changed_since_training"] = changed
+        return scores
+
+
+def _refuse_idle_keys(run: StoredRun) -> None:
+    """They would be recorded with results that they had no part in."""
+    settings = run.settings
+    needs = {f"model.{option}": need for option, need in Blueprint(settings).idle_model_options().items()}
+    if settings.feasibility.vectors is None:
+        needs["feasibility.measure"] = "feasibility.vectors"
+    for source, _ in settings.word_vectors:
+        if source not in settings.word_sources:
+            needs[f"word_vectors.{source}"] = f"feasibility.vectors={source}"
+    for key in run.changes:
+        if key in needs:
+            raise CzslError(f"{key} does nothing in this evaluation: it needs {needs[key]}. Remove it.")
+
+
+def _refuse_unused_vectors(run: StoredRun) -> None:
+    """For a dataset without new names."""
+    if unused := sorted(run.other_vectors - {f"word_vectors.{run.settings.feasibility.vectors}"}):
+        raise CzslError(
+            f"{unused[0]} does nothing in this evaluation: the checkpoint holds its labels' trained vectors, and the "
+            "dataset has no new name to look up. Remove it, or train a run with those vectors."
+        )
+
+
+def _evaluator_on(run: StoredRun, dataset: Dataset) -> tuple[Trained, Evaluator]:
     """The candidates are always the dataset's. The seen pairs are always those that the model was trained on."""
     own, other = run.checkpoint.vocabulary, dataset.vocabulary
-    # Training images are not checked here, so a run that skipped some has another fingerprint.
-    if dataset.fingerprint() != run.checkpoint.split_fingerprint and not run.settings.dataset.skip_bad_images:
-        log.warning(
-            "%s has other images, labels or splits than the checkpoint was trained on. "
-            "If a training image is now in val or test, the results are too high.",
-            dataset.root,
-        )
+    if not any(new_names(other, own).values()):
+        _refuse_unused_vectors(run)
     if own.to_dict() == other.to_dict():
         return run.trained, run.trained.evaluator(dataset)
     if "dataset.root" not in run.changes:  # the run's own dataset has changed, and nobody asked for another

@@ -3,23 +3,32 @@
 import io
 import pickle
 import zipfile
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from czsl.config.schema import RunSettings
 from czsl.config.stored import upgraded
+from czsl.config.validation import parse
+from czsl.data.checks import check_dataset
+from czsl.data.inspection import memory_file
+from czsl.data.layout import read_layout
+from czsl.data.settings import DatasetSettings
 from czsl.data.vocabulary import Vocabulary, World
 from czsl.errors import CzslError, brief
 from czsl.evaluation.calibration import Calibration
 from czsl.files import atomic_write
 from czsl.runs.folder import RunFolder
+from czsl.runs.identity import Identity, differ, image_digests
+from czsl.runs.training_record import TrainingRecord, seen_pairs
 
 FORMAT = "czsl-checkpoint"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FOLDER_ATTRIBUTE = 0x10  # torch.load fills a tensor whose entry has this bit with arbitrary memory
 
 
@@ -38,11 +47,19 @@ class Checkpoint:
     # From version 2 on.
     spellings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # as `Dataset.spellings`
     source_digests: dict[str, str] = field(default_factory=dict)  # of the classes that are not czsl's
+    # From version 3 on. `with_history` finds out what it can of an earlier version's.
+    input_digests: dict[str, str] = field(default_factory=dict)
+    trained_on: TrainingRecord = field(default_factory=TrainingRecord)
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.input_digests, self.source_digests)
 
     def write(self, path: Path) -> None:
         content = {entry.name: getattr(self, entry.name) for entry in fields(self)}
         content["vocabulary"] = self.vocabulary.to_dict()
         content["calibration"] = {world: asdict(calibration) for world, calibration in self.calibration.items()}
+        content["trained_on"] = self.trained_on.to_dict()
         packed = io.BytesIO()  # torch.save would report a full disk as an obscure RuntimeError
         torch.save({"format": FORMAT, "format_version": FORMAT_VERSION, **content}, packed)
         with atomic_write(path) as file:
@@ -62,9 +79,46 @@ class Checkpoint:
             content["config"] = upgraded(content["config"])
             content["vocabulary"] = Vocabulary.from_dict(content["vocabulary"])
             content["calibration"] = {world: Calibration.from_dict(c) for world, c in content["calibration"].items()}
+            if version >= 3:
+                content["trained_on"] = TrainingRecord.from_dict(content["trained_on"])
             return cls(**content)
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise _damaged(path, f"its content is incomplete: {brief(error)}") from error
+
+
+def with_history(checkpoint: Checkpoint, file: Path, settings: RunSettings, later: Sequence[Path] = ()) -> Checkpoint:
+    """Migrates a checkpoint of version 1 or 2, which holds neither its inputs' digests nor its training images.
+
+    Its run's provenance.json may have the digests. The images are those of a dataset with its split and those digests,
+    if there is one at the run's own `dataset.root` or at that of `settings`. `later` are the files that led here by
+    `init_from`.
+    """
+    if len(checkpoint.trained_on.images):
+        return checkpoint
+    recorded = checkpoint.input_digests
+    if file.parent.name == "checkpoints" and file.name in ("best.pt", "last.pt"):
+        with suppress(CzslError):
+            recorded = Identity.recorded_in(RunFolder(file.parents[1]).provenance()).input_digests
+    earlier = TrainingRecord(is_complete=True)
+    if origin := checkpoint.config["init_from"]:
+        earlier = TrainingRecord()
+        with suppress(CzslError):
+            if (source := checkpoint_file(Path(origin))) not in later:
+                earlier = with_history(Checkpoint.read(source), source, settings, [*later, source]).trained_on
+    own = parse(DatasetSettings, checkpoint.config["dataset"])
+    for root in dict.fromkeys([own.root, settings.dataset.root]):
+        with suppress(CzslError):  # the dataset, or one of its images, is not there
+            there = own.model_copy(update={"root": root})
+            dataset = read_layout(there)
+            if own.skip_bad_images:
+                dataset = check_dataset(dataset, there, memory_file(settings.cache_dir, dataset.root))
+            if dataset.fingerprint() == checkpoint.split_fingerprint:
+                images = image_digests(dataset)
+                if not differ(images, recorded):
+                    trained_on = TrainingRecord.of(dataset, earlier)
+                    return replace(checkpoint, input_digests=recorded | images, trained_on=trained_on)
+    known = TrainingRecord(earlier.images, earlier.pairs | seen_pairs(checkpoint.vocabulary))
+    return replace(checkpoint, input_digests=recorded, trained_on=known)
 
 
 def checkpoint_file(given: Path, key: str = "checkpoint") -> Path:

@@ -1,6 +1,7 @@
 """The files of a run folder. Nothing here imports torch. docs/runs.md describes the format."""
 
 import json
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,8 +13,10 @@ import yaml
 from filelock import FileLock, Timeout
 
 from czsl.config.stored import upgraded
+from czsl.data.vocabulary import WORLDS
 from czsl.errors import CzslError, brief
 from czsl.files import atomic_write, clear_partials, write_json, write_text
+from czsl.runs.outputs import OutputFolder
 
 FORMAT_VERSION = 1
 LOCK_PATIENCE = 10  # seconds: the loader workers of a killed run hold its lock for about five
@@ -41,6 +44,14 @@ class RunFolder:
     @property
     def is_taken(self) -> bool:
         return any((self.path / name).exists() for name in ("config.yaml", "results.json", "checkpoints"))
+
+    def files_in_the_way(self) -> list[str]:
+        """What a new run would replace. An empty history is that of a run that was killed as it started."""
+        names = ["config.yaml", "results.json", "checkpoints", "test_predictions.npz", self.closed_results.name]
+        history = self.path / "metrics.jsonl"
+        if not history.is_file() or history.stat().st_size:
+            names += [history.name, "provenance.json"]
+        return [name for name in names if os.path.lexists(self.path / name)]
 
     @property
     def is_training_run(self) -> bool:
@@ -131,8 +142,16 @@ class RunFolder:
         return content
 
 
+def evaluation_output(path: Path) -> OutputFolder:
+    """The files of `czsl.evaluate`."""
+    saved = [f"embeddings_{split}.npz" for split in ("val", "test")]
+    saved += [f"scores_{split}_{world}.npz" for split in ("val", "test") for world in WORLDS]
+    files = ["results.json", "config.yaml", "provenance.json", "test_predictions.npz", *saved]
+    return OutputFolder(path, "evaluate", files)
+
+
 def find_runs(folder: Path) -> list[RunFolder]:
     """The run at `folder`, or all runs below it, with the jobs of a sweep that failed before they could start."""
-    started = {path.parent for path in folder.rglob("provenance.json")}
+    started = {path.parent for path in folder.rglob("provenance.json") if path.parent.suffix != ".partial"}
     jobs = (job for sweep in folder.rglob("multirun.yaml") for job in sweep.parent.iterdir() if job.name.isdigit())
     return [RunFolder(path) for path in sorted(started.union(jobs))]

@@ -15,7 +15,6 @@ from czsl.config.schema import RunSettings
 from czsl.data.dataset import Dataset
 from czsl.data.statistics import count
 from czsl.models.base import Model
-from czsl.runs.source_digests import source_digests
 from czsl.runtime import Runtime
 
 LIBRARIES = ("torch", "torchvision", "open_clip_torch", "timm", "transformers", "peft", "POT", "numpy", "pillow")
@@ -27,7 +26,6 @@ def describe_run(settings: RunSettings, model: Model, dataset: Dataset, runtime:
         **describe_machine(runtime),
         "seed": settings.seed,
         "split_fingerprint": dataset.fingerprint(),
-        "source_digests": source_digests(settings),
         "trained_parameters": sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad),
         "comparability": {
             "recipe": settings.recipe,
@@ -38,6 +36,7 @@ def describe_run(settings: RunSettings, model: Model, dataset: Dataset, runtime:
             "topk": settings.topk,
             "feasibility": dict(settings.feasibility),
             "skipped_images": dict(dataset.skipped_images),
+            "training_images_left_out": dict(dataset.training_images_left_out),
             "unlike_published": _unlike_published(settings, dataset),
             "selected_by": f"{settings.trainer.select_world} {settings.trainer.select_metric}",
         },

@@ -1,25 +1,21 @@
 """Taking a folder for a new or a resumed run, and recording there what is about to be trained."""
 
-import hashlib
-import logging
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 from uuid import uuid4
 
 from czsl.config.schema import RunSettings
 from czsl.config.stored import local_choices
 from czsl.data.dataset import Dataset
-from czsl.errors import CzslError
+from czsl.errors import CzslError, first_few
 from czsl.restoring.loading import Trained
 from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
-from czsl.runs.inputs import changed_inputs, input_digests
+from czsl.runs.identity import Identity
 from czsl.runs.provenance import describe_machine, describe_run
-from czsl.runs.source_digests import changed_classes, source_digests
 from czsl.training.interruption import resume_command
 from czsl.training.resuming import refuse_changes
-
-log = logging.getLogger(__name__)
 
 
 def check_folder(folder: RunFolder, settings: RunSettings, resume: bool) -> None:
@@ -27,15 +23,24 @@ def check_folder(folder: RunFolder, settings: RunSettings, resume: bool) -> None
         refuse_changes(folder.config(), settings, folder)
     elif folder.path.is_file():
         raise CzslError(f"output_dir={folder.path} is a file. Choose a folder.")
-    elif folder.is_taken:
+    elif folder.is_taken and folder.is_training_run:
         raise CzslError(
             f"{folder.path} already holds a run. Choose another output_dir, or continue that run with:\n"
             + resume_command(folder.path, local_choices(settings))
         )
+    elif names := folder.files_in_the_way():
+        raise CzslError(
+            f"{folder.path} holds {first_few(names)}, which a run would replace. Choose another output_dir."
+        )
 
 
 def record_start(
-    folder: RunFolder, trained: Trained, dataset: Dataset, last: Checkpoint | None, origin: Mapping[str, Any]
+    folder: RunFolder,
+    trained: Trained,
+    dataset: Dataset,
+    identity: Identity,
+    last: Checkpoint | None,
+    origin: Mapping[str, Any],
 ) -> str:
     """Writes config.yaml and provenance.json, and returns the run's id."""
     if last is None:  # also a resume with no epoch to keep, whose dataset nothing has checked
@@ -44,19 +49,15 @@ def record_start(
             "run_id": run_id,
             **origin,
             **describe_run(trained.settings, trained.model, dataset, trained.runtime),
+            **asdict(identity),
         }
-        provenance["input_digests"] = input_digests(trained.settings, dataset)
         folder.write_history([])  # first, so that a folder that counts as taken can always be resumed
     else:
         provenance = folder.provenance()
         provenance.setdefault("resumed", []).append(describe_machine(trained.runtime))
-        recorded = provenance.get("source_digests", {})
-        for target in changed_classes(recorded, trained.settings):  # the run is then of neither version alone
-            both = recorded[target] + source_digests(trained.settings)[target]
-            recorded[target] = hashlib.sha256(both.encode()).hexdigest()[:16]
-        changed = changed_inputs(provenance, trained.settings, dataset)
-        if read := [key for key in changed if key == "dataset.root" or key.startswith("model.")]:
-            log.warning("The files of %s have changed since this run was started.", " and ".join(read))
+        provenance["input_digests"] = identity.input_digests
+        # Version 0.2 resumed after an edit, and then recorded a digest of both versions.
+        provenance["source_digests"] = identity.source_digests | provenance.get("source_digests", {})
         if last.epoch < trained.settings.trainer.epochs:
             folder.mark_unfinished()  # or the shorter run's results would pass for those of the new config
     folder.write_config(trained.settings.to_dict(), provenance)

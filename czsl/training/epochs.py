@@ -21,7 +21,8 @@ from czsl.models.base import Model
 from czsl.restoring.loading import Trained
 from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
-from czsl.runs.source_digests import source_digests
+from czsl.runs.identity import Identity
+from czsl.runs.training_record import TrainingRecord
 from czsl.training.selection import best_epoch, has_run_out_of_patience, selection_value
 from czsl.training.trainer import Trainer
 
@@ -35,7 +36,7 @@ Record = dict[str, Any]  # a line of metrics.jsonl
 class Epochs:
     """Every process runs all of this; only the first touches the run folder."""
 
-    def __init__(self, trained: Trained, dataset: Dataset) -> None:
+    def __init__(self, trained: Trained, dataset: Dataset, identity: Identity, trained_on: TrainingRecord) -> None:
         settings, feasibility = trained.settings, trained.feasibility
         samples = training_share(dataset.splits["train"], settings.dataset.train_fraction, settings.seed)
         self.settings, self.model = settings, trained.model
@@ -53,7 +54,9 @@ class Epochs:
             model={},
             calibration={},
             spellings={kind: dict(names) for kind, names in dataset.spellings.items()},
-            source_digests=source_digests(settings),
+            source_digests=identity.source_digests,
+            input_digests=identity.input_digests,
+            trained_on=trained_on,
         )
 
     def run(self, folder: RunFolder, last: Checkpoint | None, on_epoch: Callable[[Record], None]) -> None:
@@ -114,7 +117,9 @@ class Epochs:
         scores = FinalScores(self.evaluator, best.epoch)
 
         def write_checkpoint() -> None:
-            replace(best, config=self._config(folder), calibration=best.calibration | scores.calibration).write(path)
+            calibration = best.calibration | scores.calibration
+            config = self._config(folder)
+            replace(self._blank, config=config, epoch=best.epoch, model=best.model, calibration=calibration).write(path)
 
         # The open world can be thousands of times larger, so the closed world is safe on disk before it is tried.
         scores.add(["closed"])

@@ -24,12 +24,14 @@ from czsl.errors import CzslError
 from czsl.models.base import Model
 from czsl.restoring.loading import Trained, restore, runtime_for
 from czsl.runs.folder import RunFolder
+from czsl.runs.identity import Identity, digest_of, image_digests, unread_on_restoring
+from czsl.runs.training_record import UNKNOWN_IMAGES, TrainingRecord
 from czsl.runtime import Runtime
 from czsl.training.claiming import check_folder, record_start
 from czsl.training.epochs import Epochs
 from czsl.training.initialising import EarlierRun, copy_in
 from czsl.training.interruption import resumable
-from czsl.training.resuming import last_checkpoint
+from czsl.training.resuming import last_checkpoint, refuse_other_content, refuse_other_split
 from czsl.training.tracking import Tracker
 
 log = logging.getLogger(__name__)
@@ -71,25 +73,32 @@ def fit(
         if resume:
             stack.enter_context(resumable(folder.path, local_choices(settings)))
             distributed.from_main(lambda: lock(folder))
-            last = distributed.from_main(lambda: last_checkpoint(folder, settings, dataset))
+            last = distributed.from_main(lambda: last_checkpoint(folder, settings))
         with distributed.main_first():
-            earlier = EarlierRun(settings.init_from, folder, resume) if settings.init_from and not last else None
+            earlier = EarlierRun(settings, folder, resume) if settings.init_from and not last else None
+            before = last or (earlier.checkpoint if earlier else None)
+            trained_on = TrainingRecord.of(dataset, before.trained_on if before else None)
+            if earlier and not trained_on.is_complete and not _extends(dataset, earlier.checkpoint.split_fingerprint):
+                log.warning(UNKNOWN_IMAGES, settings.init_from)
+            dataset = trained_on.held_out(dataset, dataset.vocabulary)
             if last:
+                refuse_other_split(dataset, last, folder)
                 trained, origin = restore(last, settings, runtime), dict[str, Any]()
             else:
                 trained, origin = _new(blueprint, dataset.vocabulary, runtime, start, earlier)
-        if earlier and not _extends(dataset, origin["init_from"]["split_fingerprint"]):
-            log.warning(
-                "That run had another split. If it was trained on images that are now in val or test, the results "
-                "are too high; czsl.prepare avoids that with keep_split=."
-            )
-        epochs = Epochs(trained, dataset)
+            unread = unread_on_restoring(settings, last.config) if last else ()
+            identity = Identity.of(settings, image_digests(dataset), trained.model.backbone, unread)
+            if last:
+                refuse_other_content(identity, last, folder)
+                identity = last.identity | identity
+        origin["knows_training_images"] = trained_on.is_complete
+        epochs = Epochs(trained, dataset, identity, trained_on)
         if not resume:  # only now, so that a run that could not start leaves nothing behind
             folder = RunFolder(settings.output_dir or distributed.from_main(lambda: new_output_dir(name)))
             trained = replace(trained, settings=settings.model_copy(update={"output_dir": folder.path}))
             distributed.from_main(lambda: lock(folder))
 
-        run_id = distributed.from_main(lambda: record_start(folder, trained, dataset, last, origin))
+        run_id = distributed.from_main(lambda: record_start(folder, trained, dataset, identity, last, origin))
         if earlier is not None:
             distributed.from_main(lambda: earlier.keep_in(folder))
         if not resume:
@@ -110,7 +119,11 @@ def _new(
     blueprint: Blueprint, vocabulary: Vocabulary, runtime: Runtime, start: Start | None, earlier: EarlierRun | None
 ) -> tuple[Trained, dict[str, Any]]:
     """With what provenance.json records of where its weights come from."""
-    torch.manual_seed(blueprint.settings.seed)
+    seed = blueprint.settings.seed
+    if earlier:
+        # With the earlier run's seed, a new name would draw the very vector that the name in its row drew then.
+        seed = int(digest_of([seed, vocabulary.attributes, vocabulary.objects]), 16)
+    torch.manual_seed(seed)
     if start is None:
         model, feasibility = blueprint.build_new(vocabulary)
         origin = earlier.initialise(model, blueprint) if earlier else {}

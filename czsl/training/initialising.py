@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from czsl.building import Blueprint
+from czsl.config.schema import RunSettings
 from czsl.data.vocabulary import Vocabulary
 from czsl.errors import CzslError, first_few
 from czsl.files import atomic_write, file_sha256
@@ -16,7 +17,7 @@ from czsl.output import printable
 from czsl.restoring.carrying import carry, new_names
 from czsl.restoring.verifying import require_backbone, require_sound_weights
 from czsl.restoring.widening import places_of
-from czsl.runs.checkpoint import Checkpoint, checkpoint_file
+from czsl.runs.checkpoint import Checkpoint, checkpoint_file, with_history
 from czsl.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -27,10 +28,12 @@ WEIGHT_KEYS = "name", "second", "pretrained", "random_weights"  # of a backbone
 class EarlierRun:
     """Its checkpoint is copied into the new run until that has one of its own, so that a resume never needs it."""
 
-    def __init__(self, given: Path, folder: RunFolder, resume: bool) -> None:
+    def __init__(self, settings: RunSettings, folder: RunFolder, resume: bool) -> None:
+        assert settings.init_from is not None
+        self.given = settings.init_from
         has_copy = resume and copy_in(folder).is_file()
-        self.given, self.file = given, copy_in(folder) if has_copy else checkpoint_file(given, "init_from")
-        self.checkpoint = Checkpoint.read(self.file)
+        self.file = copy_in(folder) if has_copy else checkpoint_file(self.given, "init_from")
+        self.checkpoint = with_history(Checkpoint.read(self.file), self.file, settings)
 
     def initialise(self, model: Model, blueprint: Blueprint) -> dict[str, Any]:
         """Returns what provenance.json records of it."""
@@ -64,12 +67,7 @@ class EarlierRun:
         for kind in new:
             _tell(f"New {kind}s, which start as usual", new[kind])
             _tell(f"Left behind, as the dataset lacks these {kind}s", dropped[kind])
-        if leaked := _trained_on_held_out(checkpoint.vocabulary, model.vocabulary):
-            log.warning(
-                "That run was trained on pairs that are held out here, so the results on unseen pairs are too high: "
-                "%s. czsl.prepare keeps a split with keep_split=.",
-                printable(first_few(leaked)),
-            )
+        leaked = _trained_on_held_out(checkpoint.vocabulary, model.vocabulary)
         origin = {"run": str(self.given), "checkpoint_sha256": file_sha256(self.file), "epoch": checkpoint.epoch}
         origin |= {
             "split_fingerprint": checkpoint.split_fingerprint,

@@ -11,8 +11,9 @@ from czsl.config.schema import RunSettings
 from czsl.data.dataset import Dataset
 from czsl.errors import CzslError, did_you_mean
 from czsl.restoring.loading import refuse_generating, stored_settings
-from czsl.runs.checkpoint import Checkpoint
+from czsl.runs.checkpoint import Checkpoint, with_history
 from czsl.runs.folder import RunFolder
+from czsl.runs.identity import Identity
 from czsl.runs.own_code import refuse_calls
 
 log = logging.getLogger(__name__)
@@ -56,7 +57,7 @@ def refuse_changes(stored: Mapping[str, Any], settings: RunSettings, folder: Run
         )
 
 
-def last_checkpoint(folder: RunFolder, settings: RunSettings, dataset: Dataset) -> Checkpoint | None:
+def last_checkpoint(folder: RunFolder, settings: RunSettings) -> Checkpoint | None:
     """None for a run that was stopped in its first epoch."""
     if not folder.last_checkpoint.exists():
         if folder.best_checkpoint.exists() or folder.is_finished:
@@ -71,11 +72,6 @@ def last_checkpoint(folder: RunFolder, settings: RunSettings, dataset: Dataset) 
             f"trainer.epochs={settings.trainer.epochs}, but {folder.path} has finished {checkpoint.epoch}. "
             "It can only be raised."
         )
-    if dataset.fingerprint() != checkpoint.split_fingerprint:
-        raise CzslError(
-            f"{dataset.root} has other images, labels or splits than {folder.path} was trained on. "
-            "Set dataset.root to the original dataset, or start a new run."
-        )
     planned = checkpoint.config["trainer"]["epochs"]
     if settings.trainer.schedule == "cosine" and settings.trainer.epochs != planned:
         log.warning(
@@ -83,4 +79,20 @@ def last_checkpoint(folder: RunFolder, settings: RunSettings, dataset: Dataset) 
             "so the result differs from a run that was started with them.",
             *(planned, settings.trainer.epochs),
         )
-    return checkpoint
+    return with_history(checkpoint, folder.last_checkpoint, settings)
+
+
+def refuse_other_split(dataset: Dataset, last: Checkpoint, folder: RunFolder) -> None:
+    if dataset.fingerprint() != last.split_fingerprint:
+        raise CzslError(
+            f"{dataset.root} has other images, labels or splits than {folder.path} was trained on. "
+            "Set dataset.root to the original dataset, or start a new run."
+        )
+
+
+def refuse_other_content(now: Identity, last: Checkpoint, folder: RunFolder) -> None:
+    if changes := now.describe_changes(last.identity):
+        raise CzslError(
+            f"{changes} since {folder.path} was trained, so it cannot be resumed. Undo the change, or start a new "
+            f"run: init_from={folder.path} gives it this run's weights."
+        )

@@ -1,22 +1,77 @@
 """A sweep that is started again, by hand or by SLURM, skips its finished jobs and resumes the others."""
 
+import itertools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from czsl.config.composition import with_changes
-from czsl.config.roles import Role, keys_with
+from filelock import FileLock, Timeout
+
+from czsl import distributed
+from czsl.config.composition import flatten, with_changes
+from czsl.config.roles import Role, is_among, keys_with
 from czsl.config.schema import RunSettings
 from czsl.data.opening import open_dataset
 from czsl.errors import CzslError, first_few
+from czsl.restoring.loading import runtime_for
+from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
-from czsl.runs.inputs import changed_inputs
-from czsl.runs.source_digests import changed_classes
+from czsl.runs.identity import Identity, image_digests
 from czsl.training.fitting import fit
 from czsl.training.resuming import invalidating_changes
 
 log = logging.getLogger(__name__)
+
+
+@contextmanager
+def job_folder(
+    settings: RunSettings, numbered: Path, swept: Collection[str], given: Collection[str]
+) -> Iterator[RunFolder]:
+    """The folder of the sweep that holds this job, or else a free one, which no other job can take during the block.
+
+    Hydra's numbers shift when a sweep gains a value, so `numbered` is only the first place to look. `swept` are the
+    keys and groups that the sweep varies, and `given` all that the user set.
+    """
+    if not numbered.name.isdigit():  # the user's hydra.sweep.subdir names each job
+        yield RunFolder(numbered)
+        return
+    config = flatten(settings.to_dict())
+    telling = {key for key in swept if key in config}
+    if len(telling) < len(set(swept)):  # two configs of a group may differ only in what a resume may change
+        telling |= {*keys_with(Role.BY_CONTENT, RunSettings), "trainer.epochs", "trainer.patience"} - {*given}
+    with distributed.process_group(runtime_for(settings).device), ExitStack() as locks:
+        yield distributed.from_main(lambda: _same_job(settings, numbered, telling) or _free_folder(numbered, locks))
+
+
+def _same_job(settings: RunSettings, numbered: Path, telling: Collection[str]) -> RunFolder | None:
+    """One with the very same values comes before one that is only as good, such as one with fewer epochs."""
+    wanted = flatten(settings.to_dict())
+    unlisted = keys_with(Role.INCIDENTAL, RunSettings)
+    others = sorted(file.parent for file in numbered.parent.glob("*/config.yaml") if file.parent.name.isdigit())
+    fitting = []
+    for folder in map(RunFolder, sorted(others, key=lambda path: path != numbered)):
+        if not folder.is_training_run:
+            continue
+        stored = folder.config()
+        changed = {key for key, value in flatten(stored).items() if wanted.get(key) != value}
+        if changed.isdisjoint(telling) and not any(_differences(stored, settings, folder)):
+            if all(is_among(key, unlisted) and key != "dataset.root" for key in changed):
+                return folder
+            fitting.append(folder)
+    return fitting[0] if fitting else None
+
+
+def _free_folder(numbered: Path, locks: ExitStack) -> RunFolder:
+    for number in itertools.chain([numbered.name], map(str, itertools.count())):
+        folder = RunFolder(numbered.with_name(number))
+        if not folder.is_taken:
+            with suppress(Timeout):  # a parallel job is starting there
+                locks.enter_context(FileLock(numbered.with_name(f".{number}.lock"), timeout=0))
+                if not folder.is_taken:
+                    break
+    return folder
 
 
 def run_job(settings: RunSettings, folder: RunFolder, sweep_name: str, given: Iterable[str] = ()) -> RunFolder:
@@ -50,13 +105,15 @@ def _differences(stored: dict[str, Any], settings: RunSettings, folder: RunFolde
 def _refuse_stale(folder: RunFolder, settings: RunSettings) -> None:
     """The same settings can name other data, or other code, than they did."""
     provenance, fix = folder.provenance(), "Choose another output_dir, or delete that job to run it again."
-    if changed := changed_classes(provenance.get("source_digests", {}), settings):
-        raise CzslError(f"The source of {first_few(changed)} has changed since {folder.path} was trained. {fix}")
     dataset = open_dataset(settings.dataset, settings.cache_dir)
+    if settings.init_from:
+        if not folder.best_checkpoint.exists():
+            return  # it has no epoch to keep
+        dataset = Checkpoint.read(folder.best_checkpoint).trained_on.held_out(dataset, dataset.vocabulary)
     if dataset.fingerprint() != provenance["split_fingerprint"]:
         raise CzslError(
             f"The dataset has changed: dataset.root {dataset.root} has other images, labels or splits than "
             f"{folder.path} was trained on, so it is another split. {fix}"
         )
-    if changed := changed_inputs(provenance, settings, dataset):
-        raise CzslError(f"The files of {first_few(changed)} have changed since {folder.path} was trained. {fix}")
+    if changes := Identity.of(settings, image_digests(dataset)).describe_changes(Identity.recorded_in(provenance)):
+        raise CzslError(f"{changes} since {folder.path} was trained. {fix}")

@@ -14,6 +14,8 @@ from czsl.data.dataset import Dataset, Samples
 from czsl.data.feeding import Pixels
 from czsl.restoring.loading import Trained
 from czsl.runs.folder import RunFolder
+from czsl.runs.identity import Identity
+from czsl.runs.training_record import TrainingRecord
 from czsl.training.batches import plan_epoch, torch_seed
 from czsl.training.epochs import Epochs
 from tests.plain import ade as plain_ade
@@ -140,7 +142,7 @@ def _epochs(setup: Setup, images: tuple[int, int], *overrides: str) -> Epochs:
     repeated = files.select(np.arange(len(pairs)) % len(files))
     train, val = map(Samples(repeated.names, repeated.files, pairs).select, np.split(np.arange(len(pairs)), images[:1]))
     dataset = Dataset(setup.folder, vocabulary, {"train": train, "val": val, "test": val})
-    epochs = Epochs(Trained(settings, model, None, setup.runtime), dataset)
+    epochs = Epochs(Trained(settings, model, None, setup.runtime), dataset, Identity(), TrainingRecord())
     _ = epochs.trainer.images.source
     epochs.evaluator.validate_epoch("closed")
     return epochs

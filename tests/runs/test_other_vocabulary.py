@@ -26,6 +26,7 @@ from czsl.training.resuming import resumed_settings
 from tests.data.builders import write_dataset
 from tests.helpers import finished_run, miniature_clip, scratch, settings_for, train
 from tests.inference.support import image_file, names_in, plain_embeddings, predictor, stored_predictions
+from tests.training.support import small_run
 
 FILE = "red_star/000.jpg"
 CPU = Runtime.choose("cpu", "fp32", 0)
@@ -208,6 +209,17 @@ def test_init_from_takes_known_names_and_starts_new_ones_as_usual(tmp_path, capl
     was_seen = old.vocabulary.seen[old.vocabulary.attributes.index("blue"), old.vocabulary.objects.index("ring")]
     assert origin["trained_on_held_out_pairs"] == ["blue ring"] * bool(was_seen)
     assert ("held out here" in caplog.text) == was_seen
+    assert RunFolder(tmp_path / "new").results()["test"]["closed"].get("training_images_left_out", 0) == 2 * was_seen
+
+
+def test_a_new_name_does_not_start_as_a_copy_of_an_old_one(tmp_path):
+    given = "model=compcos", "labels.vectors=random", "trainer.epochs=0"
+    train(tmp_path / "new", *given, f"dataset.root={other_dataset()}", f"init_from={small_run()}")
+    for kind in "attributes", "objects":
+        new, old = (stored(run).model[f"labels.{kind}"] for run in (tmp_path / "new", small_run()))
+        everything = torch.cat([stored(small_run()).model[f"labels.{k}"] for k in ("attributes", "objects")])
+        assert torch.cosine_similarity(new[:1], everything).abs().max() < 0.3
+        assert (new[1:, None] == old).all(dim=2).any(dim=1).all()
 
 
 def test_a_run_stopped_in_its_first_epoch_resumes_without_the_old_run(tmp_path, monkeypatch):

@@ -97,6 +97,8 @@ def test_a_module_elsewhere_loads_by_name_and_an_edit_to_it_is_noticed(capsys):
     assert "The source of extra.Mine has changed" in capsys.readouterr().err
     with pytest.raises(SystemExit, match=r"source of extra\.Mine has changed"):
         train.main(sweep)
+    with pytest.raises(SystemExit, match=r"source of extra\.Mine has changed.*cannot be resumed"):
+        train.main(["resume=sweep/0", "trainer.epochs=2"])
     train.main([*sweep[1:-1], "seed=1", "output_dir=edited"])
     report.main(["runs=[sweep,edited]", "html=false", "output_dir=tables"])
     assert Path("tables/comparison.csv").read_text().count("\nours,") == 2 * 2  # two rows in each world

@@ -12,9 +12,12 @@ from pathlib import Path
 import pytest
 
 from czsl.config.composition import compose
+from czsl.config.schema import RunSettings
 from czsl.reporting.tables import compare
 from czsl.runs.folder import RunFolder, find_runs
 from czsl.train import main, train_from_config
+from czsl.training.sweeping import job_folder
+from tests.data.builders import read_files
 from tests.helpers import REPOSITORY, arguments, miniature_dataset
 from tests.training.processes import PATIENCE, Command, run, signal_at_step
 from tests.training.support import assert_same_run, epochs, results, small, small_run
@@ -92,10 +95,38 @@ def test_a_sweep_started_again_skips_finished_jobs_even_with_the_dataset_moved(s
         main([*again, "dataset.skip_bad_images=true"])
 
 
-def test_another_sweep_does_not_take_over_the_folder(sweep, tmp_path):
+def test_a_sweep_that_gains_a_seed_runs_only_the_new_jobs(sweep, tmp_path, capsys):
     copy = shutil.copytree(sweep, tmp_path / "grid")
-    with pytest.raises(SystemExit, match="another sweep: this one changes seed from 2 to 7"):
-        main(["-m", *small("trainer.lr=1e-3", "seed=7", f"output_dir={copy}")])
+    before = read_files(copy)
+    main(["-m", *small("trainer.lr=1e-3,1e-2", "seed=2,1,0,3", f"output_dir={copy}")])
+    said = capsys.readouterr().err
+    assert (said.count("Skipping"), said.count("Training compcos")) == (6, 2)
+    assert read_files(copy).items() >= {name: file for name, file in before.items() if name[0].isdigit()}.items()
+    configs = [folder.config() for folder in find_runs(copy)]
+    assert [(config["trainer"]["lr"], config["seed"]) for config in configs[6:]] == [(1e-3, 3), (1e-2, 3)]
+
+
+def test_jobs_that_differ_only_in_what_a_resume_may_change_are_different_jobs(capsys):
+    for values in "1,2", "0,2,1":
+        main(["-m", *small(f"trainer.epochs={values}", "output_dir=grid")])
+    assert [epochs(folder.path) for folder in find_runs(Path("grid"))] == [[1], [1, 2], []]
+    assert capsys.readouterr().err.count("Skipping") == 2
+
+
+def test_jobs_that_start_together_take_different_folders(sweep, tmp_path):
+    copy = shutil.copytree(sweep, tmp_path / "grid")
+    settings = [RunSettings.of(compose("train", small(f"seed={seed}"))) for seed in (7, 8)]
+    with (
+        job_folder(settings[0], copy / "0", ["seed"], ()) as one,
+        job_folder(settings[1], copy / "6", ["seed"], ()) as two,
+    ):
+        assert (one.path.name, two.path.name) == ("6", "7")
+
+
+def test_another_sweep_does_not_take_over_a_folder_that_the_user_named(tmp_path):
+    shutil.copytree(small_run(), tmp_path / "grid/mine")
+    with pytest.raises(SystemExit, match="another sweep: this one changes seed from 0 to 7"):
+        main(["-m", *small("seed=7", f"output_dir={tmp_path}/grid", "hydra.sweep.subdir=mine")])
 
 
 def test_an_interrupted_sweep_says_how_to_go_on_and_resumes():

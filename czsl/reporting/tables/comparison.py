@@ -12,7 +12,7 @@ from czsl.files import write_text
 from czsl.reporting.tables import spreadsheet
 from czsl.reporting.tables.baseline import Paired, against_baseline, can_be_paired
 from czsl.reporting.tables.formats import Grid, Line, html, markdown
-from czsl.reporting.tables.groups import Group, LeftOut, group_runs, ranked
+from czsl.reporting.tables.groups import Group, LeftOut, group_runs, ranked, told_apart
 from czsl.reporting.tables.latex import as_latex
 from czsl.reporting.tables.layout import LEGEND, Results, results_grid
 from czsl.reporting.tables.published import PaperTable, PublishedRow, compared_methods, rows_of_table
@@ -115,14 +115,15 @@ def compare(
     """
     names = names or {}
     by_protocol: dict[Protocol, list[FinishedRun]] = {}
+    finished = []
     left_out = []
     for folder in dict.fromkeys([*runs, *baseline]):
         try:
-            run = FinishedRun.read(folder)
+            finished.append(FinishedRun.read(folder))
         except CzslError as error:
             left_out.append(LeftOut(folder, str(error)))
-        else:
-            by_protocol.setdefault(run.protocol, []).append(run)
+    for run in told_apart(finished):
+        by_protocol.setdefault(run.protocol, []).append(run)
     if baseline:
         _require_common_images(by_protocol, runs, baseline, dict(left_out))
     sections = {}

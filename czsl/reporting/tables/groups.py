@@ -1,14 +1,16 @@
 """Runs that differ only in their seed."""
 
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from czsl.config.roles import is_among
 from czsl.reporting.tables.naming import Name, as_override, differing_keys, names_of
 from czsl.reporting.tables.reading import FinishedRun, Protocol
 from czsl.runs.folder import RunFolder
+from czsl.runs.identity import IMAGES, TRAINING_IMAGES, WEIGHTS, Digests, digest_of, versions
 
 
 class Spread(NamedTuple):
@@ -71,27 +73,64 @@ def ranked(groups: Sequence[Group], world: str) -> list[Group]:
     return sorted(groups, key=lambda group: -(group.spread("val", world, metric) or Spread(0, None)).mean)
 
 
-def _with_known_source(runs: Sequence[FinishedRun]) -> list[FinishedRun]:
-    """The first release recorded no digest of a user's class. Its runs join the one version that later runs have."""
-    sources: dict[str, set[str]] = {}
-    for run in runs:
-        if "source" in run.settings:
-            sources.setdefault(run.settings["model._target_"], set()).add(run.settings["source"])
-    only = {target: {"source": min(found)} for target, found in sources.items() if len(found) == 1}
-    return [replace(run, settings=only.get(run.settings.get("model._target_", ""), {}) | run.settings) for run in runs]
+def told_apart(runs: Sequence[FinishedRun]) -> list[FinishedRun]:
+    """Runs whose settings name the same thing may have read different content.
+
+    Other images give a run another protocol. Other weights, files or code give it one more setting, and so another row.
+    """
+    found = _versions(runs, [run.protocol.split_fingerprint for run in runs], lambda run: run.identity.about(IMAGES))
+    runs = [
+        replace(run, protocol=run.protocol._replace(split_fingerprint=found[run])) if run in found else run
+        for run in runs
+    ]
+    added: dict[FinishedRun, dict[str, str]] = {run: {} for run in runs}
+    for run, version in _versions(runs, [run.protocol for run in runs], _training_images).items():
+        added[run][TRAINING_IMAGES] = version
+    classes = {key for run in runs for key in run.identity.source_digests}
+    subjects = {subject for run in runs for subject in run.identity.subjects()} - {IMAGES, TRAINING_IMAGES}
+    for subject in sorted(subjects):
+        scopes = [_what_names(subject, run, subject in classes) for run in runs]
+        key = "source" if subject in classes else "weights" if subject.startswith(WEIGHTS) else f"{subject}.content"
+        for run, version in _versions(runs, scopes, lambda run, of=subject: run.identity.about(of)).items():  # type: ignore[misc]
+            added[run][key] = digest_of([added[run][key], version])[:8] if key in added[run] else version
+    return [replace(run, settings=run.settings | added[run], versions=added[run]) for run in runs]
+
+
+def _versions(
+    runs: Sequence[FinishedRun], scopes: Sequence[Hashable], record_of: Callable[[FinishedRun], Digests]
+) -> dict[FinishedRun, str]:
+    """Only of the runs whose scope holds several versions. A run whose scope is None has no part in it."""
+    found: dict[FinishedRun, str] = {}
+    for scope in set(scopes) - {None}:
+        alike = [run for run, own in zip(runs, scopes, strict=True) if own == scope]
+        names = versions(list(map(record_of, alike)))
+        if len(set(names)) > 1:
+            found.update(zip(alike, names, strict=True))
+    return found
+
+
+def _training_images(run: FinishedRun) -> Digests:
+    return {TRAINING_IMAGES: run.identity.input_digests.get(TRAINING_IMAGES, "the dataset's own")}
+
+
+def _what_names(subject: str, run: FinishedRun, is_class: bool) -> str | None:
+    """The settings under which two runs are taken to have read the same."""
+    if is_class:
+        return subject if repr(subject) in str(list(run.settings.values())) else None
+    keys = sorted(key for key in run.settings if is_among(key, (subject,)) or is_among(subject, (key,)))
+    return str([(key, run.settings[key]) for key in keys]) if keys else None
 
 
 def group_runs(
     runs: Sequence[FinishedRun], names: Mapping[Path, str], is_preferred: Callable[[RunFolder], bool]
 ) -> tuple[list[Group], list[LeftOut]]:
     """Of one protocol. A seed counts once, since a copy or a second evaluation would shrink the spread."""
-    runs = _with_known_source(runs)
     keys = differing_keys([run.settings for run in runs])
     by_identity: dict[tuple[str, ...], dict[int, list[FinishedRun]]] = {}
     # Then training runs: only they have the checkpoints and history that a report shows.
     for run in sorted(runs, key=lambda run: (not is_preferred(run.folder), not run.folder.is_training_run)):
         given = names.get(run.folder.path, "")
-        identity = given, *(as_override(run.settings.get(key)) for key in keys if not given)
+        identity = given, *(as_override(run.settings.get(key)) for key in keys if not given or key in run.versions)
         by_identity.setdefault(identity, {}).setdefault(run.seed, []).append(run)
 
     seeds = [[by_seed[seed] for seed in sorted(by_seed)] for by_seed in by_identity.values()]
@@ -104,6 +143,8 @@ def group_runs(
             for run in others
         ]
         if given:
+            if sum(other == given for other, *_ in by_identity) > 1:
+                given += "".join(f" {key}={version}" for key, version in of_group[0][0].versions.items())
             name = name._replace(label=given, usual=given.removesuffix(f", {name.usual_backbone}"))
         differences = {key: own[key] for key in keys if key in own}
         groups.append(Group(name, [first for first, *_ in of_group], differences, [run for run, _ in repeats]))

@@ -1,6 +1,6 @@
 """What a table needs of one run folder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from czsl.config.stored import method_settings
@@ -8,6 +8,7 @@ from czsl.data.vocabulary import WORLDS
 from czsl.errors import CzslError, brief
 from czsl.evaluation.results import interval_of
 from czsl.runs.folder import RunFolder
+from czsl.runs.identity import Identity
 
 METRICS = ("auc", "hm", "seen", "unseen", "attr_acc", "obj_acc", "attr_acc_unseen_bias", "obj_acc_unseen_bias")
 METRICS_IN_FILES = (*METRICS, "accuracy", "exact_auc", "exact_hm")
@@ -29,6 +30,8 @@ class FinishedRun:
     settings: dict[str, Any]  # dotted keys
     comparability: dict[str, Any]
     values: dict[tuple[str, str, str], float | None]  # by split, world and metric
+    identity: Identity
+    versions: dict[str, str] = field(default_factory=dict)  # those of `settings` that `groups.told_apart` added
 
     @classmethod
     def read(cls, folder: RunFolder) -> "FinishedRun":
@@ -42,9 +45,8 @@ class FinishedRun:
             protocol = Protocol(str(config["dataset"]["name"]), str(provenance["split_fingerprint"]), config["topk"])
             comparability = dict(provenance["comparability"])
             settings = method_settings(config)
-            if digests := provenance.get("source_digests"):  # an edited class is another method
-                settings["source"] = "".join(digest[:6] for digest in digests.values())
-            return cls(folder, protocol, int(config["seed"]), settings, comparability, _values(folder))
+            identity = Identity.recorded_in(provenance)
+            return cls(folder, protocol, int(config["seed"]), settings, comparability, _values(folder), identity)
         except OSError as error:
             raise CzslError(f"unreadable: {brief(error)}") from error
         except (KeyError, TypeError, ValueError, AttributeError) as error:
