@@ -7,7 +7,7 @@ import socket
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -144,6 +144,7 @@ def text_backbone(backbone: Backbone) -> TextBackbone:
 
 @contextmanager
 def without_warnings() -> Iterator[None]:
+    """Silences the log warnings of every library."""
     before = logging.root.manager.disable
     logging.disable(max(before, logging.WARNING))
     try:
@@ -154,7 +155,10 @@ def without_warnings() -> Iterator[None]:
 
 @contextmanager
 def loading_weights(name: str, key: str = "backbone.name") -> Iterator[None]:
-    """Words a failure to load. Random weights, where asked for, come out the same whatever the run's seed."""
+    """Turns a library's failure to load the model `name` into an error that names the config `key` and the fix.
+
+    Random weights that are made inside it are the same whatever the run's seed.
+    """
     try:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
@@ -162,19 +166,27 @@ def loading_weights(name: str, key: str = "backbone.name") -> Iterator[None]:
     except CzslError:
         raise
     except Exception as error:  # each library and hub client raises types of its own
-        fix = f"Check {key} and the files that it names"
-        if _is_connection_failure(error):
-            fix = f"Check your connection to the model hub, or set {key} to a local copy"
+        chain = list(_causes(error))
         cause = " ".join(str(error).split())[:400] or type(error).__name__
+        fix = f"Check {key} and the files that it names"
+        if statuses := [link.response.status_code for link in chain if getattr(link, "response", None) is not None]:
+            cause = f"the model hub answered with HTTP status {statuses[0]}."  # libraries blame the connection for it
+            fix = f"Check the name and your access to the model, or set {key} to a local copy"
+        elif any(map(_is_connection_failure, chain)):
+            fix = f"Check your connection to the model hub, or set {key} to a local copy"
         raise CzslError(f"Cannot load the pretrained weights of {name}: {cause}\n{fix} (docs/backbones.md).") from error
 
 
-def _is_connection_failure(error: BaseException | None) -> bool:
-    """Whichever HTTP client a library uses, the chain of its errors begins with one of the system's."""
-    if error is None:
-        return False
-    if isinstance(error, ConnectionError | TimeoutError | socket.gaierror | ssl.SSLError):
-        return True
-    is_unreachable = getattr(error, "errno", None) in (errno.ENETUNREACH, errno.EHOSTUNREACH)
-    is_offline = type(error).__name__ == "LocalEntryNotFoundError" and error.__cause__ is None  # HF_HUB_OFFLINE
-    return is_unreachable or is_offline or _is_connection_failure(error.__cause__ or error.__context__)
+def _causes(error: BaseException | None) -> Iterator[Any]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _is_connection_failure(error: BaseException) -> bool:
+    """Whichever HTTP client a library uses, its chain of errors begins with one of the system's."""
+    return (
+        isinstance(error, ConnectionError | TimeoutError | socket.gaierror | ssl.SSLError)
+        or getattr(error, "errno", None) in (errno.ENETUNREACH, errno.EHOSTUNREACH)
+        or type(error).__name__ == "LocalEntryNotFoundError"  # as under HF_HUB_OFFLINE
+    )

@@ -77,7 +77,7 @@ def _weights_as_trained(stored: Mapping[str, Any]) -> dict[str, Any]:
         return {}
     if folder or name.startswith("hf-hub:"):  # whose own weights were used
         return {"backbone.pretrained": None}
-    return {"backbone.quick_gelu": name.endswith("quickgelu"), "backbone.preprocessing": "openai"}
+    return {"backbone.quick_gelu": "quickgelu" in name, "backbone.preprocessing": "openai"}
 
 
 def settings_here(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> RunSettings:

@@ -7,10 +7,12 @@ import pickle
 import shutil
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import open_clip
 import pytest
+import requests
 import timm
 import torch
 import transformers
@@ -274,6 +276,9 @@ def test_only_a_failed_connection_is_blamed_on_the_connection():
         TimmBackbone(name="test_vit.r160_in1k", crop=160)  # the tests are offline
     with pytest.raises(CzslError, match="Check your connection"), loading_weights("a"):
         raise RuntimeError("no download") from ConnectionRefusedError()
+    refusal = requests.HTTPError(response=SimpleNamespace(status_code=403))
+    with pytest.raises(CzslError, match=r"of a: the model hub .* 403\.\nCheck the name"), loading_weights("a"):
+        raise OSError("Check your internet connection") from refusal
     with pytest.raises(CzslError, match=r"Unknown model.*\nCheck backbone\.name"):
         TimmBackbone(name="resnet19")
 
