@@ -70,6 +70,7 @@ class Evaluation(NamedTuple):
         provenance = describe_run(trained.settings, trained.model, dataset, trained.runtime)
         provenance |= asdict(recorded.evaluated_with(now, training_images))
         provenance |= {"changed_since_training": changed, "knows_training_images": checkpoint.trained_on.is_complete}
+        provenance["comparability"] |= _unlike_a_whole_run(run)
         if is_own:  # training images are not checked here, so a run that skipped some has another fingerprint
             provenance["split_fingerprint"] = checkpoint.split_fingerprint
         return cls(trained, evaluator, checkpoint.epoch, provenance)
@@ -82,6 +83,18 @@ class Evaluation(NamedTuple):
                 for metrics in worlds.values():
                     metrics["changed_since_training"] = changed
         return scores
+
+
+def _unlike_a_whole_run(run: StoredRun) -> dict[str, Any]:
+    """What keeps an evaluation out of the row of the finished runs with its settings."""
+    found: dict[str, Any] = {}
+    if run.checkpoint.trainer is not None:
+        found["checkpoint"] = "last"
+    elif "open" not in run.checkpoint.calibration:
+        found["checkpoint"] = "unfinished"
+    with suppress(CzslError, KeyError):
+        found["started_with"] = RunFolder(run.folder).provenance()["comparability"]["started_with"]
+    return found
 
 
 def _refuse_idle_keys(run: StoredRun) -> None:

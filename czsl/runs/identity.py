@@ -1,7 +1,7 @@
 """What a result depends on besides its settings: the content of its images, weights, other files and the user's code.
 
 A path or a class name can come to mean something else, so the token cache, resumes, sweeps, evaluations and tables all
-compare these digests. Nothing here imports torch.
+compare these digests. Comparing them needs no torch.
 
 A key is `SUBJECT` or `SUBJECT/DETAIL`, where the subject is a config key or a `_target_`. Two records are compared on
 the keys that both have, which lets a run of an earlier version be compared on what it recorded. So the digest of an
@@ -39,6 +39,8 @@ from czsl.runs.folder import RunFolder
 from czsl.runs.own_code import KNOWN_PACKAGES, is_installed
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from czsl.backbones.base import Backbone
 
 Digests = dict[str, str]
@@ -174,7 +176,8 @@ def _subject(key: str) -> str:
 
 def image_digests(dataset: Dataset, with_training: bool = True) -> Digests:
     """Val and test have digests of their own, with their labels, as an evaluation reads no training image."""
-    contents = {split: content_digests(dataset.splits[split].files) for split in SPLITS[not with_training :]}
+    splits = SPLITS if with_training else ("val", "test")
+    contents = {split: content_digests(dataset.splits[split].files) for split in splits}
     digests = {}
     if with_training:
         digests[IMAGES] = hashlib.sha256(b"".join(b"".join(images) for images in contents.values())).hexdigest()[:16]
@@ -195,9 +198,9 @@ def input_files(settings: RunSettings) -> dict[str, Path]:
     files = {}
     for key, text in named.items():
         path = as_path(text)
-        # `vectors=clip` does not mean a folder called clip, but `backbone.name=clip` may.
-        is_path = re.search(r"\w[./\\]\w", path) or key in ("backbone.name", "backbone.second")
-        if is_path and os.path.exists(path):
+        # `labels.vectors=clip` does not mean a folder called clip, but `backbone.name=clip` may.
+        may_be_folder = re.search(r"[/\\]\w", path) or key.startswith("backbone.")
+        if os.path.isfile(path) or (may_be_folder and os.path.isdir(path)):
             files[key] = Path(path)
     return files
 
@@ -243,19 +246,19 @@ def _whole_digest(file: Path, cache_dir: Path) -> str:
 
 def _weights_digest(backbone: "Backbone") -> str:
     """Of what training leaves alone, whatever a library calls it. A transformer's unused pooler may be random."""
-    state = {name: value for name, value in backbone.state_dict().items() if _is_tensor(value)}
+    import torch
+
+    state = {name: value for name, value in backbone.state_dict().items() if torch.is_tensor(value)}
     tuned = {state[name].data_ptr() for name in backbone.tuned_names() & state.keys()}
     frozen = (tensor for name, tensor in state.items() if tensor.data_ptr() not in tuned and "pooler." not in name)
     return digest_of(sorted(set(map(_tensor_digest, frozen))))
 
 
-def _is_tensor(value: object) -> bool:
-    return isinstance(value, sys.modules["torch"].Tensor)
+def _tensor_digest(tensor: "Tensor") -> str:
+    import torch
 
-
-def _tensor_digest(tensor: Any) -> str:
     values = tensor.detach().cpu().to_dense().contiguous().flatten()
-    return xxhash.xxh3_128_hexdigest(values.view(sys.modules["torch"].uint8).numpy().data)
+    return xxhash.xxh3_128_hexdigest(values.view(torch.uint8).numpy().data)
 
 
 def _texts(value: object, key: str) -> Iterator[tuple[str, str]]:
@@ -352,6 +355,8 @@ class _RunningCode:
         return name, self._content(value)
 
     def _content(self, value: Any) -> object:
+        import torch
+
         if isinstance(value, ModuleType):
             return None  # `_follow` takes what a function uses of it
         if isinstance(value, FunctionType) and _is_the_users(value.__globals__.get("__name__")):
@@ -366,7 +371,7 @@ class _RunningCode:
             return self._describe((value.__bases__, functions))
         if isinstance(value, list | dict):
             return self._describe(tuple(value.items() if isinstance(value, dict) else value))
-        if _is_tensor(value):
+        if torch.is_tensor(value):
             return _tensor_digest(value)
         if isinstance(value, np.ndarray):
             return self._describe(value.tolist()) if value.dtype == object else xxhash.xxh3_128_digest(value.tobytes())
@@ -378,11 +383,11 @@ class _RunningCode:
             return self._describe((value.__func__, value.__self__))
         if (wrapped := getattr(value, "__wrapped__", None)) is not None:  # by a decorator
             return self._describe(wrapped)
-        if _is_the_users(type(value).__module__) or isinstance(value, sys.modules["torch"].nn.Module):
+        if _is_the_users(type(value).__module__) or isinstance(value, torch.nn.Module):
             self.variables += getattr(value, "__dict__", {}).items()
             return self._describe(type(value))
         # A library's object. Its text gives its options, unless that is an address or a device.
-        text = "" if isinstance(value, sys.modules["torch"].device) else repr(value)
+        text = "" if isinstance(value, torch.device) else repr(value)
         return type(value).__name__ if text.startswith("<") else re.sub(r"0x[0-9a-fA-F]+", "", text)
 
     def _follow(self, function: FunctionType) -> None:
@@ -403,8 +408,8 @@ class _RunningCode:
                     self.written.add(step.argval)  # the second is `Class.count += 1`
                 elif step.opname == "STORE_SUBSCR" and before_last.opname == "LOAD_GLOBAL":
                     self.written.add(before_last.argval)
-                elif step.argval in MUTATING_METHODS and last.opname in ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR"):
-                    self.written.update([last.argval] * (step.opname != "LOAD_CONST"))
+                elif step.opname in ("LOAD_METHOD", "LOAD_ATTR") and step.argval in MUTATING_METHODS:
+                    self.written.update([last.argval] if last.opname != "LOAD_FAST" else [])
         names = list(dict.fromkeys(name for code in codes for name in code.co_names))
         modules: set[str] = set()
         for _, value in found:  # it grows by what is used of the user's modules

@@ -1,5 +1,6 @@
 """Taking a folder for a new or a resumed run, and recording there what is about to be trained."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
@@ -15,7 +16,9 @@ from czsl.runs.folder import RunFolder
 from czsl.runs.identity import Identity
 from czsl.runs.provenance import describe_machine, describe_run
 from czsl.training.interruption import resume_command
-from czsl.training.resuming import refuse_changes
+from czsl.training.resuming import refuse_changes, values_left_behind
+
+log = logging.getLogger(__name__)
 
 
 def check_folder(folder: RunFolder, settings: RunSettings, resume: bool) -> None:
@@ -58,6 +61,13 @@ def record_start(
         provenance["input_digests"] = identity.input_digests
         # Version 0.2 resumed after an edit, and then recorded a digest of both versions.
         provenance["source_digests"] = identity.source_digests | provenance.get("source_digests", {})
+        if earlier := values_left_behind(last, trained.settings):
+            provenance["comparability"].setdefault("started_with", []).extend(earlier)
+            log.warning(
+                "The run was started with %s, so it differs from one that had the new value throughout. "
+                "Tables give it a row of its own.",
+                " and ".join(earlier),
+            )
         if last.epoch < trained.settings.trainer.epochs:
             folder.mark_unfinished()  # or the shorter run's results would pass for those of the new config
     folder.write_config(trained.settings.to_dict(), provenance)

@@ -15,6 +15,7 @@ from czsl.runs.checkpoint import Checkpoint, with_history
 from czsl.runs.folder import RunFolder
 from czsl.runs.identity import Identity
 from czsl.runs.own_code import refuse_calls
+from czsl.training.selection import has_run_out_of_patience
 
 log = logging.getLogger(__name__)
 
@@ -72,14 +73,21 @@ def last_checkpoint(folder: RunFolder, settings: RunSettings) -> Checkpoint | No
             f"trainer.epochs={settings.trainer.epochs}, but {folder.path} has finished {checkpoint.epoch}. "
             "It can only be raised."
         )
-    planned = checkpoint.config["trainer"]["epochs"]
-    if settings.trainer.schedule == "cosine" and settings.trainer.epochs != planned:
-        log.warning(
-            "The cosine schedule was laid out for %d epochs. The learning rate now jumps to that for %d, "
-            "so the result differs from a run that was started with them.",
-            *(planned, settings.trainer.epochs),
-        )
     return with_history(checkpoint, folder.last_checkpoint, settings)
+
+
+def values_left_behind(last: Checkpoint, settings: RunSettings) -> list[str]:
+    """The earlier values, as overrides, that shaped the finished epochs as the new ones would not have."""
+    before, now = last.config["trainer"], settings.trainer
+    history = last.trainer["history"] if last.trainer else []
+    left = []
+    if now.schedule == "cosine" and now.epochs != before["epochs"] and history:
+        left.append(f"trainer.epochs={before['epochs']}")
+    if now.patience != before["patience"] and any(
+        has_run_out_of_patience(history[:n], now) for n in range(len(history))
+    ):
+        left.append(f"trainer.patience={before['patience'] or 'null'}")
+    return left
 
 
 def refuse_other_split(dataset: Dataset, last: Checkpoint, folder: RunFolder) -> None:

@@ -10,6 +10,7 @@ import pytest
 
 import czsl
 from czsl import CzslError, evaluate, train
+from czsl.reporting.tables import compare
 from czsl.runs.folder import RunFolder
 from tests.data.builders import read_files, write_files
 from tests.evaluation.test_protocol import random_problem
@@ -72,6 +73,12 @@ def test_results_are_those_of_the_overrides_and_of_the_checkpoint():
         _ = czsl.load(small_run(), {"dataset.root": "nowhere"}).results
     with pytest.raises(CzslError, match="output_dir would have no effect"):
         czsl.load(small_run(), {"output_dir": "out"})
+
+
+def test_an_evaluation_of_the_last_epoch_does_not_pass_for_the_best():
+    evaluate.main([f"checkpoint={RunFolder(small_run()).last_checkpoint}", "output_dir=last"])
+    groups = compare([RunFolder(small_run()), RunFolder(Path("last"))]).groups
+    assert sorted(group.label for group in groups) == ["compcos checkpoint=last", "compcos checkpoint=null"]
 
 
 def test_other_word_vectors_give_their_own_filter_and_never_the_labels():

@@ -8,6 +8,7 @@ from types import ModuleType
 
 import pytest
 from PIL import Image
+from safetensors.torch import load_file, save_file
 
 import czsl
 from czsl import CzslError, evaluate, train
@@ -20,6 +21,7 @@ from czsl.runs.folder import RunFolder
 from czsl.runs.identity import Identity, file_digests, versions
 from czsl.training.fitting import fit
 from czsl.training.resuming import resumed_settings
+from tests.backbones.miniatures import folder_of
 from tests.data.builders import read_files
 from tests.helpers import miniature_clip, miniature_dataset, overrides_for_fit, settings_for
 from tests.reporting.support import write_run
@@ -184,8 +186,6 @@ def test_other_pixels_under_the_same_names(capsys):
 
 
 def test_other_weights_at_one_path_get_another_row_and_refuse_a_resume():
-    from safetensors.torch import load_file, save_file
-
     clip = shutil.copytree(miniature_clip().removeprefix("local-dir:"), Path("clip").absolute())
     given = f"backbone.name=local-dir:{clip}", "trainer.epochs=0"
     train.main(small(*given, "output_dir=a"))
@@ -199,7 +199,19 @@ def test_other_weights_at_one_path_get_another_row_and_refuse_a_resume():
             train.main(["resume=a", *moved])
 
 
-def test_a_sweep_notices_any_file_that_an_option_names():
+def test_a_sweep_refuses_a_finished_job_whose_second_backbone_was_replaced():
+    second = shutil.copytree(folder_of("resnet"), Path("second").absolute())
+    networks = f"backbone.name={folder_of('dinov2')}", f"backbone.second={second}", "backbone.side=32"
+    given = "+experiment=best_custom", f"dataset.root={miniature_dataset()}", "trainer.epochs=0", "device=cpu"
+    sweep = ["-m", *given, *networks, "output_dir=sweep"]
+    train.main(sweep)
+    file = second / "model.safetensors"
+    save_file({name: -tensor for name, tensor in load_file(file).items()}, file)
+    with pytest.raises(SystemExit, match=r"files of backbone\.second have changed"):
+        train.main(sweep)
+
+
+def test_any_file_that_an_option_names_counts():
     Path("second").mkdir()
     for name in "second/weights.bin", "prior.npy":
         Path(name).write_text("1")

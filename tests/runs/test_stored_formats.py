@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import yaml
@@ -11,7 +12,8 @@ from czsl.config.composition import flatten, with_changes
 from czsl.config.schema import model_name
 from czsl.reporting.tables import compare
 from czsl.reporting.tables.naming import as_override
-from czsl.runs.folder import find_runs
+from czsl.runs.folder import RunFolder, find_runs
+from tests.data.builders import picture
 from tests.fixtures.make import scores_of
 from tests.helpers import MODELS, REPOSITORY, miniature_clip
 from tests.training.support import epochs, history, results
@@ -48,6 +50,18 @@ def test_a_run_resumes_and_is_reported(stored, tmp_path):
     assert (epochs(run), history(run)[:2]) == ([1, 2, 3], history(stored / "run"))
     report.main([f"runs={stored / 'run'}", "html=false", f"output_dir={tmp_path}/report"])
     assert f"{results(stored / 'run')['val']['closed']['auc']:.1f}" in (tmp_path / "report/comparison.md").read_text()
+
+
+def test_changed_images_are_noticed_if_the_run_has_digests_of_them(stored, tmp_path):
+    run, data = (shutil.copytree(stored / name, tmp_path / name) for name in ("run", "dataset"))
+    next(data.rglob("test*.png")).write_bytes(picture(1, "PNG"))
+    given = [f"dataset.root={data}", *found_here(stored)[1:]]
+    evaluate.main([f"checkpoint={run}", "output_dir=again", *given])
+    has_digests = stored.name != "format_1"
+    assert RunFolder(Path("again")).provenance()["changed_since_training"] == ["dataset.root"] * has_digests
+    if has_digests:
+        with pytest.raises(SystemExit, match="cannot be resumed"):
+            train.main([f"resume={run}", *given])
 
 
 def test_a_run_shares_its_row_with_a_new_seed_and_is_skipped_in_a_sweep(stored, tmp_path):

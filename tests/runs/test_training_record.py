@@ -12,6 +12,7 @@ import torch
 import czsl
 from czsl import evaluate, train
 from czsl.data.layout import read_metadata, write_layout
+from czsl.reporting.tables import compare
 from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
 from czsl.runs.training_record import TrainingRecord
@@ -132,6 +133,7 @@ def test_an_older_checkpoints_images_are_known_while_its_dataset_is_at_hand(caps
     evaluate.main(given)
     assert "training images are unknown" in capsys.readouterr().err
     assert not RunFolder(Path("out")).provenance()["knows_training_images"]
+    assert "may be among those scored" in compare([RunFolder(Path("out"))]).as_text()
 
     train.main([f"resume={run}", f"dataset.root={miniature_dataset()}"])
     evaluate.main(given)

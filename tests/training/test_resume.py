@@ -1,12 +1,16 @@
 """What may change when a run is continued, and what is refused."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
+from czsl.reporting.tables import compare
 from czsl.runs import folder as folder_module
+from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
 from czsl.train import main
+from czsl.training.resuming import resumed_settings, values_left_behind
 from tests.helpers import miniature_clip, miniature_dataset
 from tests.training.support import assert_same_run, copy_of_small_run, epochs, load, results, small, small_run
 
@@ -52,11 +56,20 @@ def test_the_loss_scale_of_half_precision_is_continued(tmp_path):
 
 
 @pytest.mark.slow
-def test_more_epochs_on_a_cosine_schedule_warn(tmp_path, capsys):
+def test_more_epochs_on_a_cosine_schedule_give_the_run_a_row_of_its_own(tmp_path, capsys):
     main(small("trainer.epochs=1", "trainer.schedule=cosine", f"output_dir={tmp_path}"))
     main([f"resume={tmp_path}", "trainer.epochs=2"])
-    assert "laid out for 1 epochs" in capsys.readouterr().err
+    assert "started with trainer.epochs=1" in capsys.readouterr().err
     assert epochs(tmp_path) == [1, 2]
+    main(small("trainer.epochs=2", "trainer.schedule=cosine", "seed=1", "output_dir=whole"))
+    assert len(compare([RunFolder(tmp_path), RunFolder(Path("whole"))]).groups) == 2
+
+
+def test_a_patience_that_would_have_stopped_the_run_earlier_is_recorded():
+    last = Checkpoint.read(RunFolder(small_run()).last_checkpoint)
+    last.trainer["history"] = [{"epoch": n + 1, "val/selection": value} for n, value in enumerate([2, 1, 3])]
+    for patience, expected in (1, ["trainer.patience=null"]), (2, []):
+        assert values_left_behind(last, resumed_settings(small_run(), {"trainer.patience": patience})) == expected
 
 
 @pytest.mark.parametrize(

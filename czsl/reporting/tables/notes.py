@@ -55,7 +55,11 @@ def our_notes(groups: Sequence[Group], world: str, beside_published: bool, usual
         yield f"Trained with held-out pair names as negatives or inputs: {which(leaking)}."
     if world == "open" and (filtered := [group for group in groups if group.settings.get("feasibility.vectors")]):
         yield f"With a feasibility filter: {which(filtered)}."
+    if unsure := [g for g in groups if any(run.comparability["may_score_training_images"] for run in g.members)]:
+        yield f"From older weights whose training images are unknown, and may be among those scored: {which(unsure)}."
     comparability = groups[0].members[0].comparability
+    if trained_on := sum(comparability.get("training_images_left_out", {}).values()):
+        yield f"Images left out of val and test, as the weights were trained on them: {trained_on:,}."
     if skipped := sum(comparability.get("skipped_images", {}).values()):
         yield f"Bad images left out of the dataset: {skipped:,}."
     if beside_published and (counts := comparability.get("unlike_published")):

@@ -8,7 +8,7 @@ from czsl.data.vocabulary import WORLDS
 from czsl.errors import CzslError, brief
 from czsl.evaluation.results import interval_of
 from czsl.runs.folder import RunFolder
-from czsl.runs.identity import Identity
+from czsl.runs.identity import TRAINING_IMAGES, Identity
 
 METRICS = ("auc", "hm", "seen", "unseen", "attr_acc", "obj_acc", "attr_acc_unseen_bias", "obj_acc_unseen_bias")
 METRICS_IN_FILES = (*METRICS, "accuracy", "exact_auc", "exact_hm")
@@ -45,12 +45,22 @@ class FinishedRun:
             protocol = Protocol(str(config["dataset"]["name"]), str(provenance["split_fingerprint"]), config["topk"])
             comparability = dict(provenance["comparability"])
             settings = method_settings(config)
+            settings |= {key: comparability[key] for key in ("started_with", "checkpoint") if key in comparability}
             identity = Identity.recorded_in(provenance)
+            comparability["may_score_training_images"] = _may_score_training_images(provenance, identity)
             return cls(folder, protocol, int(config["seed"]), settings, comparability, _values(folder), identity)
         except OSError as error:
             raise CzslError(f"unreadable: {brief(error)}") from error
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise CzslError(f"unreadable: its files are incomplete ({brief(error)})") from error
+
+
+def _may_score_training_images(provenance: dict[str, Any], identity: Identity) -> bool:
+    """Only weights of version 0.2 or earlier can, and only on another split than they were trained on."""
+    own = provenance["split_fingerprint"]
+    earlier = provenance.get("init_from", {}).get("split_fingerprint", own)
+    is_other_split = earlier != own or TRAINING_IMAGES in identity.input_digests
+    return is_other_split and not provenance.get("knows_training_images")
 
 
 def _values(folder: RunFolder) -> dict[tuple[str, str, str], float | None]:
