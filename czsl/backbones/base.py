@@ -22,7 +22,16 @@ GPU_SLICE = 256
 
 
 class Backbone(nn.Module):
-    """Two stages: `encode` is frozen, so its output can be cached; `tuned_tokens` holds whatever is trained."""
+    """Turns images into tokens [B, T, D]: a global token, then a square grid of patches, row by row.
+
+    It has two stages. `encode` is frozen, so its output can be cached, and `tuned_tokens` holds whatever is trained.
+    A frozen backbone defines only `encode`, and its keyword-only arguments are its keys. A model calls `tokens`.
+
+    Args:
+        width: D.
+        preprocessing: how an image is resized, cropped and normalised.
+        mirror: averages the global token with that of the mirrored image.
+    """
 
     mean: Tensor
     std: Tensor
@@ -31,7 +40,9 @@ class Backbone(nn.Module):
 
     def __init__(self, width: int, preprocessing: Preprocessing, mirror: bool = False) -> None:
         super().__init__()
-        self.width, self.preprocessing, self.mirror = width, preprocessing, mirror
+        self.width = width
+        self.preprocessing = preprocessing
+        self.mirror = mirror
         self.is_tuned = False
         self.register_buffer("mean", torch.tensor(preprocessing.mean).view(3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(preprocessing.std).view(3, 1, 1), persistent=False)
@@ -41,6 +52,7 @@ class Backbone(nn.Module):
         raise NotImplementedError
 
     def tuned_tokens(self, tokens: Tensor) -> Tensor:
+        """The output of `encode`, in float32 -> the final tokens [B, T, D], with gradients."""
         return tokens
 
     def tokens(self, inputs: Tensor, patches: bool) -> Tensor:
@@ -73,6 +85,7 @@ class Backbone(nn.Module):
         return self
 
     def normalise(self, pixels: Tensor) -> Tensor:
+        """uint8 pixels [B, 3, H, W] -> the float images that `encode` takes."""
         return (pixels / 255 - self.mean) / self.std
 
     @torch.no_grad()
@@ -97,6 +110,7 @@ class Backbone(nn.Module):
         return tokens
 
     def frozen_digest(self) -> str:
+        """A hash of all that decides the output of `encode`. It is part of the token cache's key."""
         # The printed modules cover what weights do not, such as the activation.
         digest = hashlib.sha256((self.frozen_description() + "mirrored" * self.mirror + self.own_digest).encode())
         for name, tensor in self.frozen_state().items():
@@ -105,6 +119,7 @@ class Backbone(nn.Module):
         return digest.hexdigest()
 
     def frozen_description(self) -> str:
+        """What decides the output of `encode` beside its weights, as text."""
         return repr(self)
 
     @torch.no_grad()
@@ -113,6 +128,7 @@ class Backbone(nn.Module):
         return {"image encoder": self.encode(self.test_pattern())[0].mean(dim=0).cpu()}
 
     def test_pattern(self) -> Tensor:
+        """A fixed, normalised image [1, 3, crop, crop]."""
         side = self.preprocessing.crop
         ramp = torch.arange(3 * side * side, device=self.mean.device).view(1, 3, side, side)
         return self.normalise((ramp * ramp // 97) % 256)
@@ -126,6 +142,7 @@ class TextBackbone(Backbone):
 
     @property
     def text_tower(self) -> TextTower:
+        """The frozen text encoder, with its tokenizer."""
         raise NotImplementedError
 
     def project(self, tokens: Tensor) -> Tensor:

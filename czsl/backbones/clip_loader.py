@@ -61,7 +61,7 @@ def load_clip(
     tag = pretrained if is_built_in and not (file or random_weights) else None
     weights = read_weights(file) if file and file.suffix not in (".npz", ".npy") else {}
 
-    possible = [{}]  # a folder's config is applied by open_clip
+    possible: list[dict[str, Any]] = [{}]  # a folder's config is applied by open_clip
     if is_built_in and not random_weights:
         possible = _settings_of_file(source, file, weights) if file else [_published(source, tag, "pretrained")]
     options = _choose(possible, source, pretrained, quick_gelu, preprocessing)
