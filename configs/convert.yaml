@@ -5,4 +5,3 @@ defaults:
   - _self_
 
 checkpoint: ???
-recipe: ${authors_recipe:${model._target_}}

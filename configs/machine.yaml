@@ -1,6 +1,6 @@
 # Shared by the commands that run a model.
 device: auto        # auto, cpu, cuda or cuda:N
-precision: auto     # auto is bf16 or fp16 on CUDA, and fp32 on a CPU
+precision: auto     # auto is bf16 or fp16 on CUDA; on a CPU, fp32, with a bf16 frozen pass where that is faster
 workers: auto       # threads that read ahead; auto is up to 8 on CUDA, and 0 on a CPU
 cache_dir: ${oc.env:CZSL_CACHE,'~/.cache/czsl'}
 cache_tokens: true  # keep the frozen backbone's output under cache_dir

@@ -11,7 +11,7 @@ defaults:
   - model: rapr
 
 seed: 0
-recipe: paper  # or released: the settings of the authors' code
+recipe: paper  # or released, the settings of the authors' code, which RAPR and ADE take by default
 budget: published  # or cpu: the experiment's short schedule, for two cores
 topk: 1
 init_from: null  # a run whose weights this one starts from; names are matched, and new ones start as usual

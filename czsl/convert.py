@@ -7,8 +7,11 @@ from czsl.cli.commands import run_command, sweep_job_dir, typed_keys
 from czsl.cli.console import is_first_rank
 from czsl.cli.tables import format_results
 from czsl.config.schema import RunSettings
-from czsl.config.validation import parse
-from czsl.conversion.settings import ConvertSettings
+from czsl.config.validation import Settings, UserPath, parse
+
+
+class ConvertSettings(Settings):
+    checkpoint: UserPath
 
 
 def convert_from_config(config: Mapping[str, Any]) -> None:

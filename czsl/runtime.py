@@ -3,12 +3,15 @@
 import logging
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from glob import glob
 from typing import Literal
 
 import torch
 
+from czsl import bf16
 from czsl.data.memory import free_main_memory
 from czsl.errors import CzslError, brief
 
@@ -27,6 +30,7 @@ class Runtime:
     device: torch.device
     dtype: torch.dtype = torch.float32
     workers: int = 0
+    bf16_products: bool = False  # whether a frozen transformer on the CPU may use them
 
     @classmethod
     def choose(
@@ -38,11 +42,19 @@ class Runtime:
             precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
         if workers == "auto":  # on a CPU, workers would only take cores from the model
             workers = min(MOST_AUTO_WORKERS, cores_per_process()) if on_cuda else 0
-        return cls(chosen, _DTYPES["fp32" if precision == "auto" else precision], workers)
+        bf16_products = precision == "auto" and bf16.processor_has_bf16()
+        return cls(chosen, _DTYPES["fp32" if precision == "auto" else precision], workers, bf16_products)
 
-    def autocast(self) -> torch.autocast:
+    @contextmanager
+    def autocast(self) -> Iterator[None]:
+        """Computes in this runtime's precision."""
         mixed = self.dtype != torch.float32
-        return torch.autocast(self.device.type, dtype=self.dtype if mixed else None, enabled=mixed)
+        before = bf16.IS_ALLOWED.set(self.bf16_products)
+        try:
+            with torch.autocast(self.device.type, dtype=self.dtype if mixed else None, enabled=mixed):
+                yield
+        finally:
+            bf16.IS_ALLOWED.reset(before)
 
     def free_memory(self) -> int:
         """The bytes that this process could still allocate on the device."""

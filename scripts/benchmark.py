@@ -27,6 +27,8 @@ CASES = {
     "ade_epoch": (epochs.ade_epoch, 18.0),
     "ade_heads": (ade.heads, 9.0),
     "ade_step": (ade.step, 22.0),
+    "frozen_pass": (rapr.frozen_pass, 4.0 if torch.cpu._is_amx_tile_supported() else 1.0),
+    "rapr_step": (rapr.step, 18.0),
     "text_tower": (rapr.text_tower, 3.5),
     "database": (rapr.database, 6.0),
     "evaluator": (evaluation.evaluator, 30.0),

@@ -80,6 +80,8 @@ def arguments(*overrides):
 
     config = _config_to_shrink(*(text for text in merged() if not text.startswith("output_dir=")))
     defaults["trainer.epochs"] = min(config["trainer"]["epochs"], 1)
+    if config["trainer"]["epochs"] == 0:
+        del defaults["trainer.batch_size"]  # it would be refused
     for key in "lora_blocks", "adapter_blocks", "tuned_blocks":
         if config["backbone"].get(key):
             defaults[f"backbone.{key}"] = 1
@@ -93,7 +95,8 @@ def overrides_for_fit(**others):
     """The same for czsl.fit, for a model with word tables."""
     small = {"backbone": "clip", "backbone.name": miniature_clip(), "labels.vectors": "random", "device": "cpu"}
     small |= {"dataset.root": miniature_dataset(), "cache_dir": scratch() / "cache"}
-    return small | {"trainer.epochs": 1, "trainer.batch_size": 32} | others
+    batch = {} if others.get("trainer.epochs") == 0 else {"trainer.batch_size": 32}  # without epochs it is refused
+    return small | {"trainer.epochs": 1} | batch | others
 
 
 def settings_for(*overrides):

@@ -13,7 +13,6 @@ import czsl
 from czsl import CzslError, evaluate
 from czsl.models.compcos import CompCos
 from czsl.runs.folder import RunFolder
-from tests.data.builders import logged
 from tests.helpers import REPOSITORY, finished_run, miniature_dataset, overrides_for_fit
 from tests.training.support import assert_same_run, small_run
 
@@ -78,11 +77,20 @@ def test_fit_takes_a_path_as_it_is_and_works_inside_another_hydra_program():
     assert RunFolder(run.folder).config()["dataset"]["root"] == str(root.absolute())
 
 
-def test_a_key_that_does_nothing_gets_a_warning_only_if_the_user_set_it():
+def test_a_key_that_does_nothing_is_refused_only_if_the_user_set_it():
     idle = {"backbone.lora_rank": 8, "model.margin": 0.1, "trainer.momentum": 0.5, "word_vectors.glove": "x.txt"}
-    with logged() as messages:
+    with pytest.raises(CzslError, match="does nothing in this run") as refused:
         czsl.fit("compcos_custom", overrides_for_fit(**idle, **{"model.hidden_width": 4, "trainer.eps": 1e-6}))
-    assert [message.split()[0] for message in messages if "does nothing in this run" in message] == list(idle)
+    assert [line.split()[0] for line in str(refused.value).splitlines()] == list(idle)
+
+
+@pytest.mark.parametrize("experiment", ["ade_custom", "rapr_custom"])
+def test_your_own_model_trains_in_an_experiment_that_has_two_recipes(experiment):
+    overrides = overrides_for_fit()
+    if experiment == "rapr_custom":
+        del overrides["labels.vectors"]  # it has prompts
+    run = czsl.fit(experiment, overrides, model=CompCos)
+    assert (type(run.model), run.results["val"]["closed"]["epoch"]) == (CompCos, 1)
 
 
 def test_saved_scores_give_the_results_again_and_embeddings_give_the_scores():
@@ -137,7 +145,9 @@ def test_a_released_model_may_have_a_layer_by_the_name_of_a_newer_method():
 
 
 def test_an_alias_may_be_of_a_label_with_dots_and_a_decimal_name_must_be_text():
-    overrides = overrides_for_fit(**{"dataset.aliases": {"Faux.Fur": "fake fur"}, "trainer.epochs": 0})
+    overrides = overrides_for_fit(
+        **{"dataset.aliases": {"Faux.Fur": "fake fur"}, "trainer.epochs": 0, "labels.vectors": "clip"}
+    )
     assert RunFolder(czsl.fit("compcos", overrides).folder).config()["dataset"]["aliases"] == {"Faux.Fur": "fake fur"}
     with pytest.raises(CzslError, match="put it in quotes"):
         czsl.fit("compcos", overrides | {"dataset.name": 2024.10})

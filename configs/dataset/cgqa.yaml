@@ -1,4 +1,4 @@
-# C-GQA, the current release. Fetch it with: python -m czsl.prepare dataset=cgqa
+# C-GQA, the current release. Fetch it with: czsl prepare dataset=cgqa
 name: cgqa
 root: ${data_dir}/cgqa
 folder_names: [cgqa]

@@ -1,4 +1,4 @@
-# Clothing16K. This says what to fetch: python -m czsl.prepare dataset=clothing16k
+# Clothing16K. This says what to fetch: czsl prepare dataset=clothing16k
 name: clothing16k
 root: ${data_dir}/clothing16k
 folder_names: [clothing16k, clothing]

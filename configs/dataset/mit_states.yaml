@@ -1,4 +1,4 @@
-# MIT-States, natural split. Fetch it with: python -m czsl.prepare dataset=mit_states
+# MIT-States, natural split. Fetch it with: czsl prepare dataset=mit_states
 name: mit_states
 root: ${data_dir}/mit-states
 folder_names: [mit-states]

@@ -1,4 +1,4 @@
-# UT-Zappos, natural split; for non-commercial research. Fetch it with: python -m czsl.prepare dataset=ut_zappos
+# UT-Zappos, natural split; for non-commercial research. Fetch it with: czsl prepare dataset=ut_zappos
 name: ut_zappos
 root: ${data_dir}/ut-zap50k
 folder_names: [ut-zap50k, ut-zappos]

@@ -1,4 +1,4 @@
-# VAW-CZSL. This says what to fetch: python -m czsl.prepare dataset=vaw_czsl
+# VAW-CZSL. This says what to fetch: czsl prepare dataset=vaw_czsl
 name: vaw_czsl
 root: ${data_dir}/vaw-czsl
 folder_names: [vaw-czsl]

@@ -1,11 +1,10 @@
 # @package _global_
 # ADE on your own data.
-#   python -m czsl.train +experiment=ade_custom dataset.root=DIR
+#   czsl train +experiment=ade_custom dataset.root=DIR
 defaults:
   - override /dataset: custom
   - override /model: ade
 
-recipe: released
 model:
   regulariser_weight: 0.01
 trainer:

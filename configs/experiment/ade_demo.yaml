@@ -1,12 +1,11 @@
 # @package _global_
 # ADE on generated shapes, in seconds on a CPU.
-#   python -m czsl.train +experiment=ade_demo
+#   czsl train +experiment=ade_demo
 defaults:
   - override /dataset: demo
   - override /backbone: resnet18
   - override /model: ade
 
-recipe: released
 backbone:
   resize: 96
   crop: 96

@@ -1,12 +1,11 @@
 # @package _global_
 # ADE at a size for a CPU.
-#   python -m czsl.train +experiment=ade_fashion dataset.root=DIR
+#   czsl train +experiment=ade_fashion dataset.root=DIR
 defaults:
   - override /dataset: fashion
   - override /backbone: resnet18
   - override /model: ade
 
-recipe: released
 labels:
   vectors: random
 model:

@@ -1,7 +1,7 @@
 # @package _global_
 # ADE on UT-Zappos (Hao et al., 2023, Table 2).
 # The authors train again for the open world: add model.negatives=open trainer.select_world=open
-#   python -m czsl.train +experiment=ade_ut_zappos
+#   czsl train +experiment=ade_ut_zappos
 defaults:
   - override /dataset: ut_zappos
   - override /model: ade
@@ -11,6 +11,6 @@ labels:
 model:
   negatives: closed
 trainer:
-  epochs: ${published_or_cpu:300,7}
-  lr: ${published_or_cpu:5e-6,1e-4}
-  average_epochs: ${published_or_cpu:0,1}
+  epochs: 300
+  lr: 5e-6
+  average_epochs: 0

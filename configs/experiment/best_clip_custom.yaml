@@ -1,10 +1,11 @@
 # @package _global_
 # The CLIP model that validates best (docs/results.md): RAPR's three paths without retrieval, held to zero-shot CLIP.
-#   python -m czsl.train +experiment=best_clip_custom dataset.root=DIR
+#   czsl train +experiment=best_clip_custom dataset.root=DIR
 defaults:
   - override /dataset: custom
   - override /model: rapr
 
+recipe: paper
 backbone:
   mirror: true
 labels:

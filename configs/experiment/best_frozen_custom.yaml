@@ -1,6 +1,6 @@
 # @package _global_
 # The frozen-backbone model that validates best (docs/results.md): CompCos on tokens from several depths.
-#   python -m czsl.train +experiment=best_frozen_custom dataset.root=DIR
+#   czsl train +experiment=best_frozen_custom dataset.root=DIR
 defaults:
   - override /dataset: custom
   - override /model: compcos

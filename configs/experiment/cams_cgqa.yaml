@@ -1,6 +1,6 @@
 # @package _global_
 # CAMS on C-GQA, with its authors' settings.
-#   python -m czsl.train +experiment=cams_cgqa
+#   czsl train +experiment=cams_cgqa
 defaults:
   - override /dataset: cgqa
   - override /model: cams

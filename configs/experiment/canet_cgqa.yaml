@@ -1,6 +1,6 @@
 # @package _global_
 # CANet on C-GQA (Wang et al., 2023).
-#   python -m czsl.train +experiment=canet_cgqa
+#   czsl train +experiment=canet_cgqa
 defaults:
   - override /dataset: cgqa
   - override /model: canet

@@ -1,6 +1,6 @@
 # @package _global_
 # CANet on MIT-States (Wang et al., 2023).
-#   python -m czsl.train +experiment=canet_mit_states
+#   czsl train +experiment=canet_mit_states
 defaults:
   - override /dataset: mit_states
   - override /model: canet

@@ -1,7 +1,7 @@
 # @package _global_
 # CAPE on C-GQA (Khan et al., 2023), with a tuned backbone.
 # Its open world is above model.exact_open_pairs, so it is scored with the closed-set approximation.
-#   python -m czsl.train +experiment=cape_cgqa
+#   czsl train +experiment=cape_cgqa
 defaults:
   - override /dataset: cgqa
   - override /model: cape

@@ -1,6 +1,6 @@
 # @package _global_
 # CAPE on MIT-States (Khan et al., 2023), with a tuned backbone.
-#   python -m czsl.train +experiment=cape_mit_states
+#   czsl train +experiment=cape_mit_states
 defaults:
   - override /dataset: mit_states
   - override /model: cape

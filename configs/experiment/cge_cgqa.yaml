@@ -1,7 +1,7 @@
 # @package _global_
 # CGE on C-GQA (Naeem et al., 2021), with a tuned backbone.
 # The authors train again for the open world: add model.negatives=open trainer.select_world=open
-#   python -m czsl.train +experiment=cge_cgqa
+#   czsl train +experiment=cge_cgqa
 defaults:
   - override /dataset: cgqa
   - override /model: cge

@@ -1,7 +1,7 @@
 # @package _global_
 # CGE on MIT-States (Naeem et al., 2021), with a tuned backbone.
 # The authors train again for the open world: add model.negatives=open trainer.select_world=open
-#   python -m czsl.train +experiment=cge_mit_states
+#   czsl train +experiment=cge_mit_states
 defaults:
   - override /dataset: mit_states
   - override /model: cge

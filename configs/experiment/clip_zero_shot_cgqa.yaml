@@ -1,6 +1,6 @@
 # @package _global_
 # Zero-shot CLIP on C-GQA.
-#   python -m czsl.train +experiment=clip_zero_shot_cgqa
+#   czsl train +experiment=clip_zero_shot_cgqa
 defaults:
   - override /dataset: cgqa
   - override /model: clip_zero_shot

@@ -1,6 +1,6 @@
 # @package _global_
 # Zero-shot CLIP on Clothing16K.
-#   python -m czsl.train +experiment=clip_zero_shot_clothing16k
+#   czsl train +experiment=clip_zero_shot_clothing16k
 defaults:
   - override /dataset: clothing16k
   - override /model: clip_zero_shot

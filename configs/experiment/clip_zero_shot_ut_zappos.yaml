@@ -1,10 +1,10 @@
 # @package _global_
 # Zero-shot CLIP on UT-Zappos.
-#   python -m czsl.train +experiment=clip_zero_shot_ut_zappos
+#   czsl train +experiment=clip_zero_shot_ut_zappos
 # budget=cpu drops the feasibility filter, as it does for the methods that train.
 defaults:
   - override /dataset: ut_zappos
   - override /model: clip_zero_shot
 
 feasibility:
-  vectors: ${published_or_cpu:glove,null}
+  vectors: glove

@@ -1,6 +1,6 @@
 # @package _global_
 # Zero-shot CLIP on VAW-CZSL.
-#   python -m czsl.train +experiment=clip_zero_shot_vaw_czsl
+#   czsl train +experiment=clip_zero_shot_vaw_czsl
 defaults:
   - override /dataset: vaw_czsl
   - override /model: clip_zero_shot

@@ -1,7 +1,7 @@
 # @package _global_
 # Co-CGE on C-GQA (Mancini et al., 2022), with a tuned backbone.
 # Its open form: add model.negatives=open trainer.select_world=open trainer.epochs=2000
-#   python -m czsl.train +experiment=co_cge_cgqa
+#   czsl train +experiment=co_cge_cgqa
 defaults:
   - override /dataset: cgqa
   - override /model: co_cge

@@ -1,7 +1,7 @@
 # @package _global_
 # Co-CGE on MIT-States (Mancini et al., 2022), with a tuned backbone.
 # Its open form: add model.negatives=open trainer.select_world=open trainer.epochs=150
-#   python -m czsl.train +experiment=co_cge_mit_states
+#   czsl train +experiment=co_cge_mit_states
 defaults:
   - override /dataset: mit_states
   - override /model: co_cge

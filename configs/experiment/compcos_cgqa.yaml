@@ -1,7 +1,7 @@
 # @package _global_
 # CompCos on C-GQA.
 # Its open-world form: add model.negatives=open trainer.select_world=open
-#   python -m czsl.train +experiment=compcos_cgqa
+#   czsl train +experiment=compcos_cgqa
 defaults:
   - override /dataset: cgqa
   - override /model: compcos

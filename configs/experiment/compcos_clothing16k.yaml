@@ -1,7 +1,7 @@
 # @package _global_
 # CompCos on Clothing16K, with its authors' scale and margin for UT-Zappos.
 # Its open-world form: add model.negatives=open trainer.select_world=open
-#   python -m czsl.train +experiment=compcos_clothing16k
+#   czsl train +experiment=compcos_clothing16k
 defaults:
   - override /dataset: clothing16k
   - override /model: compcos

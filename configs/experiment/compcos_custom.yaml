@@ -1,6 +1,6 @@
 # @package _global_
 # CompCos on your own data.
-#   python -m czsl.train +experiment=compcos_custom dataset.root=DIR
+#   czsl train +experiment=compcos_custom dataset.root=DIR
 defaults:
   - override /dataset: custom
   - override /model: compcos

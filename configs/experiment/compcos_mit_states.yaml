@@ -1,7 +1,7 @@
 # @package _global_
 # CompCos on MIT-States.
 # Its open-world form: add model.negatives=open trainer.select_world=open
-#   python -m czsl.train +experiment=compcos_mit_states
+#   czsl train +experiment=compcos_mit_states
 defaults:
   - override /dataset: mit_states
   - override /model: compcos

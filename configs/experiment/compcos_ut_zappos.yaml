@@ -1,7 +1,7 @@
 # @package _global_
 # CompCos on UT-Zappos.
 # Its open-world form: add model.negatives=open trainer.select_world=open
-#   python -m czsl.train +experiment=compcos_ut_zappos
+#   czsl train +experiment=compcos_ut_zappos
 defaults:
   - override /dataset: ut_zappos
   - override /model: compcos
@@ -13,5 +13,5 @@ model:
   margin: 1.0
   margin_epochs: 100
 trainer:
-  epochs: ${published_or_cpu:300,40}
-  average_epochs: ${published_or_cpu:0,2}
+  epochs: 300
+  average_epochs: 0

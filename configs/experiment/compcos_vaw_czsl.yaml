@@ -1,7 +1,7 @@
 # @package _global_
 # CompCos on VAW-CZSL, with its authors' scale and margin for C-GQA.
 # Its open-world form: add model.negatives=open trainer.select_world=open
-#   python -m czsl.train +experiment=compcos_vaw_czsl
+#   czsl train +experiment=compcos_vaw_czsl
 defaults:
   - override /dataset: vaw_czsl
   - override /model: compcos

@@ -1,6 +1,6 @@
 # @package _global_
 # CoOp on C-GQA, with the settings of CSP's authors, which their code does not confirm.
-#   python -m czsl.train +experiment=coop_cgqa
+#   czsl train +experiment=coop_cgqa
 defaults:
   - override /dataset: cgqa
   - override /model: coop

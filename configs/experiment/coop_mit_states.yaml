@@ -1,6 +1,6 @@
 # @package _global_
 # CoOp on MIT-States, with the settings of CSP's authors.
-#   python -m czsl.train +experiment=coop_mit_states
+#   czsl train +experiment=coop_mit_states
 defaults:
   - override /dataset: mit_states
   - override /model: coop

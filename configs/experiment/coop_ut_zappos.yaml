@@ -1,16 +1,15 @@
 # @package _global_
 # CoOp on UT-Zappos, with the settings of CSP's authors.
-#   python -m czsl.train +experiment=coop_ut_zappos
-# budget=cpu is a schedule for a small CLIP: add backbone.name=local-dir:CLIP_DIR.
+#   czsl train +experiment=coop_ut_zappos
 defaults:
   - override /dataset: ut_zappos
   - override /model: coop
 
 trainer:
-  epochs: ${published_or_cpu:20,5}
-  batch_size: ${published_or_cpu:64,128}
-  accumulate: ${published_or_cpu:2,1}
-  lr: ${published_or_cpu:5e-4,1e-3}
-  augment: ${published_or_cpu:[flip,perspective,rotation],[]}
+  epochs: 20
+  batch_size: 64
+  accumulate: 2
+  lr: 5e-4
+  augment: [flip, perspective, rotation]
 feasibility:
-  vectors: ${published_or_cpu:glove,null}
+  vectors: glove

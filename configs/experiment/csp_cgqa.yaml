@@ -1,6 +1,6 @@
 # @package _global_
 # CSP on C-GQA, with its authors' settings, which their code does not confirm.
-#   python -m czsl.train +experiment=csp_cgqa
+#   czsl train +experiment=csp_cgqa
 defaults:
   - override /dataset: cgqa
   - override /model: csp

@@ -1,6 +1,6 @@
 # @package _global_
 # CSP on Clothing16K, with its authors' settings for MIT-States.
-#   python -m czsl.train +experiment=csp_clothing16k
+#   czsl train +experiment=csp_clothing16k
 defaults:
   - override /dataset: clothing16k
   - override /model: csp

@@ -1,6 +1,6 @@
 # @package _global_
 # CSP on your own data.
-#   python -m czsl.train +experiment=csp_custom dataset.root=DIR
+#   czsl train +experiment=csp_custom dataset.root=DIR
 defaults:
   - override /dataset: custom
   - override /model: csp

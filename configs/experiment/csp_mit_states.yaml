@@ -1,6 +1,6 @@
 # @package _global_
 # CSP on MIT-States, with its authors' settings.
-#   python -m czsl.train +experiment=csp_mit_states
+#   czsl train +experiment=csp_mit_states
 defaults:
   - override /dataset: mit_states
   - override /model: csp

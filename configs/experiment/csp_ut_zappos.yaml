@@ -1,7 +1,6 @@
 # @package _global_
 # CSP on UT-Zappos, with its authors' settings.
-#   python -m czsl.train +experiment=csp_ut_zappos
-# budget=cpu is a schedule for a small CLIP: add backbone.name=local-dir:CLIP_DIR.
+#   czsl train +experiment=csp_ut_zappos
 defaults:
   - override /dataset: ut_zappos
   - override /model: csp
@@ -9,10 +8,10 @@ defaults:
 labels:
   dropout: 0.2
 trainer:
-  epochs: ${published_or_cpu:20,5}
-  batch_size: ${published_or_cpu:64,128}
-  accumulate: ${published_or_cpu:2,1}
-  lr: ${published_or_cpu:5e-4,1e-2}
-  augment: ${published_or_cpu:[flip,perspective,rotation],[]}
+  epochs: 20
+  batch_size: 64
+  accumulate: 2
+  lr: 5e-4
+  augment: [flip, perspective, rotation]
 feasibility:
-  vectors: ${published_or_cpu:glove,null}
+  vectors: glove

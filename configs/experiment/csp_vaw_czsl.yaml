@@ -1,6 +1,6 @@
 # @package _global_
 # CSP on VAW-CZSL, with its authors' settings for MIT-States.
-#   python -m czsl.train +experiment=csp_vaw_czsl
+#   czsl train +experiment=csp_vaw_czsl
 defaults:
   - override /dataset: vaw_czsl
   - override /model: csp

@@ -1,6 +1,6 @@
 # @package _global_
 # DFSP on C-GQA, with its authors' settings.
-#   python -m czsl.train +experiment=dfsp_cgqa
+#   czsl train +experiment=dfsp_cgqa
 defaults:
   - override /dataset: cgqa
   - override /model: dfsp

@@ -1,6 +1,6 @@
 # @package _global_
 # DFSP at a size for a CPU, for a small CLIP.
-#   python -m czsl.train +experiment=dfsp_fashion dataset.root=DIR backbone.name=local-dir:CLIP_DIR
+#   czsl train +experiment=dfsp_fashion dataset.root=DIR backbone.name=local-dir:CLIP_DIR
 defaults:
   - override /dataset: fashion
   - override /model: dfsp

@@ -1,6 +1,6 @@
 # @package _global_
 # DFSP on MIT-States, with its authors' settings.
-#   python -m czsl.train +experiment=dfsp_mit_states
+#   czsl train +experiment=dfsp_mit_states
 defaults:
   - override /dataset: mit_states
   - override /model: dfsp

@@ -1,6 +1,6 @@
 # @package _global_
 # DRPT on C-GQA, with its authors' settings.
-#   python -m czsl.train +experiment=drpt_cgqa
+#   czsl train +experiment=drpt_cgqa
 defaults:
   - override /dataset: cgqa
   - override /model: drpt

@@ -1,6 +1,6 @@
 # @package _global_
 # IVR on Clothing16K (Zhang et al., 2022).
-#   python -m czsl.train +experiment=ivr_clothing16k
+#   czsl train +experiment=ivr_clothing16k
 defaults:
   - override /dataset: clothing16k
   - override /model: ivr

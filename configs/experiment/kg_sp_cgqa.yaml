@@ -1,6 +1,6 @@
 # @package _global_
 # KG-SP on C-GQA (Karthik et al., 2022), with a tuned backbone.
-#   python -m czsl.train +experiment=kg_sp_cgqa
+#   czsl train +experiment=kg_sp_cgqa
 defaults:
   - override /dataset: cgqa
   - override /model: kg_sp

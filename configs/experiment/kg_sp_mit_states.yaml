@@ -1,6 +1,6 @@
 # @package _global_
 # KG-SP on MIT-States (Karthik et al., 2022), with a tuned backbone.
-#   python -m czsl.train +experiment=kg_sp_mit_states
+#   czsl train +experiment=kg_sp_mit_states
 defaults:
   - override /dataset: mit_states
   - override /model: kg_sp

@@ -1,6 +1,6 @@
 # @package _global_
 # OADis on MIT-States (Saini et al., 2022).
-#   python -m czsl.train +experiment=oadis_mit_states
+#   czsl train +experiment=oadis_mit_states
 defaults:
   - override /dataset: mit_states
   - override /model: oadis

@@ -1,21 +1,21 @@
 # @package _global_
 # OADis on UT-Zappos (Saini et al., 2022).
-#   python -m czsl.train +experiment=oadis_ut_zappos
+#   czsl train +experiment=oadis_ut_zappos
 defaults:
   - override /dataset: ut_zappos
   - override /model: oadis
 
 labels:
-  vectors: ${published_or_cpu:glove,word2vec}
+  vectors: glove
 model:
   negatives: closed
 trainer:
-  epochs: ${published_or_cpu:300,9}
-  lr: ${published_or_cpu:1e-4,1e-3}
-  average_epochs: ${published_or_cpu:0,1}
-  patience: ${published_or_cpu:null,5}
+  epochs: 300
+  lr: 1e-4
+  average_epochs: 0
+  patience: null
   schedule: step
-  step_epochs: ${published_or_cpu:[50],[3]}
+  step_epochs: [50]
   step_factor: 0.5
-  augment: ${published_or_cpu:[crop,flip],[]}
-  select_from: ${published_or_cpu:50,1}
+  augment: [crop, flip]
+  select_from: 50

@@ -1,7 +1,7 @@
 # @package _global_
 # OADis on VAW-CZSL (Saini et al., 2022).
 # The authors choose the epoch by top-3 AUC: add topk=3, which makes every reported metric top-3 as well.
-#   python -m czsl.train +experiment=oadis_vaw_czsl
+#   czsl train +experiment=oadis_vaw_czsl
 defaults:
   - override /dataset: vaw_czsl
   - override /model: oadis

@@ -1,6 +1,6 @@
 # @package _global_
 # PLID on C-GQA, with its authors' settings. As published, it needs model.descriptions=FILE.
-#   python -m czsl.train +experiment=plid_cgqa
+#   czsl train +experiment=plid_cgqa
 defaults:
   - override /dataset: cgqa
   - override /model: plid

@@ -1,6 +1,6 @@
 # @package _global_
 # PLID on MIT-States, with its authors' settings. As published, it needs model.descriptions=FILE.
-#   python -m czsl.train +experiment=plid_mit_states
+#   czsl train +experiment=plid_mit_states
 defaults:
   - override /dataset: mit_states
   - override /model: plid

@@ -1,6 +1,6 @@
 # @package _global_
 # PLID on UT-Zappos, with its authors' settings. As published, it needs model.descriptions=FILE.
-#   python -m czsl.train +experiment=plid_ut_zappos
+#   czsl train +experiment=plid_ut_zappos
 # budget=cpu is a schedule for a small CLIP: add backbone.name=local-dir:CLIP_DIR.
 defaults:
   - override /dataset: ut_zappos
@@ -9,17 +9,17 @@ defaults:
 backbone:
   tuned_blocks: 1
 model:
-  sentences: ${published_or_cpu:32,8}
-  views: ${published_or_cpu:8,2}
+  sentences: 32
+  views: 8
   dropout: 0.1
   primitive_weight: 0.01
   smoothing: 0.001
 trainer:
-  epochs: ${published_or_cpu:25,5}
+  epochs: 25
   batch_size: 128
-  accumulate: ${published_or_cpu:2,1}
-  lr: ${published_or_cpu:1e-4,5e-4}
+  accumulate: 2
+  lr: 1e-4
   weight_decay: 1e-5
   step_epochs: 5
 feasibility:
-  vectors: ${published_or_cpu:glove,null}
+  vectors: glove

@@ -1,6 +1,6 @@
 # @package _global_
 # Independent attribute and object classifiers on C-GQA.
-#   python -m czsl.train +experiment=primitives_cgqa
+#   czsl train +experiment=primitives_cgqa
 defaults:
   - override /dataset: cgqa
   - override /model: primitives

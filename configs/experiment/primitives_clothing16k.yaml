@@ -1,6 +1,6 @@
 # @package _global_
 # Independent attribute and object classifiers on Clothing16K.
-#   python -m czsl.train +experiment=primitives_clothing16k
+#   czsl train +experiment=primitives_clothing16k
 defaults:
   - override /dataset: clothing16k
   - override /model: primitives

@@ -1,6 +1,6 @@
 # @package _global_
 # Independent attribute and object classifiers on your own data.
-#   python -m czsl.train +experiment=primitives_custom dataset.root=DIR
+#   czsl train +experiment=primitives_custom dataset.root=DIR
 defaults:
   - override /dataset: custom
   - override /model: primitives

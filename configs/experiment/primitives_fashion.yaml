@@ -1,6 +1,6 @@
 # @package _global_
 # Independent classifiers at a size for a CPU.
-#   python -m czsl.train +experiment=primitives_fashion dataset.root=DIR
+#   czsl train +experiment=primitives_fashion dataset.root=DIR
 defaults:
   - override /dataset: fashion
   - override /backbone: resnet18

@@ -1,6 +1,6 @@
 # @package _global_
 # Independent attribute and object classifiers on MIT-States.
-#   python -m czsl.train +experiment=primitives_mit_states
+#   czsl train +experiment=primitives_mit_states
 defaults:
   - override /dataset: mit_states
   - override /model: primitives

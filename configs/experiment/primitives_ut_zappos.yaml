@@ -1,6 +1,6 @@
 # @package _global_
 # Independent attribute and object classifiers on UT-Zappos.
-#   python -m czsl.train +experiment=primitives_ut_zappos
+#   czsl train +experiment=primitives_ut_zappos
 defaults:
   - override /dataset: ut_zappos
   - override /model: primitives
@@ -8,5 +8,5 @@ defaults:
 labels:
   vectors: word2vec
 trainer:
-  epochs: ${published_or_cpu:50,40}
+  epochs: 50
   lr: 1e-3

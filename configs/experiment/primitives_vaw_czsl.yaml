@@ -1,6 +1,6 @@
 # @package _global_
 # Independent attribute and object classifiers on VAW-CZSL.
-#   python -m czsl.train +experiment=primitives_vaw_czsl
+#   czsl train +experiment=primitives_vaw_czsl
 defaults:
   - override /dataset: vaw_czsl
   - override /model: primitives

@@ -1,6 +1,6 @@
 # @package _global_
 # RAPR on C-GQA (Jing et al., 2024, Tables 1 and 3).
-#   python -m czsl.train +experiment=rapr_cgqa
+#   czsl train +experiment=rapr_cgqa
 defaults:
   - override /dataset: cgqa
   - override /model: rapr
@@ -11,11 +11,11 @@ model:
   pair_plain_share: 0.8
   images_per_primitive: 16
   debias_weight: 5.0
-  retrieval_loss_neighbours: ${paper_or_released:512,32}
+  retrieval_loss_neighbours: 512
 trainer:
   batch_size: 16
   accumulate: 1
   lr: 3e-4
 feasibility:
   vectors: glove
-  threshold: ${paper_or_released:null,${if_filtered:0.4}}
+  threshold: null

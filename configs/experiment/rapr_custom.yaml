@@ -1,11 +1,10 @@
 # @package _global_
 # RAPR on your own data.
-#   python -m czsl.train +experiment=rapr_custom dataset.root=DIR
+#   czsl train +experiment=rapr_custom dataset.root=DIR
 defaults:
   - override /dataset: custom
   - override /model: rapr
 
-recipe: released
 labels:
   object_placeholder: false
 model:

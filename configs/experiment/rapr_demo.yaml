@@ -1,6 +1,6 @@
 # @package _global_
 # RAPR on generated shapes, in seconds on a CPU.
-#   python -m czsl.train +experiment=rapr_demo
+#   czsl train +experiment=rapr_demo
 defaults:
   - override /dataset: demo
   - override /backbone: resnet18
@@ -15,7 +15,6 @@ labels:
 model:
   pair_plain_share: 0.5
   retrieval_loss_neighbours: 32
-  retrieval_loss_weight: 0.01
 trainer:
   epochs: 10
   batch_size: 32

@@ -1,11 +1,10 @@
 # @package _global_
 # RAPR at a size for a CPU, for a small CLIP.
-#   python -m czsl.train +experiment=rapr_fashion dataset.root=DIR backbone.name=local-dir:CLIP_DIR
+#   czsl train +experiment=rapr_fashion dataset.root=DIR backbone.name=local-dir:CLIP_DIR
 defaults:
   - override /dataset: fashion
   - override /model: rapr
 
-recipe: released
 backbone:
   lora_blocks: 2
 labels:

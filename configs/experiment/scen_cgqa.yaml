@@ -1,6 +1,6 @@
 # @package _global_
 # SCEN on C-GQA (Li et al., 2022).
-#   python -m czsl.train +experiment=scen_cgqa
+#   czsl train +experiment=scen_cgqa
 defaults:
   - override /dataset: cgqa
   - override /model: scen

@@ -1,6 +1,6 @@
 # @package _global_
 # SCEN on MIT-States (Li et al., 2022).
-#   python -m czsl.train +experiment=scen_mit_states
+#   czsl train +experiment=scen_mit_states
 defaults:
   - override /dataset: mit_states
   - override /model: scen

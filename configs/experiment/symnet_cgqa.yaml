@@ -1,7 +1,7 @@
 # @package _global_
 # SymNet on C-GQA (Li et al., 2020).
 # The settings are those of the port by CGE's authors.
-#   python -m czsl.train +experiment=symnet_cgqa
+#   czsl train +experiment=symnet_cgqa
 defaults:
   - override /dataset: cgqa
   - override /model: symnet

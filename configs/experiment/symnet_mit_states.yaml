@@ -1,7 +1,7 @@
 # @package _global_
 # SymNet on MIT-States (Li et al., 2020).
 # The settings are those of the port by CGE's authors.
-#   python -m czsl.train +experiment=symnet_mit_states
+#   czsl train +experiment=symnet_mit_states
 defaults:
   - override /dataset: mit_states
   - override /model: symnet

@@ -1,6 +1,6 @@
 # @package _global_
 # Troika on C-GQA, with its authors' settings.
-#   python -m czsl.train +experiment=troika_cgqa
+#   czsl train +experiment=troika_cgqa
 defaults:
   - override /dataset: cgqa
   - override /model: troika

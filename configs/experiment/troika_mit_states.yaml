@@ -1,6 +1,6 @@
 # @package _global_
 # Troika on MIT-States, with its authors' settings.
-#   python -m czsl.train +experiment=troika_mit_states
+#   czsl train +experiment=troika_mit_states
 defaults:
   - override /dataset: mit_states
   - override /model: troika

@@ -5,5 +5,5 @@ train_prefix: true
 train_names: true
 layout: separate  # shared: one name table under three prefixes, without the word "object"
 dropout: 0.3
-object_placeholder: ${paper_or_released:false,true}  # "a photo of x [object]"
+object_placeholder: false  # "a photo of x [object]"
 chunk_size: auto  # the most prompts run at once; auto goes by free GPU memory

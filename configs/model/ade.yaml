@@ -4,6 +4,7 @@ defaults:
   - override /backbone: dino
   - override /labels: word_tables
 
+recipe: released  # these are the paper's values, and overlays/recipe_released has what the authors' code changes
 emd: exact  # or sinkhorn, an approximation that stays on the GPU
 
 model:
@@ -11,14 +12,14 @@ model:
   pair_attention: self        # CA in Table 4
   primitive_attention: cross  # AA and OA
   hidden_width: 768
-  object_hidden_width: ${paper_or_released:768,1024}
+  object_hidden_width: 768
   dropout: 0.5
   logit_scale: 50.0
   negatives: seen
   regulariser: emd
   regulariser_weight: 1.0
   emd: ${emd}
-  fusion: ${paper_or_released:probability,cosine}
+  fusion: probability
   inference: validated
 
 trainer:

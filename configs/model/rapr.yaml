@@ -4,6 +4,8 @@ defaults:
   - override /backbone: clip
   - override /labels: soft_prompts
 
+recipe: released  # these are the paper's values, and overlays/recipe_released has what the authors' code changes
+
 model:
   _target_: czsl.models.rapr.Rapr
   adapter: mlp
@@ -14,16 +16,17 @@ model:
   primitive_weight: 0.2  # lambda1
   negatives: seen
   retrieval: true        # RM in Table 4
-  images_per_primitive: ${paper_or_released:16,128}  # N_D
+  database_update: before_epoch
+  images_per_primitive: 16  # N_D
   neighbours: 16         # K
-  neighbour_scale: ${paper_or_released:1.0,10.0}
-  neighbour_gradient: ${paper_or_released:true,false}
+  neighbour_scale: 1.0
+  neighbour_gradient: true
   retrieved_share: 0.5   # beta
   exclude: none
-  debias_loss: ${paper_or_released:cosine,probability}
+  debias_loss: cosine
   debias_weight: 1.0     # lambda2
-  retrieval_loss: ${paper_or_released:sigmoid,balanced}
-  retrieval_loss_neighbours: ${paper_or_released:512,128}  # M
+  retrieval_loss: sigmoid_mean
+  retrieval_loss_neighbours: 512  # M
   retrieval_loss_weight: 0.1  # lambda3
   anchor_weight: 0.0     # ours: holds unseen pairs to zero-shot CLIP
   anchor_pairs: 1024

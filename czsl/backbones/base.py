@@ -6,14 +6,16 @@ import logging
 import socket
 import ssl
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
+from czsl import bf16
 from czsl.backbones.text_tower import TextTower
 from czsl.backbones.tuning import Bottleneck, tuned_batch_norms
+from czsl.data.encoding import check_range
 from czsl.data.transforms import Preprocessing
 from czsl.errors import CzslError
 
@@ -44,6 +46,7 @@ class Backbone(nn.Module):
         self.preprocessing = preprocessing
         self.mirror = mirror
         self.is_tuned = False
+        self._bf16_products = bf16.Bf16Products()
         self.register_buffer("mean", torch.tensor(preprocessing.mean).view(3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(preprocessing.std).view(3, 1, 1), persistent=False)
 
@@ -94,13 +97,26 @@ class Backbone(nn.Module):
         if not self.has_frozen_part:
             raise RuntimeError("No part of this backbone is frozen, so its tokens must not be cached.")
         kept = slice(None if patches or self.is_tuned else 1)
-        parts = pixels.split(CPU_SLICE if pixels.is_cpu else GPU_SLICE)
-        # bf16 would lose three bits that the float16 result can keep.
-        is_mixed_on_gpu = pixels.is_cuda and torch.is_autocast_enabled("cuda")
-        with torch.autocast("cuda", torch.float16) if is_mixed_on_gpu else nullcontext():
-            tokens = [self._encode_views(self.normalise(part))[:, kept].half() for part in parts]
+        precision, images = self._frozen_pass(pixels)
+        with precision:
+            parts = [self._encode_views(self.normalise(part))[:, kept].half() for part in pixels.split(images)]
         with torch.autocast(pixels.device.type, enabled=False):  # under bf16, cat refuses float16
-            return torch.cat(tokens)
+            tokens = torch.cat(parts)
+        if tokens.is_cpu:  # on a GPU the check would make every step wait
+            check_range(tokens)
+        return tokens
+
+    def uses_bf16_products(self) -> bool:
+        """Whether the frozen pass does, under the runtime's `autocast`."""
+        return self.mean.is_cpu and bf16.IS_ALLOWED.get() and bf16.gains_from_bf16(self)
+
+    def _frozen_pass(self, pixels: Tensor) -> tuple[AbstractContextManager[None], int]:
+        """Its precision, and how many images it takes at a time."""
+        if self.uses_bf16_products():
+            return self._bf16_products.enabled(), bf16.IMAGES_AT_A_TIME
+        if pixels.is_cuda and torch.is_autocast_enabled("cuda"):
+            return torch.autocast("cuda", torch.float16), GPU_SLICE  # bf16 would lose three bits of the result
+        return nullcontext(), CPU_SLICE if pixels.is_cpu else GPU_SLICE
 
     def _encode_views(self, images: Tensor) -> Tensor:
         """With `mirror`, the global token is the mean of the image's and its mirror image's."""

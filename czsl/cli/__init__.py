@@ -3,6 +3,7 @@
 # Each is a module of czsl, with a file of the same name in configs/.
 COMMANDS = {
     "prepare": "fetch a benchmark or word vectors, or make a dataset of your own images",
+    "encode": "fill the token cache for a run, and train nothing",
     "train": "train a model, resume a run, or run a sweep",
     "evaluate": "score a checkpoint, or a file of scores",
     "predict": "label images with a trained model",

@@ -18,7 +18,7 @@ from czsl.cli.launchers import checked_launch
 from czsl.cli.overrides import as_changes, quote_if_needed, typed_keys
 from czsl.cli.setting_types import PARTS, SettingTypes
 from czsl.cli.sweeps import left_to_the_jobs, sweep_job, sweep_job_dir, sweep_name
-from czsl.config.composition import CONFIG_DIR, resolve
+from czsl.config.composition import CONFIG_DIR, resolve, with_overlays
 from czsl.errors import CzslError
 
 __all__ = [
@@ -42,7 +42,7 @@ def run_command(name: str, task: Callable[[dict[str, Any]], Any], arguments: Seq
         start_logging()  # again here, as a launcher runs the job in a new process
         # Errors are caught in here, or Hydra would print a line of its own first.
         with plain_errors() if sweep_job_dir() is None else sweep_job():
-            return task(resolve(config))
+            return task(resolve(config, typed_keys()))
 
     if _is_the_program():
         restart_in_utf8()
@@ -59,7 +59,7 @@ def run_command(name: str, task: Callable[[dict[str, Any]], Any], arguments: Seq
         overrides = [quote_if_needed(text, sweeping, types) for text in options.overrides]
         overrides = left_to_the_jobs(overrides) if sweeping else overrides
         sys.argv[1:] = [*overrides, *(argument for argument in arguments if argument not in options.overrides)]
-        with checked_launch(arguments, sweeping):
+        with checked_launch(arguments, sweeping), with_overlays():
             hydra.main(config_path=str(CONFIG_DIR), config_name=name, version_base="1.3")(job)()
 
 

@@ -4,6 +4,9 @@ import io
 import logging
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
 
 
 class _Console(logging.Handler):
@@ -24,6 +27,20 @@ def start_logging() -> None:
         logger.handlers = [_Console()]
         logger.propagate = False
         logger.setLevel(logging.INFO if is_first_rank() else logging.ERROR)
+
+
+@contextmanager
+def logging_to(file: Path) -> Iterator[None]:
+    """Adds czsl's log lines to the end of `file` too, each with its time."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    logger = logging.getLogger("czsl")
+    with closing(logging.FileHandler(file, encoding="utf-8", errors="backslashreplace")) as handler:
+        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+        logger.addHandler(handler)
+        try:
+            yield
+        finally:
+            logger.removeHandler(handler)
 
 
 def restart_in_utf8() -> None:

@@ -1,69 +1,105 @@
-"""Where the YAML files live, the resolvers they use, and composing them from Python."""
+"""Composing a config with Hydra: where the YAML files live, and the overlays that `recipe=` and `budget=` choose."""
 
-import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from copy import deepcopy
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any, cast
+from unittest.mock import patch
 
 import hydra
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra.core.global_hydra import GlobalHydra
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from czsl.errors import CzslError
-
-log = logging.getLogger(__name__)
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the configs inside the package; a checkout has them beside it.
 CONFIG_DIR = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
-
-def _paper_or_released(paper: Any, released: Any, *, _root_: DictConfig) -> Any:
-    return released if _root_.recipe == "released" else paper
-
-
-def _published_or_cpu(published: Any, cpu: Any, *, _root_: DictConfig) -> Any:
-    return cpu if _root_.budget == "cpu" else published
-
-
-def _if_filtered(threshold: float, *, _root_: DictConfig) -> float | None:
-    return threshold if _root_.feasibility.vectors else None
+# key -> the value that the plain files stand for, the value that takes overlays, and which runs have any
+OVERLAYS = {
+    "recipe": ("paper", "released", "only RAPR and ADE have two recipes"),
+    "budget": ("published", "cpu", "only the papers' experiments on UT-Zappos have a short schedule"),
+}
 
 
 def _folder_or_else(folder: object, default: str) -> str:
     return default if folder is None else os.path.expanduser(str(folder))  # Hydra would make a folder called ~
 
 
-OmegaConf.register_new_resolver("paper_or_released", _paper_or_released, replace=True)
-OmegaConf.register_new_resolver("published_or_cpu", _published_or_cpu, replace=True)
-OmegaConf.register_new_resolver("if_filtered", _if_filtered, replace=True)
 OmegaConf.register_new_resolver("folder_or_else", _folder_or_else, replace=True)
 
 
+class OverlayLoader(ConfigLoaderImpl):
+    """Under `budget=cpu`, reads each FILE with overlays/budget_cpu/FILE merged into it, and likewise for `recipe`.
+
+    So an overlay changes only its own file: later files and the command line win over it, as they do over that file.
+    """
+
+    def load_configuration(
+        self, config_name: str | None, overrides: list[str], run_mode: RunMode, *args: Any, **kwargs: Any
+    ) -> DictConfig:
+        pairs = (text.lstrip("+").partition("=") for text in overrides)
+        self._typed = {key: value.strip("'\"") for key, _, value in pairs}
+        self._found: set[str] = set()
+        config = super().load_configuration(config_name, overrides, run_mode, *args, **kwargs)
+        for key, (plain, value, reason) in OVERLAYS.items():
+            if config.get(key) == value and key not in self._found:
+                # A sweep's first config lacks the swept groups. Each job's is composed, and checked, on its own.
+                if key in self._typed and run_mode == RunMode.RUN:
+                    raise CzslError(f"{key}={value} changes nothing here: {reason}. Remove it.")
+                config[key] = plain
+        return config
+
+    def _compose_config_from_defaults_list(self, defaults: Any, repo: Any) -> DictConfig:
+        files = [repo.load_config(default.config_path).config for default in defaults if not default.package]
+        chosen = {key: file[key] for file in files for key in OVERLAYS if key in file} | self._typed
+        self._overlays = [key for key, (_, value, _) in OVERLAYS.items() if chosen.get(key) == value]
+        return super()._compose_config_from_defaults_list(defaults, repo)
+
+    def _load_single_config(self, default: Any, repo: Any) -> Any:
+        loaded = super()._load_single_config(default, repo)
+        for key in self._overlays:
+            if overlay := repo.load_config(f"overlays/{key}_{OVERLAYS[key][1]}/{default.config_path}"):
+                loaded = replace(loaded, config=OmegaConf.merge(loaded.config, overlay.config))
+                self._found.add(key)
+        return loaded
+
+
+def with_overlays() -> AbstractContextManager[Any]:
+    """Makes Hydra load configs through `OverlayLoader`. It has no setting for that."""
+    return patch("hydra._internal.hydra.ConfigLoaderImpl", OverlayLoader)
+
+
 def compose(command: str, overrides: Sequence[str] = (), values: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """The resolved config that `python -m czsl.<command> <overrides>` runs with, once the dotted `values` are set."""
+    """The resolved config that `czsl <command> <overrides>` runs with, once the dotted `values` are set."""
+    values = dict(values or {})
+    overrides = [*overrides, *(f"{key}={values.pop(key)}" for key in OVERLAYS if key in values)]
     outer = GlobalHydra.instance().hydra  # the caller may be a Hydra program itself
     GlobalHydra.instance().clear()
     try:
-        with hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
-            config = hydra.compose(command, list(overrides))
+        with with_overlays(), hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
+            config = hydra.compose(command, overrides)
     finally:
         GlobalHydra.instance().hydra = outer
-    for key, value in (values or {}).items():
+    for key, value in values.items():
         OmegaConf.update(config, key, value, merge=key != "model", force_add=True)  # the settings refuse unknown keys
-    return resolve(config)
+    return resolve(config, [*values, *(text.partition("=")[0].lstrip("+") for text in overrides)])
 
 
-def resolve(config: DictConfig) -> dict[str, Any]:
-    unresolved = str(OmegaConf.to_container(config))
-    if config.get("recipe") == "released" and "${paper_or_released:" not in unresolved:
-        raise CzslError("recipe=released changes nothing here: only RAPR and ADE have two recipes. Remove it.")
-    if config.get("budget") == "cpu" and "${published_or_cpu:" not in unresolved:
-        log.warning("budget=cpu changes nothing here: no value of this run has a shorter schedule to take.")
-    return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+def resolve(config: DictConfig, typed_keys: Collection[str]) -> dict[str, Any]:
+    """As a plain dictionary, with every `${key}` filled in."""
+    resolved = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+    has_authors_threshold = resolved.get("recipe") == "released" and "feasibility.threshold" not in typed_keys
+    if has_authors_threshold and not resolved["feasibility"]["vectors"]:
+        resolved["feasibility"]["threshold"] = None  # the authors' threshold goes with their filter
+    return resolved
 
 
 def flatten(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,19 +3,34 @@
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+
+from czsl.config.composition import flatten
 from czsl.config.roles import is_among
 from czsl.config.schema import RunSettings
+from czsl.errors import CzslError
 from czsl.files import local_path, weights_file
 
 log = logging.getLogger(__name__)
 
 
-def warn_of_idle_keys(settings: RunSettings, model_needs: Mapping[str, str], given: Iterable[str]) -> None:
-    """Only of the keys that the user has `given`. `model_needs` is the model's `idle_options`."""
+def refuse_unused_keys(settings: RunSettings, model_needs: Mapping[str, str], given: Iterable[str]) -> None:
+    """Only keys that the user has `given` count, unless their value turns something off. `model_needs` is the model's
+    `idle_options`. A sweep's job is only warned, as the key may be meant for the other jobs."""
     needs = dict(_needs(settings)) | {f"model.{option}": need for option, need in model_needs.items()}
-    for key in given:
-        if need := next((need for idle, need in needs.items() if is_among(key, (idle,))), None):
-            log.warning("%s does nothing in this run: it needs %s.", key, need)
+    values = flatten(settings.to_dict())
+    problems = [
+        f"{key} does nothing in this run: it needs {need}."
+        for key in given
+        if (need := next((need for unused, need in needs.items() if is_among(key, (unused,))), None))
+        and values.get(key, True)
+    ]
+    if HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN:
+        for problem in problems:
+            log.warning(problem)
+    elif problems:
+        raise CzslError("\n".join(f"{problem} Add that, or remove it." for problem in problems))
 
 
 def _needs(settings: RunSettings) -> Iterator[tuple[str, str]]:
@@ -35,7 +50,6 @@ def _needs(settings: RunSettings) -> Iterator[tuple[str, str]]:
         (["trainer.momentum"], trainer.optimizer == "sgd", "trainer.optimizer=sgd"),
         (["trainer.eps"], trainer.optimizer != "sgd", "trainer.optimizer=adam or adamw"),
         (["trainer.step_epochs", "trainer.step_factor"], trainer.schedule == "step", "trainer.schedule=step"),
-        (["trainer.patience"], (trainer.patience or 0) < trainer.epochs, "more trainer.epochs than that"),
         (["trainer.select_from"], trainer.select_from <= trainer.epochs, "that many trainer.epochs"),
         (training, trainer.epochs, "trainer.epochs above 0"),
         (["feasibility.measure"], settings.feasibility.vectors, "feasibility.vectors"),

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import time
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -20,10 +21,15 @@ from czsl.data.pixels import Pixels
 from czsl.data.reading import ThreadedSource, read_ahead
 from czsl.data.token_cache import TokenCache
 from czsl.data.transforms import Preprocessing
+from czsl.errors import CzslError
 from czsl.files import unwritable_caches
 from czsl.runtime import Runtime
 
 log = logging.getLogger(__name__)
+
+LONG_WAIT = 600  # seconds of encoding, from which a run says so before it begins
+MANY_IMAGES = 1000  # below it the encoder is not timed for that
+SECONDS_PER_REPORT = 20
 
 
 class FrozenEncoder(Protocol):
@@ -36,6 +42,18 @@ class FrozenEncoder(Protocol):
 
     def frozen_digest(self) -> str: ...
 
+    def uses_bf16_products(self) -> bool: ...
+
+
+def check_range(tokens: Tensor) -> None:
+    """Frozen tokens are float16, in which anything larger becomes infinite."""
+    if not torch.stack(tokens.aminmax()).isfinite().all():
+        raise CzslError(
+            "The backbone's tokens are NaN or outside float16's range of ±65,504, in which czsl keeps them. "
+            "Use a backbone whose output is normalised, or scale the output of your own. "
+            "On a GPU the overflow may be inside the backbone, which precision=fp32 avoids."
+        )
+
 
 class Encoding:
     """An encoder with its cache, for one run."""
@@ -46,19 +64,58 @@ class Encoding:
         self.encoder, self.patches, self.runtime = encoder, patches, runtime
         self.cache_dir, self.limit_gb = cache_dir, limit_gb
         self.images: set[bytes] = set()  # that the run uses
+        self._encoded = 0
+        self._seconds = 0.0
+        self._reported = 0.0
 
     @cached_property
     def cache(self) -> TokenCache:
-        side, device, dtype = self.encoder.preprocessing.crop, self.runtime.device, self.runtime.dtype
-        shape = self.encode(torch.zeros(1, 3, side, side, dtype=torch.uint8, device=device)).shape[1:]
+        device, dtype = self.runtime.device, self.runtime.dtype
+        shape = self.encode(self._blank(1)).shape[1:]
         if device.type == "cuda" and dtype != torch.float32:
             dtype = torch.float16  # the frozen pass never runs in bf16 there
-        key = repr((self.encoder.frozen_digest(), self.encoder.preprocessing, dtype))
+        with self.runtime.autocast():
+            precision = "bf16 products" if self.encoder.uses_bf16_products() else dtype
+        key = repr((self.encoder.frozen_digest(), self.encoder.preprocessing, precision))
         return TokenCache(self.cache_dir, hashlib.sha256(key.encode()).hexdigest()[:24], tuple(shape))
 
     def encode(self, pixels: Tensor) -> Tensor:
         with self.runtime.autocast():
-            return self.encoder.frozen_tokens(pixels, self.patches)
+            tokens = self.encoder.frozen_tokens(pixels, self.patches)
+        check_range(tokens)
+        return tokens
+
+    def expect(self, files: Sequence[str]) -> None:
+        """Takes note of images that the run will read, and says so if encoding them will take long."""
+        self.images.update(pixel_digests(files))
+        self.cache.refresh()
+        if (missing := self._missing()) < MANY_IMAGES:
+            return
+        sample = self._blank(4 if self.runtime.device.type == "cpu" else 64)
+        started = time.perf_counter()
+        self.encode(sample)
+        seconds = (time.perf_counter() - started) / len(sample) * missing / distributed.count()
+        if seconds >= LONG_WAIT:
+            log.info(
+                f"Encoding {missing:,} images on {self.runtime.device} will take about {_duration(seconds)}. "
+                "It is done once, and carries on where it stopped. `czsl encode` does it without training."
+            )
+
+    def report(self, images: int, seconds: float) -> None:
+        """Logs the progress now and then, given that this process has just taken `seconds` for `images`."""
+        self._encoded += images
+        self._seconds += seconds
+        if self._seconds - self._reported >= SECONDS_PER_REPORT and (missing := self._missing()):
+            self._reported = self._seconds
+            left = _duration(missing * self._seconds / self._encoded / distributed.count())
+            log.info(f"Encoded {len(self.images) - missing:,} of {len(self.images):,} images; about {left} left.")
+
+    def _missing(self) -> int:
+        return sum(map(self.cache.lacks, self.images))
+
+    def _blank(self, count: int) -> Tensor:
+        side = self.encoder.preprocessing.crop
+        return torch.zeros(count, 3, side, side, dtype=torch.uint8, device=self.runtime.device)
 
     def make_room(self, needed: int, name: str) -> bool:
         """Says whether `needed` more bytes fit both the limit and the disk, and warns if not."""
@@ -80,9 +137,13 @@ class Encoding:
 class DiskTokens(ThreadedSource):
     """The tokens of some image files. Every read is checked, and what is damaged or gone is encoded again."""
 
-    def __init__(self, encoding: Encoding, pixels: Pixels, name: str) -> None:
-        self.encoding, self.cache, self.pixels, self.name = encoding, encoding.cache, pixels, name
-        self.images = pixel_digests(pixels.files)
+    def __init__(self, encoding: Encoding, files: Sequence[str], name: str) -> None:
+        self.encoding = encoding
+        self.cache = encoding.cache
+        self.name = name
+        self.images = pixel_digests(files)
+        # A file that is edited meanwhile must not have its tokens stored under the old digest.
+        self.pixels = Pixels(files, encoding.encoder.preprocessing, digests=self.images)
         self.can_write = True
         encoding.images.update(self.images)
 
@@ -131,7 +192,8 @@ class DiskTokens(ThreadedSource):
         runtime, lacks = self.encoding.runtime, self.cache.lacks
         batches = [np.array(rows) for shard in shards if (rows := [row for row in shard if lacks(self.images[row])])]
         loaded = read_ahead(self.pixels, batches, 0, runtime.device, runtime.workers)
-        for rows, pixels in zip(progress(batches, f"Caching {self.name}"), loaded, strict=True):
+        started = time.perf_counter()
+        for rows, pixels in zip(batches, loaded, strict=True):
             images = [self.images[row] for row in rows]
             if any(map(lacks, images)):  # another run may have got there first
                 tokens = self.encoding.encode(pixels).cpu().contiguous().numpy()
@@ -140,6 +202,13 @@ class DiskTokens(ThreadedSource):
                 if not self.can_write:
                     return
                 self.cache.refresh()
+                self.encoding.report(len(rows), time.perf_counter() - started)
+            started = time.perf_counter()
+
+
+def _duration(seconds: float) -> str:
+    hours, minutes = divmod(max(round(seconds / 60), 1), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
 
 
 def progress(items: Sequence, title: str) -> tqdm:

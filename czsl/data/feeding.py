@@ -39,6 +39,15 @@ class Feeder:
         self._encoding = None if cache_dir is None else Encoding(encoder, patches, runtime, cache_dir, cache_limit_gb)
         self._allowance, self._token_sets = Allowance(runtime, cache_memory_gb), token_sets
 
+    def expect(self, splits: Iterable[Sequence[str]]) -> None:
+        """Says so if it will take long to encode the image files of `splits`."""
+        if self._encoding is not None:
+            self._encoding.expect([file for files in splits for file in files])
+
+    def fill_cache(self, files: Sequence[str], name: str) -> bool:
+        """Every rank must call it. Says whether the cache now holds all the images."""
+        return self._encoding is not None and DiskTokens(self._encoding, files, name).build()
+
     def source(
         self, files: Sequence[str], name: str, augment: Sequence[Step] = (), seed: int = 0, every_step: bool = False
     ) -> Source:
@@ -46,7 +55,7 @@ class Feeder:
         pixels = Pixels(files, self.encoder.preprocessing, augment, seed)
         if augment or self._encoding is None:
             return pixels
-        stored = DiskTokens(self._encoding, pixels, name)
+        stored = DiskTokens(self._encoding, files, name)
         source = stored if stored.build() else pixels
         shape = (len(files), *stored.cache.token_shape)
         table, place = self._allowance.allocate(shape, every_step)

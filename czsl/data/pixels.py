@@ -20,12 +20,19 @@ CROP_ZOOM = 4  # the smallest random crop is about a quarter of the image's side
 
 
 class Pixels(ThreadedSource):
-    """All that is drawn for an image comes from the seed, the epoch and its row."""
+    """All that is drawn for an image comes from the seed, the epoch and its row. With `digests`, a file whose content
+    no longer has its digest is an error."""
 
     def __init__(
-        self, files: Sequence[str], preprocessing: Preprocessing, augment: Sequence[Step] = (), seed: int = 0
+        self,
+        files: Sequence[str],
+        preprocessing: Preprocessing,
+        augment: Sequence[Step] = (),
+        seed: int = 0,
+        digests: Sequence[bytes] = (),
     ) -> None:
         self.files, self.preprocessing, self.augment, self.seed = files, preprocessing, augment, seed
+        self.digests = digests
         self._transforms = build_transforms(augment)
         self._warps = list(takewhile(lambda transform: isinstance(transform, Warp), self._transforms))
         self._has_own = len(self._warps) < len(self._transforms)
@@ -70,7 +77,8 @@ class Pixels(ThreadedSource):
             part = whole.crop(crop_box(rng, *whole.size))
             image = functional.resize(part, [side, side], InterpolationMode(preprocessing.interpolation))
         else:
-            image = preprocessing.frame(load_image(self.files[row], preprocessing.resize))
+            digest = self.digests[row] if self.digests else None
+            image = preprocessing.frame(load_image(self.files[row], preprocessing.resize, digest))
         return image, [transform.draw(rng, side) for transform in self._transforms]
 
 

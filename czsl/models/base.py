@@ -113,8 +113,11 @@ class Model(nn.Module):
 
     @staticmethod
     def idle_options(options: Mapping[str, Any]) -> dict[str, str]:
-        """The options that do nothing beside the others, each with what it needs. A user who sets one is warned."""
+        """The options that do nothing beside the others, each with what it needs. Setting one is an error."""
         return {}
+
+    def before_epoch(self, training: TrainingImages, epoch: int) -> None:
+        """Called in eval mode without gradients as an epoch, counted from 1, begins."""
 
     def refresh(self, training: TrainingImages, epochs_done: int) -> None:
         """Called in eval mode without gradients, before the first epoch and after each."""

@@ -11,7 +11,7 @@ import torch
 from czsl import distributed
 from czsl.building import Blueprint
 from czsl.config.composition import new_output_dir
-from czsl.config.idle import warn_of_idle_keys
+from czsl.config.idle import refuse_unused_keys
 from czsl.config.schema import RunSettings
 from czsl.config.stored import local_choices
 from czsl.data.augmentation import build_transforms
@@ -31,6 +31,7 @@ from czsl.training.claiming import check_folder, record_start
 from czsl.training.epochs import Epochs
 from czsl.training.initialising import EarlierRun, copy_in
 from czsl.training.interruption import resumable
+from czsl.training.precompute import cached_splits
 from czsl.training.resuming import last_checkpoint, refuse_other_content, refuse_other_split
 from czsl.training.tracking import Tracker
 
@@ -53,7 +54,7 @@ def fit(
     if start and settings.init_from:
         raise CzslError("init_from would replace the weights that this run is to be made of. Remove it.")
     blueprint, runtime = Blueprint(settings), runtime_for(settings)
-    warn_of_idle_keys(settings, blueprint.idle_model_options(), given)
+    refuse_unused_keys(settings, blueprint.idle_model_options(), given)
     build_transforms(settings.trainer.augment)  # so that a wrong one is refused before anything is loaded
     name = f"{settings.model_name}_{settings.dataset.name}"
     with distributed.process_group(runtime.device), ExitStack() as stack:
@@ -93,6 +94,7 @@ def fit(
                 identity = last.identity | identity
         origin["knows_training_images"] = trained_on.is_complete
         epochs = Epochs(trained, dataset, identity, trained_on)
+        epochs.evaluator.feeder.expect(cached_splits(settings, dataset).values())
         if not resume:  # only now, so that a run that could not start leaves nothing behind
             folder = RunFolder(settings.output_dir or distributed.from_main(lambda: new_output_dir(name)))
             trained = replace(trained, settings=settings.model_copy(update={"output_dir": folder.path}))

@@ -15,6 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 from czsl import distributed
 from czsl.config.schema import TrainerSettings
 from czsl.data.dataset import Samples
+from czsl.data.encoding import check_range
 from czsl.data.feeding import Feeder, progress
 from czsl.errors import CzslError
 from czsl.models.base import Losses, Model
@@ -25,6 +26,7 @@ from czsl.training.optimiser import Optimiser
 from czsl.training.totals import Totals
 
 BATCHES_PER_CHECK = 50  # the loss is read this rarely, since reading it waits for the GPU
+STATISTICS_BATCHES = 32  # from which the BatchNorm statistics of averaged weights are estimated
 
 
 class Trainer:
@@ -57,6 +59,8 @@ class Trainer:
         shares = plan_epoch(
             pairs, self.model.needs_partners, settings.batch_size, settings.accumulate, rng, rank, ranks
         )
+        with torch.no_grad():
+            self.model.eval().before_epoch(self.images, epoch)
         torch.manual_seed(torch_seed(self.seed, epoch, rank))
         self._swap_average()
         self.model.train()
@@ -71,11 +75,14 @@ class Trainer:
             )
             totals.add(losses, share.rows.shape[1] if share.weight else 0)
             if (index + 1) % BATCHES_PER_CHECK == 0:
-                bar.set_postfix(loss=self._finite(totals.means(), epoch)["loss"])
-        means = self._finite(totals.means(), epoch)
+                bar.set_postfix(loss=self._finite(totals.means(), shares[: index + 1], epoch)["loss"])
+        means = self._finite(totals.means(), shares, epoch)
 
         self._swap_average()
-        distributed.copy_from_main(self._statistics())  # each process has kept those of its own images
+        statistics = self._statistics()
+        if self.average and statistics:
+            self._estimate_statistics(shares[:STATISTICS_BATCHES], epoch)
+        distributed.copy_from_main(statistics)  # each process has kept those of its own images
         self.epochs_done = epoch
         speed = len(pairs) / (time.perf_counter() - started)
         self.refresh()
@@ -131,10 +138,26 @@ class Trainer:
         if self.average:
             self.average.swap()
 
+    def _norms(self) -> list[Any]:
+        """The layers, such as BatchNorm, that a forward pass in training changes by itself."""
+        return [layer for layer in self.model.modules() if getattr(layer, "track_running_stats", 0) and layer.training]
+
     def _statistics(self) -> list[Tensor]:
-        """What a forward pass in training changes by itself."""
-        norms = (module for module in self.model.modules() if getattr(module, "track_running_stats", False))
-        return [buffer for module in norms if module.training for buffer in module.buffers(recurse=False)]
+        return [buffer for norm in self._norms() for buffer in norm.buffers(recurse=False)]
+
+    @torch.no_grad()
+    def _estimate_statistics(self, shares: Sequence[Share], epoch: int) -> None:
+        """The running statistics are those of the last steps' weights, and do not fit their average."""
+        momenta = {norm: norm.momentum for norm in self._norms()}
+        self.model.eval()
+        for norm in momenta:
+            norm.train().reset_running_stats()
+            norm.momentum = None  # a plain mean over the batches
+        for rows, inputs in self.feeder.batches(self.images.source, [share.rows for share in shares], epoch):
+            with self.runtime.autocast():
+                self.model(inputs, *self._labels(rows))
+        for norm, momentum in momenta.items():
+            norm.momentum = momentum
 
     def _gradient_norms(self, losses: Losses) -> dict[str, float]:
         return {f"gradient_norm/{name}": self.optimiser.gradient_norm(term) for name, term in losses.terms.items()}
@@ -149,15 +172,26 @@ class Trainer:
             buffer.copy_(before)
         return norms
 
-    def _finite(self, means: dict[str, float], epoch: int) -> dict[str, float]:
+    def _finite(self, means: dict[str, float], shares: Sequence[Share], epoch: int) -> dict[str, float]:
         broken = [name[5:] for name, value in means.items() if name.startswith("loss/") and not math.isfinite(value)]
         if broken:
+            self._check_tokens(shares[-BATCHES_PER_CHECK:], epoch)
             precision = "" if self.runtime.dtype == torch.float32 else ", or with precision=fp32"
             raise CzslError(
                 f"The loss became NaN or infinite in epoch {epoch} (terms: {', '.join(broken)}). Earlier checkpoints "
                 f"are intact. Start a new run with a trainer.lr below {self.settings.lr:g}{precision}."
             )
         return means
+
+    def _check_tokens(self, shares: Sequence[Share], epoch: int) -> None:
+        """No step waits to check its tokens, so they are read again before the learning rate is blamed."""
+        backbone = self.model.backbone
+        for _, inputs in self.feeder.batches(self.images.source, [share.rows.ravel() for share in shares], epoch):
+            if inputs.is_floating_point():
+                check_range(inputs)
+            elif backbone.has_frozen_part:
+                with self.runtime.autocast():
+                    check_range(backbone.frozen_tokens(inputs, self.model.reads_patches))
 
 
 def _data_parallel(model: Model) -> DistributedDataParallel:

@@ -17,7 +17,7 @@ from .measuring import Case, Setup, close
 from .workloads import UT_ZAPPOS, image_files, model_for, vocabulary_of
 
 BATCH = 32
-OVERRIDES = "+experiment=ade_ut_zappos", "labels.vectors=random", "model.dropout=0.0"
+OVERRIDES = "+experiment=ade_ut_zappos", "recipe=paper", "labels.vectors=random", "model.dropout=0.0"
 
 
 def loss_and_gradient(module: nn.Module, loss: Callable[[], Tensor]) -> list[Tensor]:

@@ -1,17 +1,22 @@
-"""RAPR's two costs beside the image tower: the prompts, and the databases."""
+"""RAPR's costs: the frozen image tower, a training step, the prompts, and the databases."""
 
 import json
-from typing import cast
+from typing import Any, cast
+from unittest.mock import patch
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from czsl.backbones.clip import ClipBackbone
 from czsl.data.feeding import Feeder, Pixels
-from czsl.labels.base import PRIMITIVES
+from czsl.labels.base import PRIMITIVES, Paths
 from czsl.models.rapr import Rapr
+from czsl.runtime import Runtime
 from czsl.training.images import TrainingSet
 from tests.plain import prompts as plain_prompts
+from tests.plain import rapr as plain_rapr
 
 from .ade import loss_and_gradient
 from .measuring import Case, Setup, close
@@ -19,11 +24,68 @@ from .workloads import UT_ZAPPOS, image_files, model_for, vocabulary_of
 
 PAIRS, ATTRIBUTES = 1002, 74  # 13.5 pairs per attribute, as C-GQA's 5,592 and 413
 TRAINING_IMAGES = 22_998
+PAPER = "+experiment=rapr_ut_zappos", "recipe=paper"
+STEP_IMAGES, FROZEN_IMAGES = 128, 16
 SMALL_CLIP = {
     "embed_dim": 128,
     "vision_cfg": {"image_size": 48, "patch_size": 8, "width": 128, "head_width": 32, "layers": 4},
     "text_cfg": {"width": 64, "heads": 2, "layers": 2},
 }
+
+
+def frozen_pass(setup: Setup) -> Case:
+    """czsl with `precision=auto`, which also keeps the patch tokens, beside open_clip in fp32."""
+    model, _ = model_for(setup, vocabulary_of(*UT_ZAPPOS), "+experiment=clip_zero_shot_ut_zappos")
+    backbone = cast(ClipBackbone, model.backbone)
+    runtime = Runtime.choose(str(setup.runtime.device))
+    pixels = torch.randint(256, (FROZEN_IMAGES, 3, 224, 224), dtype=torch.uint8, device=runtime.device)
+
+    @torch.no_grad()
+    def fast() -> Tensor:
+        with runtime.autocast():
+            tokens = backbone.frozen_tokens(pixels, patches=True)
+        return backbone.project(tokens[:, 0].float())
+
+    @torch.no_grad()
+    def plain() -> Tensor:
+        return backbone.clip.encode_image(backbone.normalise(pixels))
+
+    def check(ours: Tensor, theirs: Tensor) -> None:
+        if not (cosine := float(F.cosine_similarity(ours, theirs).min())) >= 0.999:
+            raise AssertionError(f"The two sides have a cosine of {cosine:.4f}, and 0.999 is required.")
+
+    return Case(fast, plain, check)
+
+
+def step(setup: Setup) -> Case:
+    """Forward and backward from cached ViT-L/14 tokens. The plain side has three whole transformer blocks, and eight
+    tokens for each prompt. Retrieval and the losses are the same on both sides."""
+    vocabulary = vocabulary_of(*UT_ZAPPOS)
+    overrides = "+experiment=rapr_ut_zappos", "budget=cpu", "labels.dropout=0.0", "model.adapter_dropout=0.0"
+    model, settings = model_for(setup, vocabulary, *overrides)
+    model, device = cast(Rapr, model), setup.runtime.device
+    seen = torch.from_numpy(vocabulary.pairs["train"]).to(device)
+    for database, primitives in zip((model.retrieval.attribute, model.retrieval.object), vocabulary.shape, strict=True):
+        entries = primitives * settings.model["images_per_primitive"]
+        database.embeddings = torch.randn(entries, model.labels.width, device=device)
+        database.pairs = seen[torch.randint(len(seen), (entries,))]
+    tokens = torch.randn(1, STEP_IMAGES, 257, model.backbone.width, device=device).half()
+    batch = tokens, seen[torch.randint(len(seen), (STEP_IMAGES,))], torch.arange(STEP_IMAGES, device=device)
+
+    def adapt(tokens: Tensor) -> Paths:
+        return Paths(*(plain_rapr.adapted(model, settings.model, path, tokens) for path in model.paths))
+
+    def tables(pairs: Tensor) -> Paths:
+        return Paths(plain_prompts.pair_table(model.labels, pairs), *plain_prompts.primitive_tables(model.labels))
+
+    def fast() -> Any:
+        return loss_and_gradient(model, lambda: model(*batch).total)
+
+    def plain() -> Any:
+        with patch.object(model, "adapt", adapt), patch.object(model.labels, "forward", tables):
+            return fast()
+
+    return Case(fast, plain, close(1e-3), has_products=True)
 
 
 def text_tower(setup: Setup) -> Case:
@@ -42,7 +104,7 @@ def database(setup: Setup) -> Case:
     """Both sides read and encode image files: the token cache, which would speed up czsl further, is off."""
     vocabulary = vocabulary_of(*UT_ZAPPOS)
     (setup.folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": SMALL_CLIP}))
-    built, _ = model_for(setup, vocabulary, "+experiment=rapr_ut_zappos", f"backbone.name=local-dir:{setup.folder}")
+    built, _ = model_for(setup, vocabulary, *PAPER, f"backbone.name=local-dir:{setup.folder}")
     model = cast(Rapr, built).eval()
     pairs = np.random.default_rng(0).choice(vocabulary.pairs["train"], TRAINING_IMAGES)
     samples = image_files(setup.folder, pairs, (136, 102))

@@ -1,11 +1,19 @@
+from functools import cache
+from pathlib import Path
+
 import pytest
 import torch
+import yaml
+from omegaconf import OmegaConf
 
+from czsl import train
 from czsl.building import Blueprint
 from czsl.config.composition import CONFIG_DIR, compose, flatten, with_changes
 from czsl.config.schema import RunSettings
 from czsl.config.stored import method_digest
+from czsl.errors import CzslError
 from tests.backbones.miniatures import folder_of
+from tests.data.builders import write_files
 from tests.helpers import miniature_clip
 from tests.models.support import dataset
 
@@ -13,15 +21,14 @@ EXPERIMENTS = sorted(path.stem for path in (CONFIG_DIR / "experiment").glob("*.y
 TWO_RECIPES = [name for name in EXPERIMENTS if name.startswith(("rapr_", "ade_"))]
 
 
+@cache
 def composed(name, *overrides):
-    return compose("train", [f"+experiment={name}", "dataset.root=anywhere", *overrides])
+    return compose("train", [f"+experiment={name}", "dataset.root=/anywhere", "cache_dir=/anywhere/else", *overrides])
 
 
-@pytest.mark.parametrize(
-    ("name", "recipe"), [(name, "paper") for name in EXPERIMENTS] + [(name, "released") for name in TWO_RECIPES]
-)
-def test_every_experiment_composes_and_builds(name, recipe):
-    config = composed(name, f"recipe={recipe}")
+@pytest.mark.parametrize("command", EXPERIMENTS + [f"{name} recipe=paper" for name in TWO_RECIPES])
+def test_every_experiment_composes_and_builds(command):
+    config = composed(*command.split())
     Blueprint(RunSettings.of(config))  # checks the experiment's own backbone, which is too large to build here
     backbone = config["backbone"]
     small = {f"backbone.{key}": 1 for key in ("lora_blocks", "adapter_blocks", "tuned_blocks") if backbone.get(key)}
@@ -52,14 +59,18 @@ def test_every_experiment_composes_and_builds(name, recipe):
     ],
 )
 def test_rapr_has_the_papers_values(key, values):
-    assert tuple(flatten(composed(f"rapr_{name}"))[key] for name in ("mit_states", "ut_zappos", "cgqa")) == values
+    papers = (composed(f"rapr_{name}", "recipe=paper") for name in ("mit_states", "ut_zappos", "cgqa"))
+    assert tuple(flatten(config)[key] for config in papers) == values
 
 
 @pytest.mark.parametrize("name", TWO_RECIPES)
 def test_the_recorded_recipe_is_the_one_that_runs(name):
-    for recipe, debias_loss, fusion in ("paper", "cosine", "probability"), ("released", "probability", "cosine"):
-        model = composed(name, f"recipe={recipe}")["model"]
-        assert model["debias_loss"] == debias_loss if name.startswith("rapr") else model["fusion"] == fusion
+    paper, default = composed(name, "recipe=paper"), composed(name)
+    key, values = (
+        ("debias_loss", ["cosine", "probability"]) if "rapr" in name else ("fusion", ["probability", "cosine"])
+    )
+    assert [paper["recipe"], default["recipe"]] == ["paper", "released"]
+    assert [paper["model"][key], default["model"][key]] == values
 
 
 def test_a_recipe_is_only_a_set_of_values():
@@ -86,11 +97,15 @@ RELEASED_DIGESTS = {
 
 @pytest.mark.parametrize("name", RELEASED_DIGESTS)
 def test_added_keys_change_no_reproductions_hash(name):
-    assert method_digest(RunSettings.of(composed(name)).to_dict()) == RELEASED_DIGESTS[name]
+    config = composed(name, *["recipe=paper"] * name.endswith("cgqa"))
+    if "retrieval_loss" in config["model"]:  # the two defaults that have changed
+        form = config["model"]["retrieval_loss"].removesuffix("_mean")
+        config = with_changes(config, {"model.database_update": "after_epoch", "model.retrieval_loss": form})
+    assert method_digest(RunSettings.of(config).to_dict()) == RELEASED_DIGESTS[name]
 
 
 def test_an_added_key_counts_once_it_changes_something():
-    changed = RunSettings.of(composed("ade_cgqa", "trainer.optimizer=adamw")).to_dict()
+    changed = RunSettings.of(composed("ade_cgqa", "recipe=paper", "trainer.optimizer=adamw")).to_dict()
     assert method_digest(changed) != RELEASED_DIGESTS["ade_cgqa"]
 
 
@@ -99,3 +114,40 @@ def test_a_budget_changes_the_schedule_and_a_typed_value_still_wins():
     assert (published["epochs"], published["lr"]) == (300, 5e-6)
     assert cpu["epochs"] < 20
     assert composed("ade_ut_zappos", "budget=cpu", "trainer.epochs=99")["trainer"] == cpu | {"epochs": 99}
+
+
+def test_an_overlay_yields_to_later_files_and_to_python_values():
+    assert composed("rapr_mit_states")["model"]["images_per_primitive"] == 128
+    assert composed("rapr_cgqa")["model"]["images_per_primitive"] == 16  # which is also the model file's own value
+    config = compose("train", ["+experiment=ade_ut_zappos"], {"budget": "cpu", "trainer.lr": 0.5})
+    assert (config["trainer"]["epochs"], config["trainer"]["lr"]) == (7, 0.5)
+
+
+def test_a_users_experiment_can_extend_one_of_ours_and_have_an_overlay(capsys):
+    files = {
+        "experiment/mine.yaml": "# @package _global_\ndefaults: [ade_ut_zappos, _self_]\ntrainer: {epochs: 300}\n",
+        "overlays/budget_cpu/experiment/mine.yaml": "trainer: {batch_size: 7}\n",
+    }
+    write_files(Path("configs"), {name: text.encode() for name, text in files.items()})
+    train.main(["--config-dir", "configs", "+experiment=mine", "budget=cpu", "--cfg", "job"])
+    trainer = OmegaConf.create(capsys.readouterr().out).trainer
+    assert (trainer.epochs, trainer.batch_size, trainer.lr) == (300, 7, 1e-4)
+
+
+def test_the_authors_threshold_goes_with_their_filter():
+    assert composed("rapr_cgqa")["feasibility"]["threshold"] == 0.4
+    assert composed("rapr_cgqa", "feasibility.vectors=null")["feasibility"]["threshold"] is None
+
+
+def test_a_budget_without_an_overlay_is_refused():
+    with pytest.raises(CzslError, match="budget=cpu changes nothing"):
+        composed("ade_cgqa", "budget=cpu")
+
+
+def test_every_overlay_changes_keys_of_an_existing_file():
+    for overlay in (CONFIG_DIR / "overlays").rglob("*.yaml"):
+        plain = flatten(yaml.safe_load((CONFIG_DIR / overlay.parent.name / overlay.name).read_text()))
+        if overlay.parent.name == "labels":
+            plain = flatten({"labels": plain})
+        for key, value in flatten(yaml.safe_load(overlay.read_text())).items():
+            assert plain[key] != value or key == "backbone.lora_blocks", (overlay, key)  # that undoes the recipe's

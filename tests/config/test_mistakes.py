@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from czsl import train
+from czsl.backbones.clip import ClipBackbone
 from czsl.cli.commands import quote_if_needed
 from czsl.training.trainer import Trainer
 from tests.helpers import arguments, miniature_dataset
@@ -60,6 +61,31 @@ def test_a_loss_that_is_not_finite(model):
     message = message_for(*arguments(f"model={model}", "trainer.lr=1e30"))
     assert "NaN or infinite in epoch 1" in message
     assert "trainer.lr" in message
+
+
+@pytest.mark.parametrize("caches", [True, False])
+def test_tokens_beyond_half_precision(monkeypatch, caches):
+    monkeypatch.setattr(ClipBackbone, "as_tokens", lambda self, features: 1e5 * features)
+    message = message_for(*arguments("model=compcos", "cache_dir=cache", f"cache_tokens={caches}"))
+    assert "outside float16's range" in message
+    assert "trainer.lr" not in message
+    assert not list(Path("cache").rglob("*.f16"))
+
+
+def test_infinite_tokens_that_reach_a_step_are_not_blamed_on_the_learning_rate(monkeypatch):
+    """As on a GPU, where no step checks them."""
+    monkeypatch.setattr(ClipBackbone, "as_tokens", lambda self, features: 1e5 * features)
+    monkeypatch.setattr("czsl.backbones.base.check_range", lambda tokens: None)
+    assert "outside float16's range" in message_for(*arguments("model=compcos", "cache_tokens=false"))
+
+
+def test_keys_that_would_do_nothing_are_refused_but_may_serve_a_sweeps_other_jobs(capsys):
+    command = arguments("model=compcos", "trainer.momentum=0.5", "backbone.gradient_checkpointing=false")
+    assert message_for(*command) == (
+        "Error: trainer.momentum does nothing in this run: it needs trainer.optimizer=sgd. Add that, or remove it."
+    )
+    train.main(["-m", *command, "trainer.optimizer=adam,sgd"])
+    assert capsys.readouterr().err.count("trainer.momentum does nothing") == 1
 
 
 @pytest.mark.parametrize(

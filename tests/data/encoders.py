@@ -33,6 +33,9 @@ class Cutter:
     def frozen_digest(self):
         return self.name
 
+    def uses_bf16_products(self):
+        return False
+
     def tokens_of(self, files, patches=True):
         return self.frozen_tokens(torch.stack([self.preprocessing.pixels(Image.open(f)) for f in files]), patches)
 

@@ -1,15 +1,16 @@
 import multiprocessing
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 from czsl import distributed
-from czsl.data import holding
+from czsl.data import holding, token_cache
 from czsl.data.feeding import Feeder, Pixels
 from czsl.data.images import BadImage
 from czsl.runtime import Runtime
-from tests.data.builders import logged
+from tests.data.builders import logged, picture
 from tests.data.encoders import CPU, CUDA, Cutter, image_files, on_gpu
 
 BATCHES = [np.array([[9, 0], [4, 4], [7, 1]]), np.array([[2]]), *np.arange(10).reshape(5, 2)]
@@ -93,3 +94,20 @@ def test_all_ranks_evaluate_in_the_batches_of_the_one_with_least_memory(files, m
     monkeypatch.setattr(distributed, "gather_shares", lambda sizes: [*sizes, 4])
     batches = Feeder(Cutter(), True, CPU, None).in_order(Pixels(files, Cutter.preprocessing), np.arange(10), "")
     assert [rows.tolist() for rows, _ in batches] == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9]]
+
+
+def test_an_image_that_is_edited_during_the_encoding_poisons_no_later_run(files, tmp_path, monkeypatch):
+    monkeypatch.setattr(token_cache, "SHARD_IMAGES", 2)
+    original, encode = Path(files[7]).read_bytes(), Cutter.frozen_tokens
+
+    def editing(self, pixels, patches):
+        if self.images:
+            Path(files[7]).write_bytes(picture(99))
+        return encode(self, pixels, patches)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Cutter, "frozen_tokens", editing)
+        with pytest.raises(BadImage, match=r"7\.jpg: it has changed"):
+            Feeder(Cutter(), True, CPU, tmp_path).source(files, "train")
+    Path(files[7]).write_bytes(original)
+    assert place_of(Feeder(Cutter(), True, CPU, tmp_path), files) == "in memory."

@@ -20,7 +20,13 @@ from tests.models.support import (
 from tests.plain import prompts as plain_prompts
 from tests.plain import rapr as plain
 
-SMALL = "model=rapr", "model.images_per_primitive=5", "model.neighbours=4", "model.retrieval_loss_neighbours=12"
+SMALL = (
+    "model=rapr",
+    "recipe=paper",
+    "model.images_per_primitive=5",
+    "model.neighbours=4",
+    "model.retrieval_loss_neighbours=12",
+)
 
 
 def prepared(*overrides):
@@ -32,6 +38,7 @@ def prepared(*overrides):
     "overrides",
     [
         "backbone.lora_blocks=1",
+        "backbone.lora_blocks=1 model.adapter=block model.retrieval_loss=sigmoid",
         "recipe=released model.adapter=block",
         "model.exclude=self model.primitive_weight=0.8 model.retrieved_share=0.8 model.negatives=open",
         "model.retrieval=false",
@@ -52,12 +59,17 @@ def test_scores_equal_equation_9():
     torch.testing.assert_close(dense_scores(model, tokens, pairs, model.fusions()[0]), expected, atol=1e-4, rtol=1e-4)
 
 
-def test_databases_keep_their_images_and_follow_the_weights():
-    model, _, trainer = prepared("backbone.lora_blocks=1")
+@pytest.mark.parametrize("update", ["before_epoch", "after_epoch"])
+def test_databases_keep_their_images_and_follow_the_weights(update):
+    model, _, trainer = prepared("backbone.lora_blocks=1", "trainer.lr=1e-2", f"model.database_update={update}")
     samples, names = dataset().splits["train"], list(model.retrieval.object.names)
-    trainer.train_epoch()
     pixels = Pixels(samples.files, model.backbone.preprocessing).read(np.arange(len(samples)))
-    everything = model.adapt(model.tokens(pixels))  # without the augmentation that this epoch trained with
+    after_each = []
+    for _ in range(2):
+        trainer.train_epoch()
+        after_each.append(model.adapt(model.tokens(pixels)))  # without the augmentation that the epoch trained with
+    everything = after_each[0 if update == "before_epoch" else 1]
+    assert not torch.allclose(after_each[0].object, after_each[1].object, atol=2e-2)
     assert model.retrieval.object.names == names
     for column, path in enumerate(PRIMITIVES):
         database = getattr(model.retrieval, path)

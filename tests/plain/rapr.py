@@ -13,7 +13,7 @@ def cos(vector, table):
 
 
 def adapted(model, options, path, tokens):
-    """`tokens` [T, D] are those of one image."""
+    """`tokens` [T, D] are those of one image, or [B, T, D]."""
     adapter, visual, states = model.adapters[path], model.backbone.clip.visual, tokens
     if options["adapter"] == "block":
         normed = adapter.attention_norm(states)
@@ -22,7 +22,9 @@ def adapted(model, options, path, tokens):
     hidden = up(norm(states))
     states = states + down(hidden * torch.sigmoid(1.702 * hidden))
     r = options["pair_plain_share" if path == "pair" else "primitive_plain_share"]
-    return r * visual.ln_post(tokens[0]) @ visual.proj + (1 - r) * visual.ln_post(states[0]) @ visual.proj
+    return (
+        r * visual.ln_post(tokens[..., 0, :]) @ visual.proj + (1 - r) * visual.ln_post(states[..., 0, :]) @ visual.proj
+    )
 
 
 def nearest(database, query, count, allowed):
@@ -64,7 +66,7 @@ def training_loss(model, options, batch):
             leak = leak if options["debias_loss"] == "cosine" else (scale * leak).softmax(dim=0)
             total = total + options["debias_weight"] * leak[pair[1 - own]]
 
-            query = before if options["retrieval_loss"] == "sigmoid" else after
+            query = after if options["retrieval_loss"] == "balanced" else before
             found = nearest(database, query, options["retrieval_loss_neighbours"], allowed)
             for similarity, entry in zip(*found, strict=True):
                 (pulled if database.pairs[entry, own] == pair[own] else pushed)[own].append(torch.sigmoid(similarity))
@@ -73,6 +75,8 @@ def training_loss(model, options, batch):
     for matches, others in zip(map(torch.stack, pulled), map(torch.stack, pushed), strict=True):
         if options["retrieval_loss"] == "sigmoid":  # Eq. 5
             retrieval = ((1 - matches).sum() + others.sum()) / len(batch.pairs)
+        elif options["retrieval_loss"] == "sigmoid_mean":
+            retrieval = torch.cat([1 - matches, others]).mean()
         else:
             retrieval = -matches.log().mean() - (1 - others).log().mean()
         total = total + options["retrieval_loss_weight"] * retrieval

@@ -4,6 +4,7 @@ import math
 from copy import deepcopy
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -98,6 +99,23 @@ def test_the_average_is_a_plain_mean_up_to_its_horizon_and_then_exponential():
         average.swap()
         assert weight.item() == value
     assert found == pytest.approx([3, 4.5, 7, 7 * 2 / 3 + 1 / 3, 5 * 2 / 3 + 20 / 3])
+
+
+def test_averaged_weights_get_batch_norm_statistics_of_their_own():
+    model, chosen = build(
+        "model=protoprop",
+        "trainer.lr=3e-2",
+        "trainer.average_epochs=1",
+        "backbone.tuned_blocks=0",
+        "trainer.augment=[]",
+    )
+    trainer = trainer_for(model, chosen)
+    trainer.train_epoch()
+    linear, _, norm = model.object_head.local
+    features = linear(model.tokens(trainer.images.source.read(np.arange(96)))[:, 1:]).relu().flatten(0, 1)
+    torch.testing.assert_close(norm.running_mean, features.mean(dim=0))
+    torch.testing.assert_close(norm.running_var, features.var(dim=0), rtol=0.15, atol=1e-3)  # a mean over batches
+    assert norm.momentum == 0.1
 
 
 def test_a_tensor_is_frozen_in_its_epochs_despite_momentum_and_decay(monkeypatch):

@@ -42,17 +42,26 @@ class Attention(nn.MultiheadAttention):
         keys, values = F.linear(y, weight[width:], bias[width:]).chunk(2, dim=-1)
         return self.out_proj(attention(queries, keys, values, self.num_heads, self.dropout * self.training))
 
-    def of_one(self, x: Tensor, y: Tensor) -> Tensor:
-        """[..., E], [..., L, E] -> [..., E]. `y` is never projected: the query takes on the key projection, whose
-        bias a softmax ignores, and the weighted sum comes before the value projection."""
+    def of_one(self, x: Tensor, y: Tensor, norm: nn.LayerNorm | None = None) -> Tensor:
+        """One query for each sequence: [..., E], [..., L, E] -> [..., E].
+
+        `y` is never projected: the query takes on the key projection, whose bias a softmax ignores, and the weighted
+        sum comes before the value projection. The same holds for the gain and bias of `norm`, if `y` still lacks them.
+        """
         by_head = (3, self.num_heads, self.head_dim)
         to_query, to_key, to_value = self.in_proj_weight.unflatten(0, by_head)
         query_bias, _, value_bias = self.in_proj_bias.unflatten(0, by_head)
         query = F.linear(x, to_query.flatten(0, 1), query_bias.flatten()).unflatten(-1, by_head[1:])
         folded = torch.einsum("...hd,hde->...he", query * self.head_dim**-0.5, to_key)
+        if norm is not None:
+            folded = folded * norm.weight.to(folded.dtype)
+            value_bias = value_bias + to_value @ norm.bias
         y = y.to(folded.dtype)
         weights = F.dropout((folded @ y.mT).softmax(dim=-1), self.dropout, self.training)  # [..., H, L]
-        values = torch.einsum("...he,hde->...hd", weights @ y, to_value)
+        pooled = weights @ y
+        if norm is not None:
+            pooled = pooled * norm.weight
+        values = torch.einsum("...he,hde->...hd", pooled, to_value)
         # Under dropout the weights do not sum to 1.
         return self.out_proj((values + weights.sum(dim=-1, keepdim=True) * value_bias).flatten(-2))
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from czsl.backbones.base import Backbone, text_backbone
@@ -14,12 +15,43 @@ from czsl.models.parts import Negatives, PairClasses, cosine_cross_entropy
 from czsl.models.rapr.adapter import Adapter
 from czsl.models.rapr.anchor import Anchor
 from czsl.models.rapr.losses import debias_loss
-from czsl.models.rapr.retrieval import Exclusion, Retrieval
+from czsl.models.rapr.retrieval import Exclusion, Retrieval, RetrievalLoss
 
 SCALE_WITHOUT_CLIP = 20.0
 
 
 class Rapr(Model):
+    """RAPR: Jing et al., "Retrieval-Augmented Primitive Representations for Compositional Zero-Shot Learning", 2024.
+
+    Three adapters turn the backbone's tokens [B, T, D] into a pair, an attribute and an object embedding [B, E]. The
+    last two are mixed with those of their nearest training images, and each is compared with its prompts.
+
+    Args:
+        adapter: `mlp` reads the global token, and `block` attends from it to all tokens.
+        adapter_dropout: after the activation of each adapter's MLP.
+        pair_plain_share: the share of the unadapted embedding in the pair embedding (r).
+        primitive_plain_share: the same for the attribute and the object embedding.
+        logit_scale: the factor on all cosines (1 / tau). None takes CLIP's, or 20 without prompts.
+        primitive_weight: the weight of the two primitive paths in the loss and the score (lambda1, Eq. 8 and 9).
+        negatives: the pairs among which the pair loss chooses.
+        retrieval: whether neighbours are mixed in (RM in Table 4).
+        database_update: embed the databases `before_epoch`, and validate with those that the epoch was trained
+            against, or `after_epoch`, and validate with the new ones.
+        images_per_primitive: the database's images for each attribute or object (N_D).
+        neighbours: how many are retrieved (K).
+        neighbour_scale: the factor on their cosines in the softmax of Eq. 2.
+        neighbour_gradient: whether that softmax passes gradients.
+        retrieved_share: the neighbours' share of the mixed embedding (beta, Eq. 3).
+        exclude: with `self`, a training image does not retrieve itself.
+        debias_loss: Eq. 4 on the `cosine` with the other primitive, or on its `probability`.
+        debias_weight: its weight (lambda2).
+        retrieval_loss: Eq. 5 as printed (`sigmoid`), divided by M (`sigmoid_mean`), or the authors' `balanced` form.
+        retrieval_loss_neighbours: how many neighbours it sees (M).
+        retrieval_loss_weight: its weight (lambda3).
+        anchor_weight: the weight of a loss of ours, which holds unseen pairs to zero-shot CLIP.
+        anchor_pairs: the most pairs that this loss uses.
+    """
+
     def __init__(
         self,
         backbone: Backbone,
@@ -27,23 +59,24 @@ class Rapr(Model):
         *,
         adapter: Literal["mlp", "block"] = "mlp",
         adapter_dropout: Dropout = 0.3,
-        pair_plain_share: Fraction = 0.8,  # r: the unadapted embedding's share
+        pair_plain_share: Fraction = 0.8,
         primitive_plain_share: Fraction = 0.2,
-        logit_scale: Positive | None = None,  # 1 / tau; None takes CLIP's
-        primitive_weight: Fraction = 0.2,  # lambda1, Eq. 8 and 9
+        logit_scale: Positive | None = None,
+        primitive_weight: Fraction = 0.2,
         negatives: Negatives = "seen",
         retrieval: bool = True,
-        images_per_primitive: Count = 16,  # N_D
-        neighbours: Count = 16,  # K
+        database_update: Literal["before_epoch", "after_epoch"] = "before_epoch",
+        images_per_primitive: Count = 16,
+        neighbours: Count = 16,
         neighbour_scale: Positive = 1.0,
         neighbour_gradient: bool = True,
-        retrieved_share: Fraction = 0.5,  # beta, Eq. 3
+        retrieved_share: Fraction = 0.5,
         exclude: Exclusion = "none",
         debias_loss: Literal["cosine", "probability"] = "cosine",
-        debias_weight: Weight = 1.0,  # lambda2
-        retrieval_loss: Literal["sigmoid", "balanced"] = "sigmoid",
-        retrieval_loss_neighbours: Count = 512,  # M
-        retrieval_loss_weight: Weight = 0.1,  # lambda3
+        debias_weight: Weight = 1.0,
+        retrieval_loss: RetrievalLoss = "sigmoid_mean",
+        retrieval_loss_neighbours: Count = 512,
+        retrieval_loss_weight: Weight = 0.1,
         anchor_weight: Weight = 0.0,
         anchor_pairs: Count = 1024,
     ) -> None:
@@ -71,19 +104,25 @@ class Rapr(Model):
             retrieved_share,
             exclude,
         )
-        self.retrieves, self.primitive_weight = retrieval, primitive_weight
-        self.debias_weight, self.debias_scale = debias_weight, self.scale if debias_loss == "probability" else None
-        self.retrieval_loss_weight, self.retrieval_loss_neighbours = retrieval_loss_weight, retrieval_loss_neighbours
-        self.balanced_retrieval_loss = retrieval_loss == "balanced"
+        self.retrieves = retrieval
+        self.database_update = database_update if retrieval or retrieval_loss_weight else None
+        self.primitive_weight = primitive_weight
+        self.debias_weight = debias_weight
+        self.debias_scale = self.scale if debias_loss == "probability" else None
+        self.retrieval_loss = retrieval_loss
+        self.retrieval_loss_weight = retrieval_loss_weight
+        self.retrieval_loss_neighbours = retrieval_loss_neighbours
         self.anchor = Anchor(backbone, labels, anchor_pairs) if anchor_weight else None
         self.anchor_weight = anchor_weight
 
     def adapt(self, tokens: Tensor) -> Paths:
         """The three embeddings before retrieval."""
         project = self.projection or text_backbone(self.backbone).project
-        plain = project(tokens[:, 0])
-        shares = self.plain_shares.items()
-        return Paths(**{path: r * plain + (1 - r) * project(self.adapters[path](tokens)) for path, r in shares})
+        token = tokens[:, 0]
+        standardised = F.layer_norm(tokens, tokens.shape[-1:]) if self.reads_patches else None
+        plain = project(token)
+        adapted = {path: project(adapter(token, standardised)) for path, adapter in self.adapters.items()}
+        return Paths(**{path: r * plain + (1 - r) * adapted[path] for path, r in self.plain_shares.items()})
 
     def embed(self, tokens: Tensor) -> Paths:
         return self._augment(self.adapt(tokens))[0]
@@ -107,10 +146,9 @@ class Rapr(Model):
             )
             terms["debias"] = self.debias_weight * (attribute + obj)
         if self.retrieval_loss_weight:
-            balanced = self.balanced_retrieval_loss
-            queries = embeddings if balanced else adapted
+            queries = embeddings if self.retrieval_loss == "balanced" else adapted
             attribute, obj = (
-                self.retrieval.loss(path, queries.get(path), batch, self.retrieval_loss_neighbours, balanced)
+                self.retrieval.loss(path, queries.get(path), batch, self.retrieval_loss_neighbours, self.retrieval_loss)
                 for path in PRIMITIVES
             )
             terms["retrieval"] = self.retrieval_loss_weight * (attribute + obj)
@@ -133,15 +171,20 @@ class Rapr(Model):
                 options["retrieval"],
                 "model.retrieval=true",
             ),
-            (("images_per_primitive", "exclude"), options["retrieval"] or has_loss, either),
+            (("database_update", "images_per_primitive", "exclude"), options["retrieval"] or has_loss, either),
             (("retrieval_loss", "retrieval_loss_neighbours"), has_loss, "a model.retrieval_loss_weight above 0"),
             (("debias_loss",), options["debias_weight"], "a model.debias_weight above 0"),
             (("anchor_pairs",), options["anchor_weight"], "a model.anchor_weight above 0"),
         ]
         return {key: need for keys, is_met, need in rules if not is_met for key in keys}
 
+    def before_epoch(self, training: TrainingImages, epoch: int) -> None:
+        # Most of a primitive's embedding is retrieved, so the prompts fit only the databases that they were trained on.
+        if self.database_update == "before_epoch" and epoch > 1:
+            self.retrieval.rebuild(training, self.adapt)
+
     def refresh(self, training: TrainingImages, epochs_done: int) -> None:
-        if self.retrieves or self.retrieval_loss_weight:
+        if self.database_update == "after_epoch" or (self.database_update and epochs_done == 0):
             self.retrieval.rebuild(training, self.adapt)
 
     def neighbours(self, tokens: Tensor) -> dict[str, Neighbours]:

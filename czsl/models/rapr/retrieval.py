@@ -14,6 +14,7 @@ from czsl.models.rapr.database import EXCLUDED, Database
 from czsl.models.rapr.losses import balanced_retrieval_loss, sigmoid_retrieval_loss
 
 Exclusion = Literal["none", "self"]
+RetrievalLoss = Literal["sigmoid", "sigmoid_mean", "balanced"]
 
 
 class Retrieval(nn.Module):
@@ -62,11 +63,13 @@ class Retrieval(nn.Module):
         column = PRIMITIVES.index(path)
         return getattr(self, path).pairs[entries, column] == batch.pairs[:, column, None]
 
-    def loss(self, path: str, queries: Tensor, batch: Batch, count: int, balanced: bool) -> Tensor:
+    def loss(self, path: str, queries: Tensor, batch: Batch, count: int, form: RetrievalLoss) -> Tensor:
         similarities, entries = getattr(self, path).search(queries, count, self._excluded(path, batch))
         matches, counted = self.matches(path, entries, batch), similarities > EXCLUDED
-        loss = balanced_retrieval_loss if balanced else sigmoid_retrieval_loss
-        return loss(similarities, matches & counted, ~matches & counted)
+        if form == "balanced":
+            return balanced_retrieval_loss(similarities, matches & counted, ~matches & counted)
+        summed = sigmoid_retrieval_loss(similarities, matches & counted, ~matches & counted)
+        return summed / similarities.shape[1] if form == "sigmoid_mean" else summed
 
     def neighbours(self, embeddings: Paths) -> dict[str, Neighbours]:
         found = {}

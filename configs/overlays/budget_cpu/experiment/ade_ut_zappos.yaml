@@ -1,0 +1,4 @@
+trainer:
+  epochs: 7
+  lr: 1e-4
+  average_epochs: 1

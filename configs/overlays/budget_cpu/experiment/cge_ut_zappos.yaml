@@ -1,0 +1,8 @@
+backbone:
+  tuned_blocks: 0
+trainer:
+  epochs: 20
+  lr: 6e-4
+  average_epochs: 1
+  patience: 5
+  augment: []

@@ -1,0 +1,2 @@
+feasibility:
+  vectors: null

@@ -1,0 +1,3 @@
+trainer:
+  epochs: 40
+  average_epochs: 2

@@ -1,0 +1,8 @@
+trainer:
+  epochs: 5
+  batch_size: 128
+  accumulate: 1
+  lr: 1e-3
+  augment: []
+feasibility:
+  vectors: null

@@ -1,0 +1,5 @@
+trainer:
+  epochs: 30
+  lr: 1e-4
+  average_epochs: 1
+  patience: 5

@@ -1,0 +1,2 @@
+trainer:
+  epochs: 40

@@ -1,0 +1,2 @@
+labels:
+  vectors: glove

@@ -1,0 +1,4 @@
+model:
+  retrieval_loss_neighbours: 32
+feasibility:
+  threshold: 0.4

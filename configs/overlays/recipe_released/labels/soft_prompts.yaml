@@ -1,0 +1,2 @@
+labels:
+  object_placeholder: true

@@ -1,0 +1,3 @@
+model:
+  object_hidden_width: 1024
+  fusion: cosine

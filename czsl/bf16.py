@@ -1,0 +1,64 @@
+"""A frozen transformer's matrix products in bf16, for processors that have instructions for them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+IS_ALLOWED: ContextVar[bool] = ContextVar("bf16_products", default=False)  # set by `Runtime.autocast`
+LEAST_WIDTH = 256  # below it the conversions cost more than the products save
+IMAGES_AT_A_TIME = 8  # their activations then stay in the processor's cache
+
+
+def processor_has_bf16() -> bool:
+    """Whether it has AMX or AVX512-BF16. Any other would emulate bf16, more slowly than it computes in fp32."""
+    has_instructions = torch.cpu._is_amx_tile_supported() or torch.cpu._is_avx512_bf16_supported()
+    return has_instructions and torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def gains_from_bf16(network: nn.Module) -> bool:
+    """True of a wide transformer. A convolutional network has no residual stream that fp32 would keep accurate."""
+    weights = list(network.parameters())
+    wide = sum(weight.numel() for weight in weights if weight.ndim == 2 and min(weight.shape) >= LEAST_WIDTH)
+    return wide > 3 * sum(weight.numel() for weight in weights if weight.ndim == 4)
+
+
+class Bf16Products(TorchFunctionMode):
+    """Linear layers in bf16, on weights that are converted and packed once. Use it without gradients.
+
+    Under plain autocast the patch embedding comes out in bf16, and every block then rounds the residual stream. Here it
+    comes out in fp32, so the stream stays in fp32.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        # By address and shape, as a layer may pass a new view each time. Holding the weight keeps its address taken.
+        self._packed: dict[tuple[Any, ...], tuple[Tensor, Tensor]] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(self), ()  # packed weights cannot be copied, so a copy packs its own
+
+    @contextmanager
+    def enabled(self) -> Iterator[None]:
+        with torch.autocast("cpu", torch.bfloat16), self:
+            yield
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is F.linear:
+            return self._linear(*args, **(kwargs or {}))
+        output = func(*args, **(kwargs or {}))
+        return output.float() if func is F.conv2d else output
+
+    def _linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        if not isinstance(weight if weight._base is None else weight._base, nn.Parameter):
+            return F.linear(input, weight, bias)  # computed anew in each pass
+        key = weight.data_ptr(), weight.shape, weight.stride(), weight._version
+        if key not in self._packed:
+            self._packed[key] = weight, torch.ops.mkldnn._reorder_linear_weight(weight.bfloat16().contiguous())
+        bias = None if bias is None else bias.bfloat16()
+        return torch.ops.mkldnn._linear_pointwise(input.bfloat16(), self._packed[key][1], bias, "none", [], "")

@@ -1,0 +1,27 @@
+"""czsl encode +experiment=NAME: fills the token cache for that run, and trains nothing."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from czsl.cli.commands import run_command
+from czsl.cli.console import logging_to
+from czsl.config.schema import RunSettings
+from czsl.data.layout import refuse_inside_datasets
+
+
+def encode_from_config(config: Mapping[str, Any]) -> None:
+    settings = RunSettings.of(config)
+    from czsl.training.precompute import precompute  # here, so that --help starts without torch
+
+    folder = settings.output_dir or settings.cache_dir
+    refuse_inside_datasets(**{"output_dir" if settings.output_dir else "cache_dir": folder})
+    with logging_to(folder / "encode.log"):
+        precompute(settings)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    run_command("encode", encode_from_config, arguments)
+
+
+if __name__ == "__main__":
+    main()
