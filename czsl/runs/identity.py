@@ -202,6 +202,8 @@ def input_files(settings: RunSettings) -> dict[str, Path]:
         may_be_folder = re.search(r"[/\\]\w", path) or key.startswith("backbone.")
         if os.path.isfile(path) or (may_be_folder and os.path.isdir(path)):
             files[key] = Path(path)
+    if (weights := files.get("backbone.pretrained")) and weights.with_name("open_clip_config.json").is_file():
+        files["open_clip_config.json"] = weights.with_name("open_clip_config.json")  # it sets their preprocessing
     return files
 
 

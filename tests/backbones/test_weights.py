@@ -28,6 +28,7 @@ from czsl.backbones.transformers_models import TransformersBackbone
 from czsl.config.schema import RunSettings
 from czsl.config.stored import upgraded
 from czsl.errors import CzslError
+from czsl.runs.identity import input_files
 from tests.backbones.miniatures import backbone_of, folder_of
 from tests.helpers import miniature_clip, miniature_dataset, settings_for, train
 
@@ -79,6 +80,12 @@ def test_a_file_gets_the_settings_of_the_config_beside_it_unless_that_is_another
     config["model_cfg"]["embed_dim"] = 512
     (tmp_path / "open_clip_config.json").write_text(json.dumps(config))
     assert_embeds_like(ClipBackbone(name="tiny-quickgelu", pretrained=file), clip)
+
+
+def test_the_config_beside_a_file_is_among_a_runs_inputs():
+    folder = Path(folder_of("clip"))
+    settings = settings_for("model=clip_zero_shot", f"backbone.pretrained={folder}/open_clip_model.safetensors")
+    assert folder / "open_clip_config.json" in input_files(settings).values()
 
 
 def test_a_file_in_doubt_is_refused_until_the_user_says_how_it_was_trained():
