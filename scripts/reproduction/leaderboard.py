@@ -8,7 +8,7 @@ from czsl.reporting.tables import Comparison, Group
 from czsl.reporting.tables.formats import Grid, Line
 from czsl.reporting.tables.groups import ranked
 from czsl.reporting.tables.layout import as_figure
-from czsl.reporting.tables.notes import our_notes, published_notes
+from czsl.reporting.tables.notes import departure_of, marked, our_notes, published_notes
 from czsl.reporting.tables.published import PublishedRow, compared_methods
 from czsl.reporting.tables.usual_names import DATASETS
 
@@ -32,7 +32,8 @@ def _leaderboard(groups: Sequence[Group], remarks: Sequence[str]) -> Grid:
     published = {(group, world): row for group in groups for world in WORLDS if (row := _published(group, world))}
     lines = []
     for group in groups:
-        cells = [group.label, "yes" if group.saw_held_out_names else "no", str(len(group.members))]
+        label = marked(group.label, departure_of(group, "open"))
+        cells = [label, "yes" if group.saw_held_out_names else "no", str(len(group.members))]
         cells += [_parameters(group), _minutes(group)]
         for world in WORLDS:
             row = published.get((group, world))

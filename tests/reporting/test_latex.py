@@ -79,6 +79,15 @@ def test_a_row_holds_one_backbone_on_every_dataset_and_says_which(add_run, tmp_p
             )
 
 
+def test_other_weights_under_one_name_get_another_row_on_another_dataset_too(add_run, tmp_path):
+    runs = [add_run({"dataset.name": dataset}, test=10.0 + place) for place, dataset in enumerate("abc")]
+    for run, weights in zip(runs, ("old", "new", "old"), strict=True):
+        run.write_config(run.config(), run.provenance() | {"input_digests": {"backbone": weights}})
+    old, new = closed_rows(latex_of(runs, tmp_path))[2:]
+    assert [old[2::4], new[2::4]] == [["10.0", "--", "12.0"], ["--", "11.0", "--"]]
+    assert old[0] != new[0]
+
+
 def test_other_weights_do_not_get_the_name_of_the_papers_backbone(add_run, tmp_path):
     run = add_run({"backbone.pretrained": "dfn2b"}, overrides=["model=csp"])
     assert closed_rows(latex_of([run], tmp_path))[2][:2] == ["CSP", "ViT-L-14-quickgelu (dfn2b)"]

@@ -98,8 +98,11 @@ def _rows(datasets: Sequence[Results]) -> list[Row]:
                 )
         for group in results.groups:
             name = group.name
-            identity = name.usual, group.settings["model._target_"], name.backbone
-            row = ours.setdefault(identity, Row(name.usual, backbone_names[name.backbone], None))
+            # A name tells apart only the rows of one dataset, and weights or code may differ between datasets too.
+            versions = [f"{key}={text}" for key, text in group.members[0].versions.items() if text not in name.usual]
+            method = name.usual + f" ({' '.join(versions)})" * bool(versions)
+            identity = method, group.settings["model._target_"], name.backbone
+            row = ours.setdefault(identity, Row(method, backbone_names[name.backbone], None))
             row.departure = departure_of(group, results.world) or row.departure
             for metric in (*CURVE_COLUMNS, "accuracy"):
                 if spread := group.spread("test", results.world, metric):
