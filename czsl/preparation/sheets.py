@@ -36,7 +36,8 @@ _SYNONYMS = {
 Rows = Iterator[tuple[int, list[str]]]  # each with its number
 
 DATE_CELL = "\0date"  # stands for a cell that a spreadsheet holds as a date; no text file can hold it
-_JSON_OBJECT = re.compile(r'[\s\ufeff]*\{\s*"')
+# Also below a comment or in an array, so that such a file is refused as JSON and not as CSV.
+_JSON_OBJECT = re.compile(r'\s*((#|//|```)[^\r\n]*)?[\s\[]*\{\s*"')
 _MERGED_RANGE = re.compile(rb"""<(?:\w+:)?mergeCell\s[^>]*?ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
 # A part of a format for whole numbers: a digit's place, quoted text, an escaped character, or a plain sign.
 _FORMAT_PART = re.compile(r'([0#])|"([^"]*)"|\\(.)|([-+ ()])')

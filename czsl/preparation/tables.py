@@ -146,12 +146,15 @@ def read_table(path: Path, settings: TableSettings, ignore_split: bool = False) 
 
 
 def _shifted(entries: Sequence[Entry], long_rows: Mapping[int, list[str]], positions: Mapping[str, int]) -> set[int]:
-    """The long rows in which a separator may have pushed a label along: no row of the right length has that label."""
+    """The long rows in which a separator may have cut a label: only long rows have it, or another label follows it."""
     shifted: set[int] = set()
     for side, role in enumerate(("attribute", "object")):
         if positions.get("split", -1) < positions[role]:  # a split further right would be out of place, and tell
             known = {entry.pair[side] for entry in entries if entry.row not in long_rows}
-            shifted.update(row for row, cells in long_rows.items() if as_label(cells[positions[role]]) not in known)
+            for number, cells in long_rows.items():
+                label, following = map(as_label, cells[positions[role] :][:2])
+                if label not in known or following in known:
+                    shifted.add(number)
     return shifted
 
 

@@ -183,8 +183,11 @@ def test_each_splits_folder_may_have_its_own_table(tmp_path, name):
 
 REFUSED = {
     "row 5 is not a JSON object": JSON_LINES + '{"image": \n',
+    "row 1 is not a JSON object": f"[\n{JSON_LINES}]",
+    "row 2 is not a JSON object": f"\n# export\n{JSON_LINES}",
     "row 1: the attribute is empty": JSON_LINES.replace('"red"', "null", 1),
     "table.encoding=": (HEADER + "1.jpg,синий,42,\n").encode("cp1251"),
+    "row 7: it has more cells": "image,attr,obj,note\n1.jpg,red,hat,\n2.jpg,red,bag,\n\n\n\n3.jpg,red,hat, bag,x\n",
     "row 5: it has more cells": "image,attr,obj,note\n1.jpg,red,hat,x\n\n\n2.jpg,red, white,bag,x\n",
     "is empty": "\n",
     "a header but no rows": HEADER,
