@@ -201,7 +201,12 @@ def test_other_weights_at_one_path_get_another_row_and_refuse_a_resume():
 
 def test_a_sweep_refuses_a_finished_job_whose_second_backbone_was_replaced():
     second = shutil.copytree(folder_of("resnet"), Path("second").absolute())
-    networks = f"backbone.name={folder_of('dinov2')}", f"backbone.second={second}", "backbone.side=32"
+    networks = (
+        f"backbone.name={folder_of('dinov2')}",
+        f"backbone.second={second}",
+        "backbone.side=32",
+        "backbone.depths=2",
+    )
     given = "+experiment=best_custom", f"dataset.root={miniature_dataset()}", "trainer.epochs=0", "device=cpu"
     sweep = ["-m", *given, *networks, "output_dir=sweep"]
     train.main(sweep)
