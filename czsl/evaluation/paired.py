@@ -47,10 +47,11 @@ def _difference(method: Mapping[int, np.ndarray], baseline: Mapping[int, np.ndar
     from_seeds = uncertainty = 0.0
     for draws, count in _seed_terms(method, baseline):
         of_term = count * draws[:, 0].var(ddof=1)
-        from_seeds += of_term
         uncertainty += of_term**2 / (len(draws) - 1)
         # Seeds also differ by which images each gets right. That is in both variances, and must count once.
-        from_images -= count * (draws - draws.mean(axis=0))[:, 1:].var(axis=1, ddof=1).sum() / (len(draws) - 1)
+        in_both = count * (draws - draws.mean(axis=0))[:, 1:].var(axis=1, ddof=1).sum() / (len(draws) - 1)
+        from_images -= in_both
+        from_seeds += max(of_term, in_both)  # a few seeds may agree by chance, but that part is there regardless
     variance = max(from_images, 0.0) + from_seeds
     freedom = variance**2 / uncertainty if uncertainty else np.inf  # Satterthwaite
     half_width = float(stdtrit(freedom, 0.975) * np.sqrt(variance))
