@@ -37,7 +37,10 @@ def test_the_machine_and_the_spelling_of_a_number_make_no_new_group(add_run, tmp
 
 
 def test_labels_name_the_model_the_backbone_and_the_recipe(add_run, tmp_path):
-    for overrides in ["model=rapr"], ["model=rapr", "recipe=released"], ["model=ade", "backbone=resnet18"]:
+    for overrides in (
+        *(["model=rapr", f"recipe={r}"] for r in ("paper", "released")),
+        ["model=ade", "backbone=resnet18"],
+    ):
         add_run(overrides=overrides)
     paper, released, ade = labels(compare(find_runs(tmp_path)))
     assert paper.startswith("rapr ViT-L-14-quickgelu recipe=paper (+")
