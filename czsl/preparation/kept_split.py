@@ -73,7 +73,8 @@ class KeptSplit:
         images = list(zip(entries, contents, strict=True))
         held_out = self._held_out_now(images)
         placed = {content: self.places[content][0] for content in contents if content in self.places}
-        log.info(f"{len(placed):,} images keep their split in {self.root}; {len({*contents}) - len(placed):,} are new.")
+        old = sum(content in placed for content in contents)
+        log.info(f"{old:,} images keep their split in {self.root}; {len(contents) - old:,} are new.")
         if not placed:
             log.warning(f"No image is one of {self.root} or a copy of one, so only its held-out pairs are kept.")
 

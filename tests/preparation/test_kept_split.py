@@ -161,13 +161,13 @@ def warnings_of_training(folder, **overrides):
     return run.folder, "\n".join(messages)
 
 
-def test_training_on_warns_of_another_split_unless_the_earlier_one_was_kept(tmp_path):
+def test_training_on_leaves_out_old_training_images_unless_the_split_was_kept(tmp_path):
     make(tmp_path, numbered(GRID * 3))
     earlier, _ = warnings_of_training(tmp_path)
     make(tmp_path, numbered(GRID * 4), kept(tmp_path))
-    assert "another split" not in warnings_of_training(tmp_path, init_from=earlier)[1]
+    assert "were trained on them" not in warnings_of_training(tmp_path, init_from=earlier)[1]
     make(tmp_path, numbered(GRID * 4), "split.remake=true")
-    assert "another split" in warnings_of_training(tmp_path, init_from=earlier)[1]
+    assert "were trained on them" in warnings_of_training(tmp_path, init_from=earlier)[1]
 
 
 def test_a_final_model_is_told_that_it_has_no_curve_once_and_not_in_every_epoch(tmp_path):
