@@ -259,7 +259,7 @@ def _weights_digest(backbone: "Backbone") -> str:
 def _tensor_digest(tensor: "Tensor") -> str:
     import torch
 
-    values = tensor.detach().cpu().to_dense().contiguous().flatten()
+    values = tensor.detach().cpu().to_dense().flatten().clone(memory_format=torch.contiguous_format)
     return xxhash.xxh3_128_hexdigest(values.view(torch.uint8).numpy().data)
 
 
@@ -331,15 +331,18 @@ class _RunningCode:
 
     def __init__(self) -> None:
         self.visited: dict[int, object] = {}  # holds each value, so that no id is used twice
-        self.variables: list[tuple[str, object]] = []
-        self.written: set[object] = set()
+        self.variables: list[tuple[str, object]] = []  # the name of an attribute starts with a dot
+        self.written: set[str] = set()
 
     def digest(self, kind: object) -> str:
-        described = [("", self._describe(kind))]
-        for name, value in self.variables:  # it grows as they are described
-            if name not in self.written:
-                described.append((name, self._describe(value)))
-        return digest_of([(name, description) for name, description in described if name not in self.written])
+        def is_state(name: str, value: object) -> bool:
+            return name in self.written and not isinstance(value, type | FunctionType)
+
+        described = [("", kind, self._describe(kind))]
+        for name, value in self.variables:  # it grows as they are described, and so does `written`
+            if not is_state(name, value):
+                described.append((name, value, self._describe(value)))
+        return digest_of([(name, description) for name, value, description in described if not is_state(name, value)])
 
     def _describe(self, value: Any) -> object:
         if value is None or isinstance(value, int | float | str | bytes):
@@ -369,7 +372,7 @@ class _RunningCode:
                 return value.__module__.partition(".")[0]
             members = {name: member for name, member in vars(value).items() if _is_own_member(name, member)}
             functions = {name: member for name, member in members.items() if hasattr(member, "__get__")}
-            self.variables += [(name, member) for name, member in members.items() if name not in functions]
+            self.variables += [(f".{name}", member) for name, member in members.items() if name not in functions]
             return self._describe((value.__bases__, functions))
         if isinstance(value, list | dict):
             return self._describe(tuple(value.items() if isinstance(value, dict) else value))
@@ -386,7 +389,7 @@ class _RunningCode:
         if (wrapped := getattr(value, "__wrapped__", None)) is not None:  # by a decorator
             return self._describe(wrapped)
         if _is_the_users(type(value).__module__) or isinstance(value, torch.nn.Module):
-            self.variables += getattr(value, "__dict__", {}).items()
+            self.variables += [(f".{name}", member) for name, member in getattr(value, "__dict__", {}).items()]
             return self._describe(type(value))
         # A library's object. Its text gives its options, unless that is an address or a device.
         text = "" if isinstance(value, torch.device) else repr(value)
@@ -406,19 +409,35 @@ class _RunningCode:
                     found.append((step.argval, function.__globals__[step.argval]))
                 elif step.opname == "IMPORT_NAME":
                     found.append((step.argval, _imported_source(step.argval, before_last.argval, function)))
-                elif step.opname == "STORE_GLOBAL" or (step.opname == "STORE_ATTR" and last.opname == "SWAP"):
-                    self.written.add(step.argval)  # the second is `Class.count += 1`
-                elif step.opname == "STORE_SUBSCR" and before_last.opname == "LOAD_GLOBAL":
-                    self.written.add(before_last.argval)
-                elif step.opname in ("LOAD_METHOD", "LOAD_ATTR") and step.argval in MUTATING_METHODS:
-                    self.written.update([last.argval] if last.opname != "LOAD_FAST" else [])
+                elif name := _written_by(before_last, last, step, function.__code__.co_freevars):
+                    self.written.add(name)
         names = list(dict.fromkeys(name for code in codes for name in code.co_names))
         modules: set[str] = set()
         for _, value in found:  # it grows by what is used of the user's modules
             if isinstance(value, ModuleType) and _is_the_users(value.__name__) and value.__name__ not in modules:
                 modules.add(value.__name__)
-                found += [(name, vars(value)[name]) for name in names if name in vars(value)]
-        self.variables += [(name, value) for name, value in found if not name.startswith("__")]
+                found += [(f".{name}", vars(value)[name]) for name in names if name in vars(value)]
+        self.variables += [(name, value) for name, value in found if not name.lstrip(".").startswith("__")]
+
+
+def _written_by(
+    before_last: dis.Instruction, last: dis.Instruction, step: dis.Instruction, outer: Collection[str]
+) -> str | None:
+    """The variable that `step` changes, if it ends one of the usual ways to keep a count, a log or a memo."""
+
+    def loaded_by(load: dis.Instruction) -> str | None:
+        return {"LOAD_GLOBAL": load.argval, "LOAD_DEREF": load.argval, "LOAD_ATTR": f".{load.argval}"}.get(load.opname)
+
+    if step.opname == "STORE_GLOBAL" or (step.opname == "STORE_DEREF" and step.argval in outer):
+        return str(step.argval)
+    if step.opname == "STORE_ATTR" and last.opname == "SWAP":  # Mine.count += 1
+        return f".{step.argval}"
+    if step.opname in ("LOAD_METHOD", "LOAD_ATTR") and step.argval in MUTATING_METHODS:  # log.append(x)
+        return loaded_by(last)
+    is_item = last.opname in ("LOAD_CONST", "LOAD_FAST")
+    if is_item and (step.opname == "STORE_SUBSCR" or (step.opname, step.arg) == ("COPY", 2)):  # memo[key] = x, or +=
+        return loaded_by(before_last)
+    return None
 
 
 def _is_the_users(module_name: object) -> bool:

@@ -34,9 +34,12 @@ from czsl.models.compcos import CompCos
 SCALE = 2.0
 OPTIONS = {"shift": 0}
 LOG = []
+COUNTS = {"embed": 0}
+class Ops:
+    add = staticmethod(lambda x, y: x + y)
 @functools.cache
 def shift(): return OPTIONS["shift"]
-def inner(x): return x * SCALE + shift()
+def inner(x): return Ops.add(x * SCALE, shift())
 @torch.enable_grad()
 def helper(x): return [inner(part) for part in [x]][0]
 class Layer(torch.nn.Module):
@@ -47,6 +50,7 @@ class Mine(CompCos):
     def embed(self, tokens):
         LOG.append(len(tokens))
         Mine.calls += 1
+        COUNTS["embed"] += 1
         return super().embed(Layer()(tokens))
 class Colours(czsl.Backbone):
     def __init__(self, *, name: str = "colours", grey: bool = False, table: str | None = None):
@@ -95,10 +99,11 @@ def rows(*folders):
         ("Layer.forward = lambda self, x: x", True),
         ("def helper(x, k=2): return x * k", True),
         ("def unrelated(): return 1", False),
-        ("LOG.append(1); Mine.calls += 1", False),
+        ("LOG.append(1); Mine.calls += 1; COUNTS['embed'] += 1", False),
+        ("Ops.add = staticmethod(lambda x, y: x - y)", True),
         (NOTEBOOK, False),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_an_edit_in_a_notebook_counts_if_the_class_depends_on_it(cell, edit, is_noticed):
     settings = changed(settings_for(*SMALL), **{"model._target_": "__main__.Mine"})
@@ -201,14 +206,9 @@ def test_other_weights_at_one_path_get_another_row_and_refuse_a_resume():
 
 def test_a_sweep_refuses_a_finished_job_whose_second_backbone_was_replaced():
     second = shutil.copytree(folder_of("resnet"), Path("second").absolute())
-    networks = (
-        f"backbone.name={folder_of('dinov2')}",
-        f"backbone.second={second}",
-        "backbone.side=32",
-        "backbone.depths=2",
-    )
+    networks = f"backbone.name={folder_of('dinov2')}", f"backbone.second={second}"
     given = "+experiment=best_custom", f"dataset.root={miniature_dataset()}", "trainer.epochs=0", "device=cpu"
-    sweep = ["-m", *given, *networks, "output_dir=sweep"]
+    sweep = ["-m", *given, *networks, "backbone.side=32", "backbone.depths=2", "output_dir=sweep"]
     train.main(sweep)
     file = second / "model.safetensors"
     save_file({name: -tensor for name, tensor in load_file(file).items()}, file)
