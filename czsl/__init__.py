@@ -9,22 +9,22 @@ if TYPE_CHECKING:
     from czsl.api import Run, fit, list_models, load
     from czsl.backbones.base import Backbone, TextBackbone
     from czsl.data.transforms import Preprocessing
-    from czsl.errors import CzslError
-    from czsl.evaluation.score_matrix import evaluate_scores
+    from czsl.evaluation.score_files import evaluate_scores
     from czsl.inference.predictor import Predictor
     from czsl.labels.base import LabelContext, Labels, Paths
     from czsl.models.base import Batch, Losses, Model
     from czsl.models.fusion import Fusion
     from czsl.models.parts import BatchNorm, Negatives, PairClasses, cosine_cross_entropy, cosines, embedder
     from czsl.models.scoring import Scoring, dot_products
+    from czsl.utils.errors import CzslError
 
 # Imported on first use, so that `--help` and the evaluator start without torch.
 _MODULES = {
     "czsl.api": ("Run", "fit", "list_models", "load"),
     "czsl.backbones.base": ("Backbone", "TextBackbone"),
     "czsl.data.transforms": ("Preprocessing",),
-    "czsl.errors": ("CzslError",),
-    "czsl.evaluation.score_matrix": ("evaluate_scores",),
+    "czsl.utils.errors": ("CzslError",),
+    "czsl.evaluation.score_files": ("evaluate_scores",),
     "czsl.inference.predictor": ("Predictor",),
     "czsl.labels.base": ("LabelContext", "Labels", "Paths"),
     "czsl.models.base": ("Batch", "Losses", "Model"),

@@ -6,7 +6,7 @@ import sys
 
 from czsl import __version__
 from czsl.cli import COMMANDS
-from czsl.errors import did_you_mean
+from czsl.utils.errors import did_you_mean
 
 USAGE = "\n".join(
     [

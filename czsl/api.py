@@ -9,19 +9,18 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from czsl.config.composition import CONFIG_DIR, compose, flatten
+from czsl.config.compose import CONFIG_DIR, compose, flatten, target_of
+from czsl.config.migrations import evaluation_changes
 from czsl.config.schema import RunSettings
-from czsl.config.stored import evaluation_changes
-from czsl.config.targets import target_of
 from czsl.data.vocabulary import WORLDS, World
-from czsl.errors import CzslError, brief, did_you_mean
-from czsl.evaluation.results import Results
+from czsl.evaluation.metrics import Results
 from czsl.runs.folder import RunFolder
+from czsl.utils.errors import CzslError, brief, did_you_mean
 
 if TYPE_CHECKING:  # imported where they are used, so that list_models needs no torch
+    from czsl.inference.evaluation import Evaluation
     from czsl.models.base import Model
-    from czsl.restoring.loading import StoredRun
-    from czsl.restoring.transferring import Evaluation
+    from czsl.runs.load import StoredRun
 
 GROUPS = ("dataset", "model", "backbone", "labels")
 ALIASES = "dataset.aliases."
@@ -56,7 +55,7 @@ class Run:
 
     def scores(self, split: str = "test", world: World = "closed") -> dict[str, np.ndarray]:
         """The arguments of `czsl.evaluate_scores`, with the fusion and the filter that validation chose."""
-        from czsl.evaluation.exporting import split_scores
+        from czsl.evaluation.export import split_scores
 
         _require("split", split, ("val", "test"))
         _require("world", world, WORLDS)
@@ -68,7 +67,7 @@ class Run:
 
     def embeddings(self, split: str = "test") -> dict[str, np.ndarray]:
         """The images' names and true pairs, and an array [N, E] for each of the model's paths."""
-        from czsl.evaluation.exporting import split_embeddings
+        from czsl.evaluation.export import split_embeddings
 
         _require("split", split, ("train", "val", "test"))
         return split_embeddings(self._evaluation.evaluator, split)
@@ -84,7 +83,7 @@ class Run:
 
     @cached_property
     def _evaluation(self) -> "Evaluation":
-        from czsl.restoring.transferring import Evaluation
+        from czsl.inference.evaluation import Evaluation
 
         return Evaluation.of(self._stored)
 
@@ -102,7 +101,7 @@ def fit(experiment: str, overrides: Mapping[str, Any] | None = None, *, model: "
         overrides: dotted keys and their values, as on the command line. `"backbone": "resnet18"` chooses a group.
         model: a class to train in place of the experiment's model. Its options are the `model.` keys of `overrides`.
     """
-    from czsl.training import fitting
+    from czsl.training import run
 
     values = {key.lstrip("+"): _plain(value) for key, value in flatten(overrides or {}).items()}
     if labels := [key for key in values if key.startswith(ALIASES)]:  # a label's own dots divide no sections
@@ -126,14 +125,14 @@ def fit(experiment: str, overrides: Mapping[str, Any] | None = None, *, model: "
     if model is not None and "emd" not in given:
         config.pop("emd", None)  # the short name of a key of the model that was replaced
     settings = RunSettings.of(config)
-    folder = fitting.fit(settings, given=given)
+    folder = run.fit(settings, given=given)
     machine = settings.model_dump(include={"device", "workers", "cache_dir", "cache_limit_gb", "cache_memory_gb"})
     return load(folder.path, {**machine, "trust_code": True})
 
 
 def load(run: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Run:
     """Opens a run folder or a checkpoint. `overrides` are the keys of `czsl.evaluate`, such as `dataset.root`."""
-    from czsl.restoring.loading import open_run
+    from czsl.runs.load import open_run
 
     changes = {"device": "auto", "workers": "auto"} | evaluation_changes(flatten(overrides or {}))
     if "output_dir" in changes:

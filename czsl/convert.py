@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from czsl.cli.commands import run_command, sweep_job_dir, typed_keys
-from czsl.cli.console import is_first_rank
-from czsl.cli.tables import format_results
+from czsl.cli.console import format_results, is_first_rank
+from czsl.cli.launch import run_command, sweep_job_dir, typed_keys
 from czsl.config.schema import RunSettings
 from czsl.config.validation import Settings, UserPath, parse
 
@@ -19,7 +18,7 @@ def convert_from_config(config: Mapping[str, Any]) -> None:
     source = parse(ConvertSettings, {"checkpoint": run.pop("checkpoint")}).checkpoint
     settings = RunSettings.of(run | {"output_dir": sweep_job_dir() or run["output_dir"]})
 
-    from czsl.conversion.converting import convert  # here, so that --help starts without torch
+    from czsl.conversion.convert import convert  # here, so that --help starts without torch
 
     folder = convert(source, settings, typed_keys())
     if is_first_rank():

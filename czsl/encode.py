@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from czsl.cli.commands import run_command
 from czsl.cli.console import logging_to
+from czsl.cli.launch import run_command
 from czsl.config.schema import RunSettings
 from czsl.data.layout import refuse_inside_datasets
 

@@ -4,19 +4,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from czsl.cli.commands import run_command, sweep_job_dir, typed_keys
-from czsl.cli.tables import format_metrics, format_results
-from czsl.config.composition import given_values, new_output_dir
+from czsl.cli.console import format_metrics, format_results
+from czsl.cli.launch import run_command, sweep_job_dir, typed_keys
+from czsl.config.compose import given_values, new_output_dir
+from czsl.config.migrations import evaluation_changes
 from czsl.config.schema import MachineSettings, RunSettings
-from czsl.config.stored import evaluation_changes
 from czsl.config.validation import Count, UserPath, parse
 from czsl.data.layout import refuse_inside_datasets
-from czsl.errors import CzslError, first_few
-from czsl.evaluation.score_file import evaluate_score_file
-from czsl.files import write_json
-from czsl.output import printable, show
+from czsl.evaluation.score_files import evaluate_score_file
 from czsl.runs.folder import RunFolder
 from czsl.runs.outputs import OutputFolder
+from czsl.utils.errors import CzslError, first_few
+from czsl.utils.files import write_json
+from czsl.utils.output import printable, show
 
 
 class EvaluateSettings(MachineSettings):
@@ -44,7 +44,7 @@ def evaluate_from_config(config: Mapping[str, Any]) -> dict[str, Any]:
         return _evaluate_scores(settings.scores, settings.topk or 1, output_dir)
 
     from czsl import distributed  # here, so that scores= needs no torch
-    from czsl.inference.evaluating import evaluate_checkpoint
+    from czsl.inference.evaluation import evaluate_checkpoint
 
     assert settings.checkpoint is not None
     changes |= {key: getattr(settings, key) for key in MachineSettings.model_fields if key not in stored}

@@ -3,16 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from czsl.cli.commands import run_command, sweep_job_dir
+from czsl.cli.launch import run_command, sweep_job_dir
 from czsl.cli.overrides import typed_keys
-from czsl.config.composition import new_output_dir
+from czsl.config.compose import new_output_dir
 from czsl.config.validation import Count, UserPath, parse
 from czsl.data.layout import refuse_inside_datasets
 from czsl.data.vocabulary import World
 from czsl.inference.image_files import ImageFiles
 from czsl.inference.settings import NewNames, UsingSettings, refuse_unused
-from czsl.output import printable, show
 from czsl.runs.outputs import OutputFolder
+from czsl.utils.output import printable, show
 
 TABLE = "predictions.csv"
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from czsl.cli.commands import run_command
+from czsl.cli.launch import run_command
 from czsl.config.validation import parse
 from czsl.preparation.config import PrepareSettings
 from czsl.preparation.jobs import run_job

@@ -5,19 +5,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from czsl.cli.commands import run_command, sweep_job_dir
+from czsl.cli.launch import run_command, sweep_job_dir
 from czsl.cli.overrides import typed_keys
-from czsl.config.composition import new_output_dir
+from czsl.config.compose import new_output_dir
 from czsl.config.validation import parse
 from czsl.data.layout import refuse_inside_datasets
-from czsl.errors import CzslError
 from czsl.inference.settings import refuse_unused
-from czsl.output import printable, show
 from czsl.reporting.settings import ReportSettings
 from czsl.reporting.tables import compare
 from czsl.reporting.tables.comparison import TABLE_FILES
 from czsl.runs.folder import RunFolder, find_runs
 from czsl.runs.outputs import OutputFolder
+from czsl.utils.errors import CzslError
+from czsl.utils.output import printable, show
 
 _FIGURES = (
     *("unseen-seen", "training", "sweep[0-9]*", "accuracy-map", "confusions", "rarity", "acceptance"),

@@ -3,19 +3,19 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from czsl.cli.commands import run_command, sweep_job_dir
+from czsl.cli.launch import run_command, sweep_job_dir
 from czsl.cli.overrides import typed_keys
-from czsl.config.composition import new_output_dir
+from czsl.config.compose import new_output_dir
 from czsl.config.validation import Count, UserPath, parse
 from czsl.data.images import verify_image
 from czsl.data.layout import refuse_inside_datasets
 from czsl.data.vocabulary import World
-from czsl.errors import CzslError
 from czsl.inference.image_files import ImageFiles
 from czsl.inference.matches import as_lines
 from czsl.inference.settings import MovedDataset, NewNames, UsingSettings, refuse_unused
-from czsl.output import printable, show
 from czsl.runs.outputs import OutputFolder
+from czsl.utils.errors import CzslError
+from czsl.utils.output import printable, show
 
 SHEETS = ("matches.png", "matches.pdf")
 

@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from czsl.cli.commands import as_changes, run_command, sweep_job_dir, sweep_name, typed_keys
-from czsl.cli.sweeps import swept_by_config, swept_keys
-from czsl.cli.tables import format_results
+from czsl.cli.console import format_results
+from czsl.cli.launch import as_changes, run_command, sweep_job_dir, sweep_name, swept_by_config, swept_keys, typed_keys
 from czsl.config.schema import RunSettings
 from czsl.config.validation import Settings, UserPath, parse
 from czsl.runs.folder import RunFolder
@@ -21,8 +20,8 @@ class _ResumeSettings(Settings):
 def train_from_config(config: Mapping[str, Any], swept: Sequence[str] = ()) -> float:
     """Returns the validation metric that picked the epoch, for Hydra's optimising sweepers."""
     settings = RunSettings.of(config)
-    from czsl.training.fitting import fit  # here, so that --help starts without torch
-    from czsl.training.sweeping import job_folder, run_job
+    from czsl.training.run import fit  # here, so that --help starts without torch
+    from czsl.training.sweep import job_folder, run_job
 
     if job_dir := sweep_job_dir():
         with job_folder(settings, job_dir, [*swept, *swept_by_config()], typed_keys()) as folder:
@@ -31,15 +30,15 @@ def train_from_config(config: Mapping[str, Any], swept: Sequence[str] = ()) -> f
 
 
 def resume_run(path: Path, changes: Mapping[str, Any]) -> float:
-    from czsl.training.fitting import fit
-    from czsl.training.resuming import resumed_settings
+    from czsl.training.resume import resumed_settings
+    from czsl.training.run import fit
 
     settings = resumed_settings(path, changes)
     return _shown(fit(settings, resume=True, given=changes), settings)
 
 
 def _shown(folder: RunFolder, settings: RunSettings) -> float:
-    from czsl import distributed
+    from czsl.utils import distributed
 
     results, history = distributed.from_main(lambda: (folder.results(), folder.history()))
     if distributed.is_main():

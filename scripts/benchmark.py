@@ -17,9 +17,9 @@ from benchmark_cases import ade, epochs, evaluation, rapr
 from benchmark_cases.measuring import Setup, measure
 from benchmark_cases.products import product_seconds
 
-from czsl.errors import CzslError
-from czsl.files import write_json
-from czsl.runtime import Runtime
+from czsl.utils.device import Runtime
+from czsl.utils.errors import CzslError
+from czsl.utils.files import write_json
 
 # name -> (set-up, target for baseline time / czsl time)
 CASES = {

@@ -17,17 +17,17 @@ from pathlib import Path
 import torch
 
 from czsl.backbones.base import loading_weights
-from czsl.cli.commands import plain_errors, start_logging
-from czsl.config.composition import compose
+from czsl.cli.launch import plain_errors, start_logging
+from czsl.config.compose import compose
+from czsl.config.schema import DatasetSettings
 from czsl.config.validation import parse
-from czsl.data.encoding import progress
 from czsl.data.layout import read_layout, refuse_inside_datasets
-from czsl.data.settings import DatasetSettings
 from czsl.data.text import open_text
+from czsl.data.tokens import progress
 from czsl.data.vocabulary import as_words
-from czsl.files import write_text
-from czsl.models.plid.description_file import described_pairs
-from czsl.runtime import Runtime
+from czsl.models.plid.descriptions import described_pairs
+from czsl.utils.device import Runtime
+from czsl.utils.files import write_text
 
 log = logging.getLogger("czsl.describe_pairs")
 

@@ -31,8 +31,8 @@ from benchmark_cases.workloads import CGQA, image_files, labelled, vocabulary_of
 
 from czsl.data.layout import Record, write_layout
 from czsl.data.vocabulary import SPLITS, Vocabulary
-from czsl.errors import brief
-from czsl.runtime import Runtime
+from czsl.utils.device import Runtime
+from czsl.utils.errors import brief
 
 CGQA_IMAGES = {"val": 7280, "test": 5098}
 SMALL_IMAGES = "backbone.resize=32", "backbone.crop=32"

@@ -16,13 +16,13 @@ from pathlib import Path
 from reproduction.leaderboard import leaderboards
 from reproduction.tables import TABLES, Table
 
-from czsl.cli.commands import plain_errors, restart_in_utf8, start_logging
-from czsl.errors import CzslError
-from czsl.files import write_text
-from czsl.output import printable, show
+from czsl.cli.launch import plain_errors, restart_in_utf8, start_logging
 from czsl.reporting.tables import Comparison, compare
 from czsl.reporting.tables.comparison import TABLE_FILES
 from czsl.runs.outputs import OutputFolder
+from czsl.utils.errors import CzslError
+from czsl.utils.files import write_text
+from czsl.utils.output import printable, show
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

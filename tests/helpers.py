@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from czsl.config.composition import compose
+from czsl.config.compose import compose
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 SHARED = REPOSITORY.parent / "shared"
@@ -107,7 +107,7 @@ def settings_for(*overrides):
 
 def train(output_dir, *overrides):
     """Trains in this process, as in `train(folder, "model=ade", "seed=1")`, and returns the results."""
-    from czsl.training.fitting import fit
+    from czsl.training.run import fit
 
     return fit(settings_for(f"output_dir={output_dir}", *overrides)).results()
 

@@ -9,13 +9,13 @@ import torch
 
 from czsl.backbones.clip import ClipBackbone
 from czsl.backbones.tuning import BlockAdapters
-from czsl.building import Blueprint
-from czsl.config.composition import compose
+from czsl.config.compose import compose
 from czsl.config.schema import RunSettings
-from czsl.data.feeding import Feeder
+from czsl.data.loader import Loader
 from czsl.labels.base import LabelContext
-from czsl.runtime import Runtime
+from czsl.models.build import ModelBuilder
 from czsl.training.trainer import Trainer
+from czsl.utils.device import Runtime
 from scripts.benchmark_cases.workloads import CGQA, UT_ZAPPOS, image_files, vocabulary_of
 from tests.models.made_up import parameter_count
 from tests.models.support import trainable
@@ -34,9 +34,9 @@ PARAMETERS = {  # trainable, with ViT-L/14 on UT-Zappos, as counted in the autho
 VIT_L = "ViT-L-14-quickgelu"
 
 
-def blueprint_for(experiment):
+def builder_for(experiment):
     unloaded = ["backbone.random_weights=true", "feasibility.vectors=null", "trainer.gradient_norms=false"]
-    return Blueprint(RunSettings.of(compose("train", [*f"+experiment={experiment}".split(), *unloaded])))
+    return ModelBuilder(RunSettings.of(compose("train", [*f"+experiment={experiment}".split(), *unloaded])))
 
 
 @pytest.fixture(scope="module")
@@ -50,16 +50,14 @@ def one_block(tmp_path_factory):
 
 @pytest.mark.parametrize(("experiment", "expected"), PARAMETERS.items())
 def test_the_number_of_trainable_parameters(one_block, monkeypatch, experiment, expected):
-    blueprint = blueprint_for(experiment)
-    tuning, depth = blueprint.backbone.options, open_clip.get_model_config(VIT_L)["vision_cfg"]["layers"]
+    builder = builder_for(experiment)
+    tuning, depth = builder.backbone.options, open_clip.get_model_config(VIT_L)["vision_cfg"]["layers"]
     adapted = depth if tuning["adapter_blocks"] == "all" else tuning["adapter_blocks"]
     monkeypatch.setattr(one_block, "is_tuned", bool(adapted))
-    labels = blueprint.labels.build(
-        LabelContext(vocabulary_of(*UT_ZAPPOS), one_block, blueprint.model.kind.paths, None)
-    )
+    labels = builder.labels.build(LabelContext(vocabulary_of(*UT_ZAPPOS), one_block, builder.model.kind.paths, None))
     with torch.device("meta"):
         model, adapters = (
-            blueprint.model.build(one_block, labels),
+            builder.model.build(one_block, labels),
             BlockAdapters(one_block.width, tuning["adapter_rank"]),
         )
     block = sum(parameter.numel() for parameter in one_block.clip.visual.transformer.parameters())
@@ -80,15 +78,15 @@ def test_a_training_step_on_prompts(tmp_path, experiment, expected):
 
 def after_one_step(tmp_path, experiment, sizes):
     """The model, once every tensor that the first epoch trains has moved."""
-    blueprint, vocabulary, runtime = blueprint_for(experiment), vocabulary_of(*sizes), Runtime.choose()
-    model, settings = blueprint.build_new(vocabulary)[0].to(runtime.device), blueprint.settings
+    builder, vocabulary, runtime = builder_for(experiment), vocabulary_of(*sizes), Runtime.choose()
+    model, settings = builder.build_new(vocabulary)[0].to(runtime.device), builder.settings
     samples = image_files(tmp_path, vocabulary.pairs["train"][:2], (300, 240))
-    trainer = Trainer(model, samples, Feeder(model.backbone, model.reads_patches, runtime, None), settings.trainer, 0)
+    trainer = Trainer(model, samples, Loader(model.backbone, model.reads_patches, runtime, None), settings.trainer, 0)
     before = {name: tensor.clone() for name, tensor in trainable(model).items()}
 
     trainer.refresh()
     assert math.isfinite(trainer.train_epoch()["loss"])
-    assert trainer.optimiser.steps_done == 1
+    assert trainer.optimizer.steps_done == 1
     unchanged = {name for name, tensor in trainable(model).items() if torch.equal(tensor, before[name])}
     frozen = {name for name, tensor in trainable(model).items() if any(tensor is t for t in model.frozen_in(1))}
     # An adapter's first layer gets no gradient while its second is zero, and weight decay cannot move a zero bias.

@@ -12,12 +12,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from czsl import bf16
 from czsl.backbones.text_tower import TextTower
 from czsl.backbones.tuning import Bottleneck, tuned_batch_norms
-from czsl.data.encoding import check_range
+from czsl.data.tokens import check_range
 from czsl.data.transforms import Preprocessing
-from czsl.errors import CzslError
+from czsl.utils import bf16
+from czsl.utils.errors import CzslError
 
 CPU_SLICE = 16  # images at a time: bounds memory, and is faster than a large batch on a CPU
 GPU_SLICE = 256

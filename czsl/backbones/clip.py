@@ -15,7 +15,7 @@ from czsl.backbones.tunable import TunableBackbone, with_global_token
 from czsl.backbones.tuning import Blocks, Tuning
 from czsl.config.validation import Count
 from czsl.data.transforms import Preprocessing, Squashing
-from czsl.errors import CzslError
+from czsl.utils.errors import CzslError
 
 FRAMINGS = {"shortest": Preprocessing, "squash": Squashing}  # by open_clip's resize_mode
 

@@ -10,8 +10,8 @@ import torch
 from czsl.backbones.base import without_warnings
 from czsl.backbones.transformers_models import load_pretrained
 from czsl.backbones.weights import Weights, libraries_of, load_weights, name_for, read_weights
-from czsl.errors import CzslError, did_you_mean, first_few
-from czsl.files import local_path, weights_file
+from czsl.utils.errors import CzslError, did_you_mean, first_few
+from czsl.utils.files import local_path, weights_file
 
 NOT_WEIGHTS = ("input_resolution", "context_length", "vocab_size", "attn_mask")  # in OpenAI's files
 PREPROCESSING_KEYS = ("mean", "std", "interpolation", "resize_mode")

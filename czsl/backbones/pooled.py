@@ -11,7 +11,7 @@ from czsl.backbones.transformers_models import TransformersBackbone
 from czsl.backbones.tunable import side_by_side
 from czsl.config.validation import Count
 from czsl.data.transforms import Squashing
-from czsl.errors import CzslError
+from czsl.utils.errors import CzslError
 
 
 class PooledBackbone(Backbone):

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from czsl.config.validation import Count
-from czsl.errors import CzslError
+from czsl.utils.errors import CzslError
 
 # What a tower keeps of N prompt prefixes: lists of parts [N, L, width], or [1, L, width] for tokens that all share.
 Context = list[list[Tensor]]

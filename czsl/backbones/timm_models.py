@@ -12,8 +12,8 @@ from czsl.backbones.tuning import Blocks, Tuning
 from czsl.backbones.weights import load_weights, name_for, read_weights
 from czsl.config.validation import Count
 from czsl.data.transforms import Preprocessing
-from czsl.errors import CzslError, first_few
-from czsl.files import local_path, weights_file
+from czsl.utils.errors import CzslError, first_few
+from czsl.utils.files import local_path, weights_file
 
 
 class TimmBackbone(TunableBackbone):

@@ -13,7 +13,7 @@ from czsl.backbones.tuning import Blocks, Tuning
 from czsl.backbones.weights import name_for
 from czsl.config.validation import Count
 from czsl.data.transforms import Preprocessing
-from czsl.errors import CzslError, first_few
+from czsl.utils.errors import CzslError, first_few
 
 
 def load_pretrained(name: str) -> Any:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from czsl.backbones.base import Backbone
 from czsl.backbones.blocks import Call, Cut, find_blocks, hooked, state_of
 from czsl.backbones.tuning import Tuning, norms_of
-from czsl.errors import CzslError, brief
+from czsl.utils.errors import CzslError, brief
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from czsl.backbones.blocks import Call, hooked, state_of
 from czsl.config.validation import CountOrZero
-from czsl.errors import CzslError
+from czsl.utils.errors import CzslError
 
 Blocks = CountOrZero | Literal["all"]
 ADAPTER_SCALE = 0.1

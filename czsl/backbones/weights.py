@@ -13,8 +13,8 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from czsl.errors import CzslError, brief, first_few
-from czsl.files import FOLDER_SCHEME, local_path
+from czsl.utils.errors import CzslError, brief, first_few
+from czsl.utils.files import FOLDER_SCHEME, local_path
 
 Weights = dict[str, Tensor]
 

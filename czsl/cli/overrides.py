@@ -13,19 +13,26 @@ from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
 from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import GrammarParseError, OmegaConfBaseException
 
-from czsl.cli import grammar
-from czsl.cli.failures import ABOUT_INTERPOLATION
+from czsl.cli.console import ABOUT_INTERPOLATION
 from czsl.cli.setting_types import ITEM, Key, SettingTypes
-from czsl.config.composition import CONFIG_DIR
-from czsl.errors import CzslError, brief
-from czsl.files import as_path
+from czsl.config.compose import CONFIG_DIR
+from czsl.utils.errors import CzslError, brief
+from czsl.utils.files import as_path
 
 _ESCAPED = r"()\[\]{}:=, \t"  # what Hydra lets a backslash stand before
 _SWEEP_FUNCTION = re.compile(r"(choice|range|interval|glob|sort|shuffle|tag|int|float|str|bool) *\(.*\)")
 _SWEEP_FOLDERS = (("output_dir",), ("hydra", "sweep", "dir"))  # one for all jobs, so a comma is part of its name
+
+QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+MISSING = "???"
+_MISSING_AS_TEXT = "${oc.select:_none_,???}"  # OmegaConf has no escape for it, but a resolver may return it
+# A quote counts only around a whole item, so that the apostrophes of `men's,women's` hide no comma.
+_TOKEN = re.compile(rf"(?:^|(?<=[,:\[{{(]))\s*{QUOTED}(?=\s*(?:\Z|[,\]}})]))|\\.|.", re.DOTALL)
 
 
 def quote_if_needed(argument: str, sweeping: bool, types: SettingTypes | None = None) -> str:
@@ -46,17 +53,17 @@ def _choices(value: str, key: Key, types: SettingTypes) -> str:
         return _value(value, key, types)
     if listed := re.fullmatch(r"choice\((.+,.+)\)", value, re.DOTALL):
         value = listed[1]  # the same sweep, and choice() would drop the quotes
-    if len(grammar.items(value)) > 1:
+    if len(items(value)) > 1:
         return _items(value, key, types)
     return value if _SWEEP_FUNCTION.fullmatch(value) else _value(value, key, types)
 
 
 def _items(value: str, key: Key, types: SettingTypes) -> str:
-    return ",".join(_value(item, key, types, is_item=True) for item in grammar.items(value))
+    return ",".join(_value(item, key, types, is_item=True) for item in items(value))
 
 
 def _value(value: str, key: Key, types: SettingTypes, is_item: bool = False) -> str:
-    if grammar.is_plain(value) and grammar.without_interpolation(value) == value:
+    if is_plain(value) and without_interpolation(value) == value:
         return value  # the usual case, which needs no type
     if types.is_list(key):
         is_one_path = Path in types.of((*key, ITEM)) and _exists(value)
@@ -64,20 +71,20 @@ def _value(value: str, key: Key, types: SettingTypes, is_item: bool = False) -> 
             return f"[{_items(listed[1], (*key, ITEM), types) if listed[1].strip() else ''}]"
         is_text = types.is_text((*key, ITEM))  # runs= and archives= take one path without brackets
     elif types.is_section(key) and (listed := re.fullmatch(r"\{(.*\S.*)\}", value, re.DOTALL)):
-        return "{" + ",".join(_entry(entry, key, types) for entry in grammar.items(listed[1])) + "}"
+        return "{" + ",".join(_entry(entry, key, types) for entry in items(listed[1])) + "}"
     else:
         is_text = types.is_text(key)
     if is_text and value.lower() == "null" and types.is_optional(key):
         return value
-    if not is_text and grammar.parsed(value):
+    if not is_text and parsed(value):
         return value
-    return grammar.quoted(_text(value, is_item))  # a wrong value too, so that its error comes from the settings
+    return quoted(_text(value, is_item))  # a wrong value too, so that its error comes from the settings
 
 
 def _entry(entry: str, key: Key, types: SettingTypes) -> str:
     """NAME:VALUE, in braces. Hydra has no quotes for a name."""
     found = re.fullmatch(r"((?:\\.|[^:\\])+?) *: *(.*)", entry, re.DOTALL)
-    reading = grammar.parsed(f"{{{found[1]}:0}}") if found else None
+    reading = parsed(f"{{{found[1]}:0}}") if found else None
     if not (found and reading) or [str(name) for name in reading.value()] != [_unescaped(found[1])]:  # type: ignore[union-attr]
         raise _unspellable(f"{entry} in {'.'.join(key)}")
     return f"{found[1]}:{_value(found[2], (*key, found[1]), types, is_item=True)}"
@@ -86,16 +93,16 @@ def _entry(entry: str, key: Key, types: SettingTypes) -> str:
 def _text(value: str, is_item: bool) -> str:
     """What OmegaConf must be given."""
     if not _exists(value):
-        reading = grammar.parsed(value)
-        if reading and re.fullmatch(grammar.QUOTED, value, re.DOTALL):
+        reading = parsed(value)
+        if reading and re.fullmatch(QUOTED, value, re.DOTALL):
             value = str(reading.value())
         elif (reading or is_item) and re.search(rf"(?<!\\)(\\\\)*\\[{_ESCAPED}]", value):
             value = _unescaped(value)
     # The part of a path that exists is taken as typed, and the rest may name other keys: a${b}/run-${seed}
     ends = [found.start() for found in re.finditer(r"/|\Z", value)]
     end = max((end for end in ends if "${" in value[:end] and _exists(value[:end])), default=0)
-    text = grammar.without_interpolation(value[:end]) + value[end:]
-    return text if grammar.can_interpolate(text) else grammar.without_interpolation(value)
+    text = without_interpolation(value[:end]) + value[end:]
+    return text if can_interpolate(text) else without_interpolation(value)
 
 
 def _unescaped(value: str) -> str:
@@ -134,4 +141,55 @@ def typed_keys() -> list[str]:
     """The dotted keys that the user set on this job's command line, without + or ~. Empty outside Hydra."""
     if not HydraConfig.initialized():
         return []
-    return [text.partition("=")[0].lstrip("+~") for text in grammar.unresolved(HydraConfig.get().overrides.task)]
+    return [text.partition("=")[0].lstrip("+~") for text in unresolved(HydraConfig.get().overrides.task)]
+
+
+def parsed(value: str) -> Override | None:
+    """Hydra's reading of a value, if it has one."""
+    try:
+        return OverridesParser.create().parse_overrides([f"key={value}"])[0]
+    except HydraException:
+        return None
+
+
+def is_plain(value: str) -> bool:
+    """True where Hydra reads the value as this very text."""
+    return "\\" not in value and (reading := parsed(value)) is not None and reading.value() == value
+
+
+def quoted(text: str) -> str:
+    return text if text and is_plain(text) else QuotedString(text, Quote.single).with_quotes()
+
+
+def items(value: str) -> list[str]:
+    """Splits at the commas that lie outside quotes and brackets."""
+    found, depth = [""], 0
+    for token in _TOKEN.findall(value):
+        depth = max(0, depth + (token in ("(", "[", "{")) - (token in (")", "]", "}")))
+        if token == "," and depth == 0:
+            found.append("")
+        else:
+            found[-1] += token
+    found = [re.sub(r"^[ \t]+|(?<!\\)[ \t]+\Z", "", item) for item in found]
+    if "," in value and (depth or not all(found)):
+        cause = "a bracket is not closed" if depth else "one of them is empty"
+        raise CzslError(f"Cannot tell the values in {value} apart, as {cause}. Quote each: \"KEY='a','b'\".")
+    return found
+
+
+def without_interpolation(text: str) -> str:
+    """What OmegaConf resolves to `text`."""
+    return _MISSING_AS_TEXT if text == MISSING else re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+def can_interpolate(text: str) -> bool:
+    try:
+        OmegaConf.create([text])
+    except GrammarParseError:
+        return False
+    return text != MISSING
+
+
+def unresolved(node: Any) -> Any:
+    """A part of Hydra's own config as Hydra set it: it stores paths and overrides there without escaping them."""
+    return OmegaConf.to_container(node, resolve=False)

@@ -15,8 +15,8 @@ from hydra.conf import HydraConf
 from omegaconf import OmegaConf
 
 from czsl.cli import COMMANDS
-from czsl.cli.grammar import unresolved
-from czsl.config.composition import CONFIG_DIR, flatten
+from czsl.cli.overrides import unresolved
+from czsl.config.compose import CONFIG_DIR, flatten
 from czsl.config.schema import RunSettings
 from czsl.config.validation import Settings
 

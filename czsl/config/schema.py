@@ -1,18 +1,22 @@
 """The settings of a run, as `configs/train.yaml` lays them out and `config.yaml` stores them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from enum import Flag, auto
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, field_validator
 
-from czsl.config.composition import flatten
-from czsl.config.roles import Keys, Role
+from czsl.config.compose import flatten
 from czsl.config.validation import Count, CountOrZero, Dropout, Fraction, Positive, Settings, UserPath, Weight, parse
-from czsl.data.settings import DatasetSettings
 from czsl.data.vocabulary import World
-from czsl.files import absolute_name, weights_file
+from czsl.utils.files import absolute_name, weights_file
+
+# Findings that leave a dataset trainable, so that a config may turn them into warnings.
+Flaw = Literal[
+    "pairs_without_images", "untrained_primitives", "identical_images", "repeated_images", "two_labels", "repeated_rows"
+]
 
 Seed = Annotated[int, Field(ge=0, lt=2**32, strict=True)]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
@@ -23,6 +27,79 @@ WEIGHTS_OPTIONS = {
     "czsl.backbones.clip.ClipBackbone": ("quick_gelu", "preprocessing"),
     "czsl.backbones.timm_models.TimmBackbone": ("pretrained", "quick_gelu"),
 }
+
+
+class Role(Flag):
+    RESUME = auto()  # it may change when a run is resumed
+    EVALUATE = auto()  # it may change when a checkpoint is evaluated
+    UNLISTED = auto()  # it does not tell one method from another, in a table or a reproduction's hash
+    BY_CONTENT = auto()  # it says where something lies, which is then recognised by its content
+    LOCAL = auto()  # it says where czsl writes, what it deletes or what it trusts, so no stored config sets it
+
+    INCIDENTAL = RESUME | UNLISTED
+    MACHINE = RESUME | EVALUATE | UNLISTED
+
+
+class Keys:
+    """The roles of keys inside a section whose class is elsewhere, such as the options of a backbone."""
+
+    def __init__(self, **roles: Role) -> None:
+        self.roles = roles
+
+
+def keys_with(role: Role, schema: type[Settings]) -> tuple[str, ...]:
+    """The dotted keys that have `role`. A section stands for all its keys."""
+    return tuple(key for key, roles in _roles(schema, "") if role in roles)
+
+
+def is_among(key: str, keys_or_sections: tuple[str, ...]) -> bool:
+    return any(key == name or key.startswith(f"{name}.") for name in keys_or_sections)
+
+
+def _roles(schema: type[Settings], prefix: str) -> Iterator[tuple[str, Role]]:
+    for name, field in schema.model_fields.items():
+        for note in field.metadata:
+            if isinstance(note, Role):
+                yield prefix + name, note
+            elif isinstance(note, Keys):
+                yield from ((f"{prefix}{name}.{key}", roles) for key, roles in note.roles.items())
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
+            yield from _roles(field.annotation, f"{prefix}{name}.")
+
+
+class Counts(Settings):
+    """The size of a dataset. None where a figure was not published."""
+
+    attributes: Count | None = None
+    objects: Count | None = None
+    seen_pairs: Count | None = None
+    train_images: Count | None = None
+    val_images: Count | None = None
+    test_images: Count | None = None
+
+
+class DatasetSettings(Settings):
+    name: str
+    root: UserPath
+    aliases: dict[str, str] = Field(default_factory=dict)  # label -> the words to look up in a word-vector file
+    train_fraction: Annotated[float, Field(gt=0, le=1, strict=True)] = 1.0  # see `sampling.training_share`
+    skip_bad_images: bool = False
+    tolerate: list[Flaw] = Field(default_factory=list)
+    folder_names: list[str] = Field(default_factory=list)  # what other codebases call the root
+    published: Counts | None = None
+    sources: dict[str, str] = Field(default_factory=dict)  # part -> address or path of its archive
+    fetch_by_hand: str | None = None  # the page to fetch the dataset from, where a program cannot
+
+    @property
+    def is_benchmark(self) -> bool:
+        return bool(self.sources or self.fetch_by_hand)
+
+    @property
+    def tolerated(self) -> list[Flaw]:
+        """A benchmark's rows are not the user's to mend, and crops of one scene may well carry several labels."""
+        if self.is_benchmark:
+            return [*self.tolerate, "repeated_images", "two_labels", "repeated_rows"]
+        return self.tolerate
 
 
 class TrainerSettings(Settings):

@@ -17,7 +17,7 @@ from pydantic import (
     field_validator,
 )
 
-from czsl.errors import CzslError, did_you_mean
+from czsl.utils.errors import CzslError, did_you_mean
 
 Count = Annotated[int, Field(ge=1, strict=True)]
 CountOrZero = Annotated[int, Field(ge=0, strict=True)]

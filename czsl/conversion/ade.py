@@ -10,8 +10,8 @@ import yaml
 from torch import Tensor
 
 from czsl.conversion.weights import Converted, is_weight, put, wrong_dataset
-from czsl.errors import CzslError, brief, first_few
 from czsl.models.base import Model
+from czsl.utils.errors import CzslError, brief, first_few
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from typing import Any
 from torch import Tensor
 
 from czsl.conversion.weights import Converted, is_weight, put, wrong_dataset
-from czsl.errors import CzslError
 from czsl.labels.soft_prompts import SoftPrompts
 from czsl.models.base import Model
+from czsl.utils.errors import CzslError
 
 log = logging.getLogger(__name__)
 

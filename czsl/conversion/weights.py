@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-from czsl.errors import CzslError, first_few
 from czsl.models.base import Model
+from czsl.utils.errors import CzslError, first_few
 
 
 @dataclass(frozen=True)

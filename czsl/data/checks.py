@@ -1,4 +1,4 @@
-"""Everything that can be wrong with a dataset, found in one pass and reported together."""
+"""Opening a dataset: everything that can be wrong with it is found in one pass and reported together."""
 
 import logging
 from collections import Counter
@@ -8,13 +8,35 @@ from pathlib import Path
 
 import numpy as np
 
-from czsl.data.dataset import Dataset
-from czsl.data.inspection import Inspection, inspect_images
-from czsl.data.settings import DatasetSettings, Flaw
+from czsl.config.schema import DatasetSettings, Flaw
+from czsl.data.dataset import Dataset, compare_with_published
+from czsl.data.demo import generate_demo
+from czsl.data.digests import Inspection, inspect_images, memory_file
+from czsl.data.layout import read_layout
+from czsl.data.text import as_label
 from czsl.data.vocabulary import SPLITS
-from czsl.errors import CzslError, first_few
+from czsl.utils.errors import CzslError, did_you_mean, first_few
+from czsl.utils.files import is_vacant, refuse_inside
 
 log = logging.getLogger(__name__)
+
+
+def open_dataset(settings: DatasetSettings, cache_dir: Path, checked_splits: Sequence[str] = SPLITS) -> Dataset:
+    """Reads and checks a dataset. Images outside `checked_splits` are not opened, and need not be on disk."""
+    if settings.name == "demo" and is_vacant(settings.root):
+        generate_demo(settings.root)
+    dataset = read_layout(settings)
+    refuse_inside(dataset.root, cache_dir=cache_dir)
+    compare_with_published(dataset, settings)
+    _warn_of_idle_aliases(dataset, settings)
+    return check_dataset(dataset, settings, memory_file(cache_dir, dataset.root), checked_splits)
+
+
+def _warn_of_idle_aliases(dataset: Dataset, settings: DatasetSettings) -> None:
+    labels = {*dataset.vocabulary.attributes, *dataset.vocabulary.objects}
+    for name in sorted(settings.aliases.keys() - labels):
+        hint = did_you_mean(name, labels) or did_you_mean(as_label(name), labels)
+        log.warning(f"dataset.aliases names '{name}', which is no label of the dataset, so it does nothing.{hint}")
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from czsl.data.layout import Record, has_layout, write_layout
-from czsl.data.staging import is_vacant, locked, staged
-from czsl.errors import CzslError
+from czsl.utils.errors import CzslError
+from czsl.utils.files import is_vacant, locked, staged
 
 log = logging.getLogger(__name__)
 

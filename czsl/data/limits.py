@@ -1,6 +1,6 @@
 """Sizes far above real use. Past them the input is a mistake, and refusing beats running out of memory."""
 
-from czsl.errors import CzslError
+from czsl.utils.errors import CzslError
 
 MAX_PIXELS = 150_000_000
 MAX_ASPECT_RATIO = 2_000  # backbones scale the short side up, which makes a sliver enormous

@@ -13,7 +13,7 @@ from typing import TextIO
 import charset_normalizer
 
 from czsl.data.limits import MAX_TEXT_BYTES
-from czsl.errors import CzslError
+from czsl.utils.errors import CzslError
 
 log = logging.getLogger(__name__)
 

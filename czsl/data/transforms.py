@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 from torchvision.transforms import InterpolationMode, functional
 
-from czsl.errors import CzslError
+from czsl.utils.errors import CzslError
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from czsl.evaluation.confidence import Confidence
 from czsl.evaluation.metrics import TurningPoints
-from czsl.evaluation.scoring import Best, Scorer
+from czsl.evaluation.scorer import Best, Scorer
 from czsl.models.fusion import Fusion
 
 

@@ -1,29 +1,55 @@
-"""Evaluates any model: chooses its calibration on validation, then applies it to test."""
+"""Evaluates any model: chooses its calibration on validation, then scores test once.
 
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+Shapes: A and O are the dataset's.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from czsl import distributed
-from czsl.data.dataset import Dataset
-from czsl.data.feeding import Feeder, Source
+from czsl.data.dataset import UNSPLIT, Dataset
+from czsl.data.loader import Loader, Source
 from czsl.data.vocabulary import World
 from czsl.evaluation.calibration import Calibration, best_setting, narrowed
-from czsl.evaluation.candidates import Candidates, Feasibility
-from czsl.evaluation.confidence_fitting import fit_confidence, sketches
-from czsl.evaluation.metrics import compute_metrics
-from czsl.evaluation.results import Metrics
-from czsl.evaluation.scoring import Best, Images, Scorer
-from czsl.evaluation.summary import Summary
-from czsl.evaluation.translation import Translation
+from czsl.evaluation.confidence import fit_confidence, sketches
+from czsl.evaluation.metrics import Metrics, Results, Summary, compute_metrics, per_image
+from czsl.evaluation.scorer import Best, Candidates, Feasibility, Images, Scorer
+from czsl.labels.base import PRIMITIVES
 from czsl.models.base import Model
 from czsl.models.fusion import Fusion
+from czsl.models.scoring import Scoring, Table
+from czsl.utils import distributed
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Translation:
+    attributes: np.ndarray  # [A]: each one's index in the model's vocabulary
+    objects: np.ndarray  # [O]
+    train_images: np.ndarray  # of each pair that the model was trained on, in the model's vocabulary
+    new_names: Mapping[str, Sequence[str]]  # "attribute" and "object" -> those that it was not trained on
+
+    def grid(self, values: np.ndarray) -> np.ndarray:
+        """A value per pair of the model's -> [A, O]."""
+        return values[np.ix_(self.attributes, self.objects)]
+
+    def scoring(self, own: Scoring, device: torch.device) -> Scoring:
+        attributes, objects = (torch.from_numpy(places).to(device) for places in (self.attributes, self.objects))
+
+        def table(pairs: Tensor) -> Table:
+            return own.table(torch.stack([attributes[pairs[:, 0]], objects[pairs[:, 1]]], dim=1))
+
+        def primitives(images: Any) -> tuple[Tensor, Tensor]:
+            assert own.primitives is not None
+            of_attributes, of_objects = own.primitives(images)
+            return of_attributes[:, attributes], of_objects[:, objects]
+
+        return replace(own, table=table, primitives=primitives if own.primitives else None)
 
 
 class Outcome(NamedTuple):
@@ -40,13 +66,13 @@ class Evaluator:
         self,
         model: Model,
         dataset: Dataset,
-        feeder: Feeder,
+        loader: Loader,
         feasibility: Feasibility | None,
         topk: int,
         translation: Translation | None = None,
     ) -> None:
         """Results are in the dataset's vocabulary. `translation` is needed where that is not the model's."""
-        self.model, self.dataset, self.feeder, self.feasibility, self.topk = model, dataset, feeder, feasibility, topk
+        self.model, self.dataset, self.loader, self.feasibility, self.topk = model, dataset, loader, feasibility, topk
         self.translation, self.seen = translation, model.vocabulary.seen
         if translation is not None:
             self.seen = translation.grid(self.seen)
@@ -99,7 +125,7 @@ class Evaluator:
 
     @torch.no_grad()
     def scorer(self, split: str, world: World, fusions: Sequence[Fusion], thresholds: Sequence[float]) -> Scorer:
-        vocabulary, runtime = self.dataset.vocabulary, self.feeder.runtime
+        vocabulary, runtime = self.dataset.vocabulary, self.loader.runtime
         feasibility = self.feasibility.scores if self.feasibility else None
         candidates = Candidates.of(vocabulary.candidates(world, split), self.seen, feasibility, thresholds)
         self.model.eval()
@@ -114,10 +140,10 @@ class Evaluator:
         """`work(rows, tokens)` for every batch of a split, in order, whichever process took it."""
         samples, results = self.dataset.splits[split], []
         if split not in self._sources:
-            self._sources[split] = self.feeder.source(samples.files, split)
+            self._sources[split] = self.loader.source(samples.files, split)
         self.model.eval()
-        for rows, inputs in self.feeder.in_order(self._sources[split], np.arange(len(samples)), f"Scoring {split}"):
-            with self.feeder.runtime.autocast():
+        for rows, inputs in self.loader.in_order(self._sources[split], np.arange(len(samples)), f"Scoring {split}"):
+            with self.loader.runtime.autocast():
                 tokens = self.model.tokens(inputs)
             results.append(work(rows, tokens))
         return distributed.gather_shares(results)
@@ -159,3 +185,58 @@ class Evaluator:
 def _outcome(metrics: dict[str, Any], calibration: Calibration, summary: Summary) -> Outcome:
     deciding = {"fusion": asdict(calibration.fusion), "threshold": calibration.threshold, "bias": calibration.bias}
     return Outcome(cast(Metrics, metrics | {"calibration": deciding}), calibration, summary)
+
+
+class FinalScores:
+    def __init__(self, evaluator: Evaluator, epoch: int) -> None:
+        self.evaluator, self.epoch = evaluator, epoch
+        self.calibration: dict[World, Calibration] = {}
+        self.results: Results = {"val": {}, "test": {}}
+        dataset = evaluator.dataset
+        train_images = np.zeros(dataset.vocabulary.shape, dtype=np.int64)
+        np.add.at(train_images, tuple(dataset.splits["train"].pairs.T), 1)
+        if (translation := evaluator.translation) is not None:
+            train_images = translation.grid(translation.train_images)
+        self.test_predictions: dict[str, np.ndarray] = {
+            "images": np.array(dataset.splits["test"].names),
+            "attributes": np.array(dataset.vocabulary.attributes),
+            "objects": np.array(dataset.vocabulary.objects),
+            "train_images": train_images,
+            "true": dataset.splits["test"].pairs,
+        }
+        for kind, names in zip(PRIMITIVES, (dataset.vocabulary.attributes, dataset.vocabulary.objects), strict=True):
+            spellings = dataset.spellings.get(kind, {})
+            self.test_predictions[f"{kind}_spellings"] = np.array([spellings.get(name, name) for name in names])
+            if translation is not None:
+                self.test_predictions[f"{kind}_is_new"] = np.isin(names, translation.new_names[kind])
+
+    def add(self, worlds: Sequence[World]) -> None:
+        """Cosines of both worlds come from one pass. A model's own scoring may keep its world's state on the model."""
+        for together in [[world] for world in worlds] if self.evaluator.model.has_own_scoring else [worlds]:
+            self._add(together)
+
+    def _add(self, worlds: Sequence[World]) -> None:
+        validated = self.evaluator.validate(worlds)
+        chosen = {world: outcome.calibration for world, outcome in validated.items()}
+        for world, tested in self.evaluator.test(chosen).items():
+            self.calibration[world] = chosen[world]
+            self.results["val"][world] = self._metrics(validated[world], "val")
+            self.results["test"][world] = self._metrics(tested, "test")
+            self.test_predictions[world] = tested.summary.predictions(chosen[world].bias)
+            if tested.probabilities is not None:
+                self.test_predictions[f"{world}_probability"] = tested.probabilities
+            self.test_predictions |= {f"{world}_{name}": values for name, values in per_image(tested.summary).items()}
+
+    def _metrics(self, outcome: Outcome, split: str) -> Metrics:
+        skipped = self.evaluator.dataset.skipped_images
+        metrics: Metrics = {
+            **outcome.metrics,
+            "epoch": self.epoch,
+            "skipped_images": skipped.get(split, 0),
+            "skipped_before_splitting": skipped.get(UNSPLIT, 0),
+        }
+        if left_out := self.evaluator.dataset.training_images_left_out.get(split):
+            metrics["training_images_left_out"] = left_out
+        if (translation := self.evaluator.translation) is not None:
+            metrics["new_names"] = {kind: list(names) for kind, names in translation.new_names.items()}
+        return metrics

@@ -1,15 +1,21 @@
-"""The field's metrics, from per-image summaries. See docs/protocol.md."""
+"""The field's metrics, from per-image summaries, and the content of results.json.
+
+Shapes: N images, K = top-k + 1.
+Pairs are held as ids, `attribute * objects + object`.
+"""
 
 import logging
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
-from czsl.errors import CzslError
-from czsl.evaluation.results import FEWEST_FOR_INTERVAL
-from czsl.evaluation.summary import Ranking, Summary, merge
+from czsl.data.vocabulary import World
+from czsl.utils.errors import CzslError
+
+FEWEST_FOR_INTERVAL = 20  # seen images, and unseen ones: with fewer, a bootstrap interval often misses the true figure
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +26,83 @@ MOST_DISTORTION = 0.01  # the share of the AUC that the offset may cost smaller 
 CURVE_POINTS = 20
 BOOTSTRAP_RESAMPLES = 1000
 PER_IMAGE = ("turning_point", "gap", "is_seen")
+
+
+class Ranking(NamedTuple):
+    scores: np.ndarray  # [N, K], best first; -inf where the candidates ran out
+    pairs: np.ndarray  # [N, K]
+
+
+def merge(seen: Ranking, unseen: Ranking, bias: float) -> Ranking:
+    """The best K of both, once `bias` is added to the unseen ones."""
+    scores = np.concatenate([seen.scores, unseen.scores.astype(np.float64) + bias], axis=1)
+    # At equal sums the raw score decides: a large bias swallows small probabilities even in float64.
+    raw = np.concatenate([seen.scores, unseen.scores], axis=1)
+    order = np.lexsort((-raw, -scores), axis=1)[:, : seen.scores.shape[1]]
+    pairs = np.concatenate([seen.pairs, unseen.pairs], axis=1)
+    return Ranking(np.take_along_axis(scores, order, axis=1), np.take_along_axis(pairs, order, axis=1))
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """One candidate more than top-k is kept, so that k rivals remain beside the true pair and ties can be seen."""
+
+    seen: Ranking
+    unseen: Ranking
+    true_scores: np.ndarray  # [N]; -inf where the true pair is not a candidate
+    true_pairs: np.ndarray  # [N]
+    is_seen: np.ndarray  # bool [N]: the true pair is a training pair
+    objects: int
+
+    @property
+    def topk(self) -> int:
+        return self.seen.scores.shape[1] - 1
+
+    def predictions(self, bias: float) -> np.ndarray:
+        """[N, 2]: each image's best (attribute, object)."""
+        return np.stack(np.divmod(merge(self.seen, self.unseen, bias).pairs[:, 0], self.objects), axis=1)
+
+
+class Metrics(TypedDict):
+    """Of one split in one world, in percent. None where the split lacks seen or unseen images."""
+
+    auc: float | None
+    hm: float | None
+    seen: float | None
+    unseen: float | None
+    attr_acc: float
+    obj_acc: float
+    attr_acc_unseen_bias: float
+    obj_acc_unseen_bias: float
+    accuracy: float
+    exact_auc: float | None
+    exact_hm: float | None
+    best_bias: float
+    topk: int
+    seen_images: int
+    unseen_images: int
+    auc_interval: NotRequired[list[float]]
+    hm_interval: NotRequired[list[float]]
+    curve: NotRequired[dict[str, list[float]]]
+    note: NotRequired[str]
+    score_unit: NotRequired[float]  # only where the scores are too small or large for the protocol's constants
+    # A model's results have these too.
+    calibration: NotRequired[dict[str, Any]]
+    epoch: NotRequired[int]
+    skipped_images: NotRequired[int]
+    skipped_before_splitting: NotRequired[int]
+    training_images_left_out: NotRequired[int]  # as the weights were trained on them, or on their held-out pair
+    changed_since_training: NotRequired[list[str]]  # in an evaluation: the config keys and classes with other content
+    new_names: NotRequired[dict[str, list[str]]]  # on another dataset: by kind, those that the model was not trained on
+
+
+Results = dict[str, dict[World, Metrics]]  # by split, val or test
+
+
+def interval_of(metrics: Mapping[str, Any], name: str) -> list[float] | None:
+    """The 95% interval of `auc` or `hm`. Earlier releases stored one however few the images were."""
+    has_enough = min(metrics.get("seen_images", 0), metrics.get("unseen_images", 0)) >= FEWEST_FOR_INTERVAL
+    return metrics.get(f"{name}_interval") if has_enough else None
 
 
 class Curve(NamedTuple):

@@ -4,14 +4,13 @@ import logging
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
-from czsl.errors import CzslError, first_few
 from czsl.inference.names import Names, UnknownNames
 from czsl.inference.settings import NewNames
 from czsl.inference.wording import Wording
-from czsl.output import printable
-from czsl.restoring.carrying import new_names
-from czsl.restoring.loading import StoredRun, Trained
-from czsl.restoring.widening import with_pairs
+from czsl.runs.load import LoadedModel, StoredRun
+from czsl.runs.vocabulary_resize import new_names, with_pairs
+from czsl.utils.errors import CzslError, first_few
+from czsl.utils.output import printable
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +18,7 @@ T = TypeVar("T")
 
 
 class Asked(NamedTuple, Generic[T]):
-    trained: Trained
+    trained: LoadedModel
     wording: Wording
     read: T  # in the vocabulary of `trained`
 

@@ -13,10 +13,10 @@ from PIL import Image
 from torch import Tensor
 
 from czsl.data.images import BadImage, load_image
-from czsl.errors import CzslError
 from czsl.labels.base import Paths
-from czsl.restoring.loading import Trained
-from czsl.runtime import CPU_BATCH, MOST_AUTO_WORKERS
+from czsl.runs.load import LoadedModel
+from czsl.utils.device import CPU_BATCH, MOST_AUTO_WORKERS
+from czsl.utils.errors import CzslError
 
 Picture = str | Path | bytes | BinaryIO | Image.Image
 
@@ -33,7 +33,7 @@ def is_picture(value: object) -> bool:
     return isinstance(value, str | os.PathLike | bytes | Image.Image) or hasattr(value, "read")
 
 
-def read_pixels(trained: Trained, image: Picture) -> Tensor:
+def read_pixels(trained: LoadedModel, image: Picture) -> Tensor:
     source = image.read() if hasattr(image, "read") and not isinstance(image, TextIOBase) else image
     if not isinstance(source, str | os.PathLike | bytes | Image.Image):
         raise CzslError(
@@ -43,7 +43,7 @@ def read_pixels(trained: Trained, image: Picture) -> Tensor:
     return preprocessing.pixels(load_image(source, preprocessing.resize))
 
 
-def read_batches(trained: Trained, images: Iterable[Picture]) -> Iterator[PixelBatch]:
+def read_batches(trained: LoadedModel, images: Iterable[Picture]) -> Iterator[PixelBatch]:
     def read(image: Picture) -> Tensor | BadImage:
         try:
             return read_pixels(trained, image)
@@ -63,14 +63,14 @@ def read_batches(trained: Trained, images: Iterable[Picture]) -> Iterator[PixelB
 
 
 @torch.no_grad()
-def tokens_of(trained: Trained, inputs: Tensor) -> Tensor:
+def tokens_of(trained: LoadedModel, inputs: Tensor) -> Tensor:
     """Pixels or cached tokens of B images -> [B, T, D] on the model's device."""
     with trained.runtime.autocast():
         return trained.model.tokens(inputs.to(trained.runtime.device))
 
 
 @torch.no_grad()
-def embed(trained: Trained, tokens: Tensor) -> Paths:
+def embed(trained: LoadedModel, tokens: Tensor) -> Paths:
     """Unit vectors [B, E] on the model's device."""
     with trained.runtime.autocast():
         return trained.model.embed(tokens).normalised()

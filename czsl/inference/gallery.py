@@ -13,12 +13,12 @@ from tqdm import tqdm
 from czsl.data.dataset import Dataset, Samples
 from czsl.data.images import BadImage
 from czsl.data.vocabulary import Vocabulary
-from czsl.errors import CzslError
-from czsl.evaluation.numbers import require_numbers
+from czsl.evaluation.scorer import require_numbers
 from czsl.inference.embedding import embed, read_batches, tokens_of
 from czsl.inference.matches import Match, Matches, Pair, Truth, as_truth, is_right
 from czsl.labels.base import PRIMITIVES, Paths
-from czsl.restoring.loading import Trained
+from czsl.runs.load import LoadedModel
+from czsl.utils.errors import CzslError
 
 Describe = Callable[[Tensor], Mapping[str, Tensor]]  # tokens [B, T, D] -> what is kept of each image
 
@@ -45,15 +45,17 @@ class Gallery:
     unreadable: Sequence[BadImage] = ()  # of the images that it lacks
 
     @classmethod
-    def of_split(cls, trained: Trained, dataset: Dataset, split: str, describe: Describe | None = None) -> "Gallery":
+    def of_split(
+        cls, trained: LoadedModel, dataset: Dataset, split: str, describe: Describe | None = None
+    ) -> "Gallery":
         """Through the token cache, so that only the first search runs the backbone."""
-        feeder, samples = trained.feeder(), dataset.splits[split]
-        batches = feeder.in_order(feeder.source(samples.files, split), np.arange(len(samples)), f"Embedding {split}")
+        loader, samples = trained.loader(), dataset.splits[split]
+        batches = loader.in_order(loader.source(samples.files, split), np.arange(len(samples)), f"Embedding {split}")
         parts = [_described(trained, inputs, describe) for _, inputs in batches]
         return cls(entries_of(samples, dataset.vocabulary), _joined(parts))
 
     @classmethod
-    def of_files(cls, trained: Trained, entries: Sequence[Entry], describe: Describe | None = None) -> "Gallery":
+    def of_files(cls, trained: LoadedModel, entries: Sequence[Entry], describe: Describe | None = None) -> "Gallery":
         files = tqdm([entry.file for entry in entries], "Embedding", leave=False, unit="image", disable=None)
         parts, errors = [], []
         for batch in read_batches(trained, files):
@@ -84,7 +86,7 @@ class Gallery:
 
 @torch.no_grad()
 def database_neighbours(
-    trained: Trained, tokens: Tensor, pair: Pair | None, topk: int, files: Mapping[str, str]
+    trained: LoadedModel, tokens: Tensor, pair: Pair | None, topk: int, files: Mapping[str, str]
 ) -> list[Matches]:
     """Behind the prediction for one image; none for a model that retrieves nothing. `files` is by image name."""
     with trained.runtime.autocast():
@@ -114,7 +116,7 @@ def _are_neighbours(path: object, found: object) -> bool:
     return False
 
 
-def _described(trained: Trained, inputs: Tensor, describe: Describe | None) -> dict[str, Tensor]:
+def _described(trained: LoadedModel, inputs: Tensor, describe: Describe | None) -> dict[str, Tensor]:
     tokens = tokens_of(trained, inputs)
     described = describe(tokens) if describe else embed(trained, tokens)._asdict()
     return {key: tensor.cpu() for key, tensor in described.items() if tensor is not None}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from czsl.data.images import IMAGE_SUFFIXES, find_images
-from czsl.errors import CzslError
+from czsl.utils.errors import CzslError
 
 
 @dataclass(frozen=True)

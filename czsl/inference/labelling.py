@@ -10,13 +10,13 @@ from pathlib import Path
 from tqdm import tqdm
 
 from czsl.data.images import BadImage
-from czsl.errors import CzslError
-from czsl.files import atomic_write
 from czsl.inference.image_files import ImageFiles
 from czsl.inference.predictions import Prediction
 from czsl.inference.predictor import Predictor
 from czsl.inference.wording import Wording
-from czsl.output import as_cell, as_table, printable, show
+from czsl.utils.errors import CzslError
+from czsl.utils.files import atomic_write
+from czsl.utils.output import as_cell, as_table, printable, show
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from czsl.output import printable
+from czsl.utils.output import printable
 
 Pair = tuple[str, str]  # the names of an attribute and an object
 Truth = Mapping[str, str]  # "attribute", "object" or both -> the name that a match should have

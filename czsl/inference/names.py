@@ -9,9 +9,9 @@ import numpy as np
 
 from czsl.data.text import as_label
 from czsl.data.vocabulary import Vocabulary, as_words
-from czsl.errors import CzslError
 from czsl.inference.pair_lists import read_pair_list
-from czsl.output import printable
+from czsl.utils.errors import CzslError
+from czsl.utils.output import printable
 
 Concept = dict[str, int]  # "attribute", "object" or both -> its index
 Reading = Mapping[str, str]  # the same, with the words taken for each

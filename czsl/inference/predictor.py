@@ -7,18 +7,18 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal, cast, overload
 
-from czsl.config.composition import given_values
+from czsl.config.compose import given_values
 from czsl.config.schema import Precision, Workers
 from czsl.data.images import BadImage
 from czsl.data.vocabulary import WORLDS, World
-from czsl.errors import CzslError
 from czsl.inference.asking import ask
 from czsl.inference.embedding import Picture, is_picture, read_batches, tokens_of
 from czsl.inference.predictions import Prediction
 from czsl.inference.ranking import PairRanker, calibrated_world
 from czsl.inference.settings import NewNames
-from czsl.restoring.loading import StoredRun, open_run
 from czsl.runs.folder import RunFolder
+from czsl.runs.load import StoredRun, open_run
+from czsl.utils.errors import CzslError
 
 log = logging.getLogger(__name__)
 

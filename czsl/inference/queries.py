@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from czsl.errors import CzslError
 from czsl.evaluation.calibration import Calibration
 from czsl.inference.embedding import embed
 from czsl.inference.names import Concept
 from czsl.inference.ranking import PairRanker
 from czsl.labels.base import PRIMITIVES
 from czsl.models.fusion import Fusion
-from czsl.restoring.loading import Trained
+from czsl.runs.load import LoadedModel
+from czsl.utils.errors import CzslError
 
 
 class Query(NamedTuple):
@@ -22,12 +22,12 @@ class Query(NamedTuple):
     scores: Callable[[Tensor], Tensor]  # tokens [B, T, D] -> [B]
 
 
-def query_for(trained: Trained, concept: Concept, fusion: Fusion) -> Query:
+def query_for(trained: LoadedModel, concept: Concept, fusion: Fusion) -> Query:
     """The embeddings of a model with its own scoring need not lie in the space of its labels."""
     return _own_score(trained, concept, fusion) if trained.model.has_own_scoring else _cosine(trained, concept)
 
 
-def _cosine(trained: Trained, concept: Concept) -> Query:
+def _cosine(trained: LoadedModel, concept: Concept) -> Query:
     is_pair = len(concept) == len(PRIMITIVES)
     if not is_pair and not concept.keys() <= set(trained.model.paths):
         raise _only_pairs(trained, concept)
@@ -45,7 +45,7 @@ def _cosine(trained: Trained, concept: Concept) -> Query:
     return Query("cosine" if len(vectors) == 1 else "mean cosine", cosines)
 
 
-def _own_score(trained: Trained, concept: Concept, fusion: Fusion) -> Query:
+def _own_score(trained: LoadedModel, concept: Concept, fusion: Fusion) -> Query:
     world = trained.model.vocabulary.candidates("closed", "val", "test")
     scorer = PairRanker(trained, "closed", world, Calibration(fusion, None, 0.0), _as_pair(concept)).scorer
     if len(concept) == len(PRIMITIVES):
@@ -68,7 +68,7 @@ def _as_pair(concept: Concept) -> np.ndarray:
     return np.array([[concept.get(kind, 0) for kind in PRIMITIVES]])
 
 
-def _only_pairs(trained: Trained, concept: Concept) -> CzslError:
+def _only_pairs(trained: LoadedModel, concept: Concept) -> CzslError:
     return CzslError(
         f"model={trained.settings.model_name} embeds only whole pairs, not an {next(iter(concept))} "
         "alone. Give an attribute and an object, or use a model such as RAPR or ADE."

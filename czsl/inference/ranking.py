@@ -10,16 +10,14 @@ import torch
 from torch import Tensor
 
 from czsl.data.vocabulary import SPLITS, World
-from czsl.errors import CzslError
 from czsl.evaluation.calibration import Calibration
-from czsl.evaluation.candidates import Candidates
-from czsl.evaluation.numbers import require_numbers
-from czsl.evaluation.scoring import Scorer
-from czsl.evaluation.summary import merge
+from czsl.evaluation.metrics import merge
+from czsl.evaluation.scorer import Candidates, Scorer, require_numbers
 from czsl.inference.matches import as_truth
 from czsl.inference.predictions import Prediction
 from czsl.inference.wording import Wording
-from czsl.restoring.loading import StoredRun, Trained
+from czsl.runs.load import LoadedModel, StoredRun
+from czsl.utils.errors import CzslError
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +50,7 @@ def calibrated_world(run: StoredRun, wanted: World | Literal["auto"], bias: floa
 class PairRanker:
     def __init__(
         self,
-        trained: Trained,
+        trained: LoadedModel,
         world: World,
         pairs: np.ndarray,
         calibration: Calibration,

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 from czsl.data.layout import read_layout
 from czsl.data.vocabulary import SPLITS, World
-from czsl.errors import CzslError
 from czsl.inference.asking import ask
 from czsl.inference.embedding import embed, read_pixels, tokens_of
 from czsl.inference.gallery import Describe, Entry, Gallery, database_neighbours, entries_of
@@ -19,8 +18,9 @@ from czsl.inference.queries import query_for
 from czsl.inference.ranking import PairRanker, calibrated_world
 from czsl.inference.settings import NewNames
 from czsl.inference.wording import Wording
-from czsl.output import printable
-from czsl.restoring.loading import Trained, open_run
+from czsl.runs.load import LoadedModel, open_run
+from czsl.utils.errors import CzslError
+from czsl.utils.output import printable
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Retriever:
         self.names, self.wording = Names(self.vocabulary), Wording(self.run.checkpoint.spellings)
 
     @property
-    def trained(self) -> Trained:
+    def trained(self) -> LoadedModel:
         return self.run.trained
 
     def by_text(self, text: str, among: Among, topk: int, new_names: NewNames = "auto") -> list[Matches]:
@@ -105,7 +105,7 @@ class Retriever:
             return None
         return self._gallery(self.trained, among)
 
-    def _gallery(self, trained: Trained, among: Among, describe: Describe | None = None) -> Gallery:
+    def _gallery(self, trained: LoadedModel, among: Among, describe: Describe | None = None) -> Gallery:
         if isinstance(among, str):
             return Gallery.of_split(trained, self.run.dataset([among]), among, describe)
         gallery = Gallery.of_files(trained, [Entry(among.name_of(file), str(file), None) for file in among], describe)

@@ -3,11 +3,10 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from czsl.config.composition import given_values
-from czsl.config.roles import is_among
-from czsl.config.schema import MachineSettings
+from czsl.config.compose import given_values
+from czsl.config.schema import MachineSettings, is_among
 from czsl.config.validation import Settings, UserPath
-from czsl.errors import CzslError
+from czsl.utils.errors import CzslError
 
 NewNames = bool | Literal["auto"]  # whether unknown names are taken as new; auto: unless they look like slips
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from czsl.backbones.base import Backbone
 from czsl.data.vocabulary import Vocabulary
-from czsl.errors import CzslError
+from czsl.utils.errors import CzslError
 
 PRIMITIVES = ("attribute", "object")  # in the order of a pair's two columns
 WordSource = Literal["text_encoder", "clip", "word2vec", "glove", "fasttext", "random"]

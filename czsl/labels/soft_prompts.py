@@ -11,8 +11,8 @@ from czsl.backbones.base import text_backbone
 from czsl.backbones.text_tower import ChunkSize, Context, TextTower
 from czsl.config.validation import Dropout
 from czsl.data.vocabulary import Vocabulary, as_words
-from czsl.errors import CzslError
 from czsl.labels.base import LabelContext, Labels, Paths
+from czsl.utils.errors import CzslError
 
 T = TypeVar("T")
 Names = tuple[Tensor, Tensor]  # the tokens of the attributes [A, W] and of the objects [O, W]

@@ -12,10 +12,10 @@ from czsl.backbones.base import Backbone, TextBackbone, loading_weights
 from czsl.backbones.transformers_models import load_pretrained
 from czsl.config.validation import Count, Positive
 from czsl.data.vocabulary import Vocabulary, as_words
-from czsl.errors import CzslError
 from czsl.labels.base import LabelContext, Labels, WordSources
 from czsl.labels.plain_prompts import encode_prompts, name_ids
 from czsl.labels.word_vectors import read_word_vectors
+from czsl.utils.errors import CzslError
 
 RANDOM_WIDTH = 300
 NAMES_AT_A_TIME = 256

@@ -14,10 +14,10 @@ from typing import IO, cast
 
 import numpy as np
 
-from czsl.data.cache_folder import mark_used
+from czsl.cache.eviction import mark_used
 from czsl.data.text import text_encoding
-from czsl.errors import CzslError, brief, first_few
-from czsl.files import write_to_cache
+from czsl.utils.errors import CzslError, brief, first_few
+from czsl.utils.files import write_to_cache
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,6 @@ from czsl.backbones.base import Backbone
 from czsl.backbones.tunable import TunableBackbone
 from czsl.config.validation import Count, Dropout, Fraction, Weight
 from czsl.data.vocabulary import World
-from czsl.errors import CzslError
 from czsl.labels.base import PRIMITIVES, Labels, Paths
 from czsl.models.base import Batch, Losses
 from czsl.models.fusion import Fusion
@@ -19,6 +18,7 @@ from czsl.models.layers.transformer import SelfBlock, attention, heads_for, mlp
 from czsl.models.parts import Negatives, cosines
 from czsl.models.prompted import Prompted, unit
 from czsl.models.scoring import Scoring, dot_products
+from czsl.utils.errors import CzslError
 
 
 class GatedCrossAttention(nn.Module):

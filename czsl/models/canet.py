@@ -14,8 +14,7 @@ from czsl.data.vocabulary import World
 from czsl.labels.base import Labels, Paths
 from czsl.models.base import Batch, Losses, Model
 from czsl.models.fusion import Fusion
-from czsl.models.layers.precision import full_precision
-from czsl.models.parts import Negatives, PairClasses, cosine_cross_entropy, cosines, embedder
+from czsl.models.parts import Negatives, PairClasses, cosine_cross_entropy, cosines, embedder, full_precision
 from czsl.models.scoring import Scoring, dot_products
 
 ROWS_AT_A_TIME = 2**13  # images x attributes, when scoring

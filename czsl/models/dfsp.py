@@ -16,10 +16,9 @@ from czsl.config.validation import Dropout, Fraction, Weight
 from czsl.data.vocabulary import World
 from czsl.labels.base import PRIMITIVES, Labels
 from czsl.models.base import Batch, Losses
-from czsl.models.layers.chunks import in_chunks
 from czsl.models.layers.pair_lists import means_from_sums, primitive_means, primitive_sums, reusing
 from czsl.models.layers.transformer import CrossBlock, SelfBlock
-from czsl.models.parts import Negatives, cosines
+from czsl.models.parts import Negatives, cosines, in_chunks
 from czsl.models.prompted import Prompted, own_cosines, unit
 from czsl.models.scoring import Scoring, dot_products
 

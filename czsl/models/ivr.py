@@ -16,8 +16,7 @@ from czsl.data.vocabulary import World
 from czsl.labels.base import Labels, Paths
 from czsl.models.base import Batch, Losses, Model
 from czsl.models.fusion import Fusion
-from czsl.models.layers.precision import full_precision
-from czsl.models.parts import BatchNorm, Negatives, PairClasses, embedder
+from czsl.models.parts import BatchNorm, Negatives, PairClasses, embedder, full_precision
 from czsl.models.scoring import Scoring, dot_products
 
 PAIRS_AT_A_TIME = 2**14

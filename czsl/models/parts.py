@@ -1,6 +1,6 @@
 """Pieces that several models are built from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Literal
 
@@ -8,10 +8,15 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from czsl.data.vocabulary import SPLITS, Vocabulary
 
 Negatives = Literal["seen", "closed", "open"]
+
+# In one of a chunk's tensors. A transformer block holds about 20 such at once.
+CPU_NUMBERS = 2**22
+GPU_NUMBERS = 2**25
 
 
 def cosines(embeddings: Tensor, table: Tensor) -> Tensor:
@@ -71,3 +76,22 @@ class PairClasses(nn.Module):
 
     def targets(self, pairs: Tensor) -> Tensor:
         return self.index[pairs[:, 0], pairs[:, 1]]
+
+
+def full_precision(tensor: Tensor) -> Tensor:
+    """At least float32. Unlike `float()`, it leaves float64 as it is."""
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def in_chunks(work: Callable[..., Tensor], *tensors: Tensor, row_size: int) -> Tensor:
+    """`work(*tensors)`, a few rows at a time, where each row grows to `row_size` numbers on the way.
+
+    Only one chunk's activations are kept: if there are more, they are recomputed in the backward pass.
+    """
+    rows = max((CPU_NUMBERS if tensors[0].is_cpu else GPU_NUMBERS) // row_size, 1)
+    if len(tensors[0]) <= rows:
+        return work(*tensors)
+    chunks = zip(*(tensor.split(rows) for tensor in tensors), strict=True)
+    if torch.is_grad_enabled():
+        return torch.cat([checkpoint(work, *chunk, use_reentrant=False) for chunk in chunks])
+    return torch.cat([work(*chunk) for chunk in chunks])

@@ -7,12 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from czsl.backbones.base import Backbone
-from czsl.errors import CzslError
 from czsl.labels.base import Labels
 from czsl.labels.soft_prompts import SoftPrompts
 from czsl.models.csp import Csp
-from czsl.models.layers.precision import full_precision
-from czsl.models.parts import Negatives
+from czsl.models.parts import Negatives, full_precision
+from czsl.utils.errors import CzslError
 
 
 class Prompted(Csp):

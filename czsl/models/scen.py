@@ -15,8 +15,7 @@ from czsl.data.vocabulary import World
 from czsl.labels.base import Labels, Paths
 from czsl.models.base import Batch, Losses, Model
 from czsl.models.fusion import Fusion
-from czsl.models.layers.precision import full_precision
-from czsl.models.parts import Negatives, PairClasses, cosine_cross_entropy, embedder
+from czsl.models.parts import Negatives, PairClasses, cosine_cross_entropy, embedder, full_precision
 from czsl.models.scoring import Scoring, dot_products
 
 ATTRIBUTE_SHARE = 0.4  # of the primitive loss

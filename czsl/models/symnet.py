@@ -13,12 +13,12 @@ from torch import Tensor, nn
 from czsl.backbones.base import Backbone
 from czsl.config.validation import Count, Dropout, Weight
 from czsl.data.vocabulary import World
-from czsl.errors import CzslError
 from czsl.labels.base import Labels, Paths
 from czsl.models.base import Batch, Losses, Model
 from czsl.models.fusion import Fusion
-from czsl.models.layers.precision import full_precision
+from czsl.models.parts import full_precision
 from czsl.models.scoring import Scoring
+from czsl.utils.errors import CzslError
 
 MOVES_AT_A_TIME = 2**13  # images x attributes, when scoring
 

@@ -17,7 +17,7 @@ from typing import IO
 from tqdm import tqdm
 
 from czsl.data.images import is_image_name, is_junk
-from czsl.errors import CzslError, brief, first_few
+from czsl.utils.errors import CzslError, brief, first_few
 
 log = logging.getLogger(__name__)
 

@@ -9,10 +9,11 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path, PurePosixPath
 
+from czsl.config.schema import DatasetSettings
 from czsl.data.checks import check_dataset
-from czsl.data.dataset import Dataset
+from czsl.data.dataset import Dataset, compare_with_published
+from czsl.data.digests import memory_file
 from czsl.data.images import is_image_name, is_junk
-from czsl.data.inspection import memory_file
 from czsl.data.layout import (
     IMAGE_FOLDERS,
     METADATA,
@@ -22,17 +23,14 @@ from czsl.data.layout import (
     read_layout,
     read_metadata,
     split_files,
+    write_manifest,
 )
-from czsl.data.manifest import write_manifest
-from czsl.data.settings import DatasetSettings
-from czsl.data.staging import staged
-from czsl.data.statistics import compare_with_published
-from czsl.errors import CzslError, first_few
-from czsl.files import refuse_inside
 from czsl.preparation.archives import Choice, contained_path, is_archive_name, unpack
 from czsl.preparation.config import PrepareSettings
 from czsl.preparation.destination import require_outside, require_room
 from czsl.preparation.downloads import file_name, is_address, kept_download, local_file
+from czsl.utils.errors import CzslError, first_few
+from czsl.utils.files import refuse_inside, staged
 
 log = logging.getLogger(__name__)
 _DEEPEST = 4  # folders above the metadata or the images

@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal, cast
 from omegaconf import OmegaConf
 from pydantic import BeforeValidator, Field, model_validator
 
-from czsl.config.composition import CONFIG_DIR, flatten
+from czsl.config.compose import CONFIG_DIR, flatten
+from czsl.config.schema import DatasetSettings
 from czsl.config.validation import CountOrZero, Positive, Settings, UserPath
-from czsl.data.settings import DatasetSettings
-from czsl.errors import CzslError
+from czsl.utils.errors import CzslError
 
-Share = Annotated[float, Field(gt=0, lt=1, strict=True)]
+MicroBatch = Annotated[float, Field(gt=0, lt=1, strict=True)]
 VectorKind = Literal["glove", "word2vec", "fasttext"]
 
 
@@ -39,7 +39,7 @@ class SplitSettings(Settings):
 
     remake: bool = False
     unseen_pairs: Annotated[float, Field(ge=0, lt=1, strict=True)] = 0.3
-    seen_images: Share = 0.2
+    seen_images: MicroBatch = 0.2
 
 
 class DownloadSettings(Settings):

@@ -14,16 +14,12 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from czsl.config.schema import DatasetSettings
 from czsl.data.checks import Finding, not_tolerated, report, split_findings, warn_of_one_sided_splits
 from czsl.data.dataset import UNSPLIT, Dataset, Samples
-from czsl.data.inspection import Inspection, inspect_images, memory_file
-from czsl.data.layout import Record, has_layout, write_layout
-from czsl.data.manifest import read_manifest
-from czsl.data.settings import DatasetSettings
-from czsl.data.staging import locked, staged
+from czsl.data.digests import Inspection, inspect_images, memory_file
+from czsl.data.layout import Record, has_layout, read_manifest, write_layout
 from czsl.data.vocabulary import SPLITS, Vocabulary
-from czsl.errors import CzslError, first_few
-from czsl.files import refuse_inside
 from czsl.preparation.config import PrepareSettings, SplitSettings, refuse_keys
 from czsl.preparation.destination import require_outside, require_room
 from czsl.preparation.duplicates import Link, find_near_duplicates, linked_groups
@@ -38,6 +34,8 @@ from czsl.preparation.folder_trees import read_folder_tree
 from czsl.preparation.kept_split import KeptSplit
 from czsl.preparation.splits import HELD_OUT, cut_from_training, make_split
 from czsl.preparation.tables import find_tables, read_table, read_tables
+from czsl.utils.errors import CzslError, first_few
+from czsl.utils.files import locked, refuse_inside, staged
 
 log = logging.getLogger(__name__)
 

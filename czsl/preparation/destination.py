@@ -6,10 +6,9 @@ from functools import cache
 from pathlib import Path
 
 from czsl.data.images import is_system_name
-from czsl.data.layout import IMAGE_FOLDERS, METADATA, PAIR_FILES, ImageLocator, has_layout, read_metadata
-from czsl.data.manifest import MANIFEST
-from czsl.data.staging import is_vacant
-from czsl.errors import CzslError, first_few
+from czsl.data.layout import IMAGE_FOLDERS, MANIFEST, METADATA, PAIR_FILES, ImageLocator, has_layout, read_metadata
+from czsl.utils.errors import CzslError, first_few
+from czsl.utils.files import is_vacant
 
 
 def require_room(root: Path, overwrite: bool) -> None:

@@ -13,11 +13,11 @@ import requests
 import urllib3
 from tqdm import tqdm
 
-from czsl.data.cache_folder import touch
-from czsl.data.staging import locked
-from czsl.errors import CzslError, brief
+from czsl.cache.eviction import touch
 from czsl.preparation.archives import DamagedFile, is_web_page
 from czsl.preparation.config import DownloadSettings
+from czsl.utils.errors import CzslError, brief
+from czsl.utils.files import locked
 
 log = logging.getLogger(__name__)
 

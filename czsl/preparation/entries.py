@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from czsl.data.checks import Finding, report
 from czsl.data.text import as_label, as_spelt
-from czsl.errors import CzslError, first_few
+from czsl.utils.errors import CzslError, first_few
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from czsl.data.images import find_images
 from czsl.data.limits import check_rows, check_vocabulary
 from czsl.data.text import SPLIT_SPELLINGS, as_label, splits_hinted
-from czsl.errors import CzslError, first_few
 from czsl.preparation.entries import Entry
+from czsl.utils.errors import CzslError, first_few
 
 log = logging.getLogger(__name__)
 

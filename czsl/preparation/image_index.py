@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from czsl.data.images import is_image_name, is_junk
 from czsl.data.layout import METADATA
-from czsl.errors import first_few
+from czsl.utils.errors import first_few
 
 _ELSEWHERE = re.compile(r"[a-z][a-z0-9+.-]*:/|/", re.IGNORECASE)  # a scheme, a drive or a root
 _BETWEEN_IMAGES = re.compile(r"\s*[;,|\r\n]\s*|(?<=\.\w{3})\s+|(?<=\.\w{4})\s+")

@@ -2,18 +2,16 @@
 
 import logging
 
-from czsl.data.cache_folder import listing, trim
-from czsl.data.dataset import Dataset
-from czsl.data.layout import find_root, has_layout, read_layout
-from czsl.data.manifest import read_manifest
-from czsl.data.opening import open_dataset
-from czsl.data.staging import locked
-from czsl.data.statistics import statistics_table
-from czsl.errors import CzslError
+from czsl.cache.eviction import listing, trim
+from czsl.data.checks import open_dataset
+from czsl.data.dataset import Dataset, statistics_table
+from czsl.data.layout import find_root, has_layout, read_layout, read_manifest
 from czsl.preparation.benchmarks import holds_only_splits, prepare_benchmark
 from czsl.preparation.config import PrepareSettings, refuse_keys
 from czsl.preparation.custom_dataset import prepare_custom_dataset
 from czsl.preparation.word_vectors import prepare_vectors
+from czsl.utils.errors import CzslError
+from czsl.utils.files import locked
 
 log = logging.getLogger(__name__)
 

@@ -7,18 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from itertools import cycle
 from pathlib import Path
 
+from czsl.config.schema import DatasetSettings
 from czsl.data.checks import Finding
 from czsl.data.dataset import Dataset
-from czsl.data.inspection import inspect_images, memory_file
-from czsl.data.layout import METADATA, has_layout, read_layout, read_metadata
-from czsl.data.manifest import read_manifest
-from czsl.data.pair_files import Pair
-from czsl.data.settings import DatasetSettings
+from czsl.data.digests import inspect_images, memory_file
+from czsl.data.layout import METADATA, Pair, has_layout, read_layout, read_manifest, read_metadata
 from czsl.data.text import as_label
-from czsl.errors import CzslError, first_few
 from czsl.preparation.config import SplitSettings
 from czsl.preparation.entries import Entry
 from czsl.preparation.splits import Splitter, choose_unseen
+from czsl.utils.errors import CzslError, first_few
 
 log = logging.getLogger(__name__)
 

@@ -16,8 +16,8 @@ from typing import Any, TextIO, cast
 from czsl.data.images import is_image_name
 from czsl.data.limits import check_rows
 from czsl.data.text import as_label, open_text
-from czsl.errors import CzslError, brief, first_few
 from czsl.preparation.config import Columns, TableSettings
+from czsl.utils.errors import CzslError, brief, first_few
 
 ROWS_SEARCHED = 100
 REQUIRED = ("image", "attribute", "object")

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from czsl.data.text import SPLIT_SPELLINGS, as_label, splits_hinted
-from czsl.errors import CzslError, first_few
 from czsl.preparation.sheets import Header, heading_key
+from czsl.utils.errors import CzslError, first_few
 
 log = logging.getLogger(__name__)
 

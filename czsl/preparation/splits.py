@@ -11,9 +11,9 @@ from itertools import combinations, cycle
 
 import numpy as np
 
-from czsl.data.pair_files import Pair
-from czsl.errors import CzslError, first_few
+from czsl.data.layout import Pair
 from czsl.preparation.config import SplitSettings
+from czsl.utils.errors import CzslError, first_few
 
 log = logging.getLogger(__name__)
 

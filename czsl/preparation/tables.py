@@ -8,12 +8,12 @@ from pathlib import Path
 from czsl.data.images import find_images, is_image_name, is_junk
 from czsl.data.limits import MAX_LABEL_LENGTH, check_rows, check_vocabulary
 from czsl.data.text import SPLIT_SPELLINGS, as_label, without_invisibles
-from czsl.errors import CzslError, first_few
 from czsl.preparation.config import TableSettings
 from czsl.preparation.entries import Entry
 from czsl.preparation.image_index import AmbiguousImage, ImageIndex
 from czsl.preparation.sheets import DATE_CELL, REQUIRED, open_sheet
 from czsl.preparation.split_columns import SplitColumns
+from czsl.utils.errors import CzslError, first_few
 
 log = logging.getLogger(__name__)
 

@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from czsl.data.staging import locked
-from czsl.errors import CzslError
-from czsl.files import atomic_write
 from czsl.labels.word_vectors import is_gzipped, scan_vectors
 from czsl.preparation.archives import DamagedFile, is_web_page, is_zip, unpack
 from czsl.preparation.config import PrepareSettings, VectorKind
 from czsl.preparation.downloads import local_file
+from czsl.utils.errors import CzslError
+from czsl.utils.files import atomic_write, locked
 
 log = logging.getLogger(__name__)
 

@@ -6,15 +6,15 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 import czsl
-from czsl.errors import CzslError, did_you_mean, first_few
-from czsl.files import write_text
-from czsl.output import isolated, printable
 from czsl.reporting.figures.drawing import drawing
 from czsl.reporting.figures.overlays import MOST_OVERLAID
 from czsl.reporting.sections import Section, add_curves, add_details, add_training_curves
 from czsl.reporting.settings import ReportSettings
 from czsl.reporting.tables import Comparison, Group
 from czsl.reporting.tables.reading import Protocol
+from czsl.utils.errors import CzslError, did_you_mean, first_few
+from czsl.utils.files import write_text
+from czsl.utils.output import isolated, printable
 
 FIGURES = "figures"
 

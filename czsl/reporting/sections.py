@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from czsl.errors import CzslError
-from czsl.output import printable
 from czsl.reporting.figures import curves, mistakes, overlays, sweeps
 from czsl.reporting.figures.drawing import DPI, save_figure
 from czsl.reporting.figures.outcomes import Outcomes
 from czsl.reporting.settings import ReportSettings
 from czsl.reporting.tables import Group
 from czsl.runs.folder import RunFolder
+from czsl.utils.errors import CzslError
+from czsl.utils.output import printable
 
 log = logging.getLogger(__name__)
 

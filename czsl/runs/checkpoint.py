@@ -12,24 +12,27 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from czsl.config.schema import RunSettings
-from czsl.config.stored import upgraded
+from czsl.backbones.base import Backbone
+from czsl.config.migrations import upgraded
+from czsl.config.schema import DatasetSettings, RunSettings
 from czsl.config.validation import parse
 from czsl.data.checks import check_dataset
-from czsl.data.inspection import memory_file
+from czsl.data.digests import memory_file
 from czsl.data.layout import read_layout
-from czsl.data.settings import DatasetSettings
 from czsl.data.vocabulary import Vocabulary, World
-from czsl.errors import CzslError, brief
 from czsl.evaluation.calibration import Calibration
-from czsl.files import atomic_write
+from czsl.models.base import Model
 from czsl.runs.folder import RunFolder
 from czsl.runs.identity import Identity, differ, image_digests
 from czsl.runs.training_record import TrainingRecord, seen_pairs
+from czsl.utils.errors import CzslError, brief, first_few
+from czsl.utils.files import atomic_write
 
 FORMAT = "czsl-checkpoint"
 FORMAT_VERSION = 3
 FOLDER_ATTRIBUTE = 0x10  # torch.load fills a tensor whose entry has this bit with arbitrary memory
+
+SIGNATURE_TOLERANCE = 0.04  # a share of its norm; devices and library versions differ by far less
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,3 +159,29 @@ def _load(path: Path) -> Mapping[str, Any] | object:
 
 def _damaged(path: Path, cause: str) -> CzslError:
     return CzslError(f"{path} is damaged: {cause}. Copy it again, or use the run's other checkpoint.")
+
+
+def require_backbone(checkpoint: Checkpoint, backbone: Backbone, name: object) -> None:
+    signature = backbone.signature()
+    for part, stored in checkpoint.backbone_signature.items():
+        found = signature.get(part)
+        if (
+            found is None
+            or found.shape != stored.shape
+            or not (found - stored).norm() <= SIGNATURE_TOLERANCE * stored.norm()
+        ):
+            raise CzslError(
+                f"{name} is not the backbone that this checkpoint was trained on: its {part} "
+                f"differs. Set backbone.name to a copy of the original, {checkpoint.config['backbone'].get('name')}."
+            )
+
+
+def require_sound_weights(state: Mapping[str, Any], model: Model) -> None:
+    """A buffer may be a mask, so it may be infinite."""
+    parameters = dict(model.named_parameters())
+    tensors = {name: value for name, value in state.items() if isinstance(value, Tensor)}
+    if broken := [name for name, t in tensors.items() if (~t.isfinite() if name in parameters else t.isnan()).any()]:
+        raise CzslError(
+            f"The checkpoint's weights are NaN or infinite: {first_few(broken, 3)}. "
+            "Use the run's other checkpoint, or train again with a lower trainer.lr."
+        )

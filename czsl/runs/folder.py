@@ -12,11 +12,11 @@ import numpy as np
 import yaml
 from filelock import FileLock, Timeout
 
-from czsl.config.stored import upgraded
+from czsl.config.migrations import upgraded
 from czsl.data.vocabulary import WORLDS
-from czsl.errors import CzslError, brief
-from czsl.files import atomic_write, clear_partials, write_json, write_text
 from czsl.runs.outputs import OutputFolder
+from czsl.utils.errors import CzslError, brief
+from czsl.utils.files import atomic_write, clear_partials, write_json, write_text
 
 FORMAT_VERSION = 1
 LOCK_PATIENCE = 10  # seconds: the loader workers of a killed run hold its lock for about five

@@ -26,17 +26,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xxhash
 
-from czsl.config.composition import flatten
+from czsl.cache import eviction
+from czsl.config.compose import class_of, flatten, targets_in
 from czsl.config.schema import RunSettings
-from czsl.config.targets import class_of, targets_in
-from czsl.data import cache_folder
 from czsl.data.dataset import Dataset
-from czsl.data.inspection import content_digests
+from czsl.data.digests import content_digests
 from czsl.data.vocabulary import SPLITS
-from czsl.errors import first_few
-from czsl.files import as_path, write_to_cache
 from czsl.runs.folder import RunFolder
-from czsl.runs.own_code import KNOWN_PACKAGES, is_installed
+from czsl.runs.trust import KNOWN_PACKAGES, is_installed
+from czsl.utils.errors import first_few
+from czsl.utils.files import as_path, write_to_cache
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -236,7 +235,7 @@ def _whole_digest(file: Path, cache_dir: Path) -> str:
     memory = cache_dir / "file_digests" / f"{digest_of(state)}.v1"
     is_large = status.st_size > REMEMBERED_BYTES
     if is_large:
-        cache_folder.mark_used(memory)
+        eviction.mark_used(memory)
         with suppress(OSError):
             return memory.read_text()
     with file.open("rb") as content:

@@ -16,9 +16,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from czsl.errors import CzslError, first_few
-from czsl.files import WriteError, file_sha256, partial_folder, write_json
-from czsl.output import printable
+from czsl.utils.errors import CzslError, first_few
+from czsl.utils.files import WriteError, file_sha256, partial_folder, write_json
+from czsl.utils.output import printable
 
 log = logging.getLogger(__name__)
 

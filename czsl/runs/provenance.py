@@ -10,12 +10,11 @@ from typing import Any
 import torch
 
 import czsl
-from czsl import distributed
 from czsl.config.schema import RunSettings
-from czsl.data.dataset import Dataset
-from czsl.data.statistics import count
+from czsl.data.dataset import Dataset, count
 from czsl.models.base import Model
-from czsl.runtime import Runtime
+from czsl.utils import distributed
+from czsl.utils.device import Runtime
 
 LIBRARIES = ("torch", "torchvision", "open_clip_torch", "timm", "transformers", "peft", "POT", "numpy", "pillow")
 

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from czsl.data.dataset import Dataset, Samples
-from czsl.data.inspection import content_digests
+from czsl.data.digests import content_digests
 from czsl.data.text import as_label
 from czsl.data.vocabulary import Vocabulary
-from czsl.errors import CzslError, first_few
-from czsl.output import printable
+from czsl.utils.errors import CzslError, first_few
+from czsl.utils.output import printable
 
 log = logging.getLogger(__name__)
 

@@ -3,14 +3,14 @@
 import logging
 from collections.abc import Sequence
 
-from czsl import distributed
-from czsl.building import Blueprint
 from czsl.config.schema import RunSettings
+from czsl.data.checks import open_dataset
 from czsl.data.dataset import Dataset
-from czsl.data.opening import open_dataset
-from czsl.data.sampling import training_share
-from czsl.errors import CzslError
-from czsl.restoring.loading import Trained, runtime_for
+from czsl.data.sampler import training_share
+from czsl.models.build import ModelBuilder
+from czsl.runs.load import LoadedModel, runtime_for
+from czsl.utils import distributed
+from czsl.utils.errors import CzslError
 
 log = logging.getLogger(__name__)
 
@@ -30,20 +30,20 @@ def precompute(settings: RunSettings) -> None:
     """Fills the token cache for a run. What is already there is kept, so a killed call carries on."""
     if not settings.cache_tokens:
         raise CzslError("cache_tokens=false leaves nothing to encode. Remove it.")
-    blueprint = Blueprint(settings)
+    builder = ModelBuilder(settings)
     runtime = runtime_for(settings)
     with distributed.process_group(runtime.device):
         with distributed.main_first():
             dataset = open_dataset(settings.dataset, settings.cache_dir)
-            model = blueprint.build_blank(dataset.vocabulary, ANY_LABEL_WIDTH).to(runtime.device).eval()
-        feeder = Trained(settings, model, None, runtime).feeder()
-        if feeder.cache_dir is None:
+            model = builder.build_blank(dataset.vocabulary, ANY_LABEL_WIDTH).to(runtime.device).eval()
+        loader = LoadedModel(settings, model, None, runtime).loader()
+        if loader.cache_dir is None:
             raise CzslError("Nothing of this run can be cached: its model or its tuned backbone reads the pixels.")
         splits = cached_splits(settings, dataset)
         if settings.trainer.augment:
             log.info("Training images are left out: they are augmented, unless you set 'trainer.augment=[]'.")
-        feeder.expect(splits.values())
+        loader.expect(splits.values())
         for split, files in splits.items():
-            if not feeder.fill_cache(files, split):
+            if not loader.fill_cache(files, split):
                 raise CzslError(f"The tokens of the {split} images could not be stored in {settings.cache_dir}.")
         log.info(f"The tokens of all {', '.join(splits)} images are in {settings.cache_dir}.")

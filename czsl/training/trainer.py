@@ -3,8 +3,10 @@
 import inspect
 import math
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,18 +14,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from czsl import distributed
 from czsl.config.schema import TrainerSettings
+from czsl.data.augmentation import Step
 from czsl.data.dataset import Samples
-from czsl.data.encoding import check_range
-from czsl.data.feeding import Feeder, progress
-from czsl.errors import CzslError
+from czsl.data.loader import Loader, Source, progress
+from czsl.data.sampler import MicroBatch, plan_epoch, torch_seed
+from czsl.data.tokens import check_range
 from czsl.models.base import Losses, Model
-from czsl.training.averaging import WeightAverage
-from czsl.training.batches import Share, plan_epoch, torch_seed
-from czsl.training.images import TrainingSet
-from czsl.training.optimiser import Optimiser
-from czsl.training.totals import Totals
+from czsl.training.optimizer import Optimizer, WeightAverage
+from czsl.utils import distributed
+from czsl.utils.errors import CzslError
 
 BATCHES_PER_CHECK = 50  # the loss is read this rarely, since reading it waits for the GPU
 STATISTICS_BATCHES = 32  # from which the BatchNorm statistics of averaged weights are estimated
@@ -33,15 +33,15 @@ class Trainer:
     """All randomness of an epoch comes from the seed and the epoch's number, so a resume needs no generator state.
     Between epochs the model holds the weights to evaluate: with `average_epochs`, the averaged ones."""
 
-    def __init__(self, model: Model, samples: Samples, feeder: Feeder, settings: TrainerSettings, seed: int) -> None:
-        self.model, self.feeder, self.settings, self.seed = model, feeder, settings, seed
-        self.runtime = feeder.runtime
-        self.images = TrainingSet(samples, model, feeder, settings.augment, seed)
+    def __init__(self, model: Model, samples: Samples, loader: Loader, settings: TrainerSettings, seed: int) -> None:
+        self.model, self.loader, self.settings, self.seed = model, loader, settings, seed
+        self.runtime = loader.runtime
+        self.images = TrainingSet(samples, model, loader, settings.augment, seed)
         self.pairs = torch.from_numpy(samples.pairs).to(self.runtime.device)
         self.epochs_done = 0
         steps_per_epoch = math.ceil(len(samples) / (settings.batch_size * settings.accumulate))
-        self.optimiser = Optimiser(model, settings, self.runtime, steps_per_epoch)
-        self.parameters = self.optimiser.parameters
+        self.optimizer = Optimizer(model, settings, self.runtime, steps_per_epoch)
+        self.parameters = self.optimizer.parameters
         horizon = settings.average_epochs * steps_per_epoch
         self.average = WeightAverage(self.parameters, horizon) if horizon and self.parameters else None
         self.parallel: nn.Module = model
@@ -67,7 +67,7 @@ class Trainer:
 
         norms: dict[str, float] = {}
         totals, frozen = Totals(), list(self.model.frozen_in(epoch))
-        batches = self.feeder.batches(source, [share.rows for share in shares], epoch)
+        batches = self.loader.batches(source, [share.rows for share in shares], epoch)
         bar = progress(shares, f"Epoch {epoch}/{settings.epochs}")
         for index, (share, (rows, inputs)) in enumerate(zip(bar, batches, strict=True)):
             losses = self.train_step(
@@ -86,11 +86,11 @@ class Trainer:
         self.epochs_done = epoch
         speed = len(pairs) / (time.perf_counter() - started)
         self.refresh()
-        return means | norms | {"lr": self.optimiser.rate, "images_per_second": speed}
+        return means | norms | {"lr": self.optimizer.rate, "images_per_second": speed}
 
     def train_step(
         self,
-        share: Share,
+        share: MicroBatch,
         inputs: Tensor,
         rows: Tensor,
         frozen: Sequence[Tensor] = (),
@@ -107,11 +107,11 @@ class Trainer:
             if norms is not None and not is_wrapped:
                 norms |= self._gradient_norms(losses)
             # DistributedDataParallel averages over the processes, and the weights are meant to be summed.
-            self.optimiser.scaler.scale(losses.total * (share.weight * distributed.count())).backward()
+            self.optimizer.scaler.scale(losses.total * (share.weight * distributed.count())).backward()
         if share.ends_step:
-            self.optimiser.step(frozen)
+            self.optimizer.step(frozen)
             if self.average:
-                self.average.update(self.optimiser.steps_done)
+                self.average.update(self.optimizer.steps_done)
         return losses
 
     @torch.no_grad()
@@ -121,11 +121,11 @@ class Trainer:
 
     def state_dict(self) -> dict[str, Any]:
         unaveraged = self.average.spare if self.average else []
-        return {"epochs_done": self.epochs_done, **self.optimiser.state_dict(), "unaveraged": unaveraged}
+        return {"epochs_done": self.epochs_done, **self.optimizer.state_dict(), "unaveraged": unaveraged}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.epochs_done = state["epochs_done"]
-        self.optimiser.load_state_dict(state)
+        self.optimizer.load_state_dict(state)
         if self.average:
             self.average.spare = [tensor.to(self.runtime.device) for tensor in state["unaveraged"]]
 
@@ -146,21 +146,21 @@ class Trainer:
         return [buffer for norm in self._norms() for buffer in norm.buffers(recurse=False)]
 
     @torch.no_grad()
-    def _estimate_statistics(self, shares: Sequence[Share], epoch: int) -> None:
+    def _estimate_statistics(self, shares: Sequence[MicroBatch], epoch: int) -> None:
         """The running statistics are those of the last steps' weights, and do not fit their average."""
         momenta = {norm: norm.momentum for norm in self._norms()}
         self.model.eval()
         for norm in momenta:
             norm.train().reset_running_stats()
             norm.momentum = None  # a plain mean over the batches
-        for rows, inputs in self.feeder.batches(self.images.source, [share.rows for share in shares], epoch):
+        for rows, inputs in self.loader.batches(self.images.source, [share.rows for share in shares], epoch):
             with self.runtime.autocast():
                 self.model(inputs, *self._labels(rows))
         for norm, momentum in momenta.items():
             norm.momentum = momentum
 
     def _gradient_norms(self, losses: Losses) -> dict[str, float]:
-        return {f"gradient_norm/{name}": self.optimiser.gradient_norm(term) for name, term in losses.terms.items()}
+        return {f"gradient_norm/{name}": self.optimizer.gradient_norm(term) for name, term in losses.terms.items()}
 
     def _gradient_norms_apart(self, inputs: Tensor, rows: Tensor) -> dict[str, float]:
         """In a pass of their own that leaves training as it was."""
@@ -172,7 +172,7 @@ class Trainer:
             buffer.copy_(before)
         return norms
 
-    def _finite(self, means: dict[str, float], shares: Sequence[Share], epoch: int) -> dict[str, float]:
+    def _finite(self, means: dict[str, float], shares: Sequence[MicroBatch], epoch: int) -> dict[str, float]:
         broken = [name[5:] for name, value in means.items() if name.startswith("loss/") and not math.isfinite(value)]
         if broken:
             self._check_tokens(shares[-BATCHES_PER_CHECK:], epoch)
@@ -183,10 +183,10 @@ class Trainer:
             )
         return means
 
-    def _check_tokens(self, shares: Sequence[Share], epoch: int) -> None:
+    def _check_tokens(self, shares: Sequence[MicroBatch], epoch: int) -> None:
         """No step waits to check its tokens, so they are read again before the learning rate is blamed."""
         backbone = self.model.backbone
-        for _, inputs in self.feeder.batches(self.images.source, [share.rows.ravel() for share in shares], epoch):
+        for _, inputs in self.loader.batches(self.images.source, [share.rows.ravel() for share in shares], epoch):
             if inputs.is_floating_point():
                 check_range(inputs)
             elif backbone.has_frozen_part:
@@ -199,3 +199,55 @@ def _data_parallel(model: Model) -> DistributedDataParallel:
     is_renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
     options: dict[str, Any] = {"forward_sync_buffers" if is_renamed else "broadcast_buffers": False}
     return DistributedDataParallel(model, **options)
+
+
+class TrainingSet:
+    def __init__(self, samples: Samples, model: Model, loader: Loader, augment: Sequence[Step], seed: int) -> None:
+        self.samples, self.model, self.loader, self.augment, self.seed = samples, model, loader, augment, seed
+        self._unaugmented: dict[bytes, Source] = {}
+
+    @cached_property
+    def source(self) -> Source:
+        return self.loader.source(self.samples.files, "train", self.augment, self.seed, every_step=True)
+
+    def encode(self, rows: np.ndarray, encoder: Callable[[Tensor], Tensor]) -> Tensor:
+        source, places = self._without_augmentation(rows)
+        parts = []
+        for _, inputs in self.loader.in_order(source, places, "Encoding training images"):
+            with self.loader.runtime.autocast():
+                encoded = encoder(self.model.tokens(inputs))
+            parts.append(encoded.cpu() if distributed.count() > 1 else encoded)
+        return torch.cat(distributed.gather_shares(parts)).to(self.model.device)
+
+    def _without_augmentation(self, rows: np.ndarray) -> tuple[Source, np.ndarray]:
+        if not self.augment:
+            return self.source, rows
+        if rows.tobytes() not in self._unaugmented:
+            self._unaugmented[rows.tobytes()] = self.loader.source(self.samples.select(rows).files, "database")
+        return self._unaugmented[rows.tobytes()], np.arange(len(rows))
+
+
+class Totals:
+    def __init__(self) -> None:
+        self._images = 0
+        self._sums: dict[tuple[str, ...], Tensor] = {}  # by the names of a step's values, which may vary
+
+    def add(self, losses: Losses, images: int) -> None:
+        values = {f"loss/{name}": term for name, term in losses.terms.items()} | losses.diagnostics
+        with torch.no_grad():
+            stacked, names = torch.stack(list(values.values())), tuple(values)
+            if names not in self._sums:
+                self._sums[names] = torch.zeros_like(stacked, dtype=torch.float64)
+            self._sums[names].add_(stacked, alpha=images)
+        self._images += images
+
+    def means(self) -> dict[str, float]:
+        """Over the images of all processes. A value that a step lacks counts as 0 there."""
+        own = [dict(zip(names, sums.tolist(), strict=True)) for names, sums in self._sums.items()]
+        shares = distributed.gather_shares([(self._images, own)])
+        totals: Counter[str] = Counter()
+        for sums in (sums for _, share in shares for sums in share):
+            totals.update(sums)
+        images = sum(images for images, _ in shares)
+        means = {name: total / images for name, total in totals.items()}
+        return {"loss": sum(value for name, value in means.items() if name.startswith("loss/"))} | means

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from czsl.data.feeding import Feeder, Pixels
+from czsl.data.loader import Loader, Pixels
+from czsl.data.sampler import plan_epoch
 from czsl.models.base import Batch
-from czsl.training.batches import plan_epoch
 from czsl.training.trainer import Trainer
 from tests.plain import ade as plain_ade
 
@@ -46,21 +46,21 @@ def step(setup: Setup) -> Case:
     (share,) = plan_epoch(samples.pairs, True, BATCH, 1, np.random.default_rng(0), rank=0, ranks=1)
     plain_model = deepcopy(model)
     trained = [parameter for parameter in plain_model.parameters() if parameter.requires_grad]
-    optimiser = torch.optim.Adam(trained, settings.trainer.lr, weight_decay=settings.trainer.weight_decay, fused=True)
-    feeder = Feeder(model.backbone, True, setup.runtime, setup.folder / "cache")
-    trainer = Trainer(model, samples, feeder, settings.trainer, seed=0)
+    optimizer = torch.optim.Adam(trained, settings.trainer.lr, weight_decay=settings.trainer.weight_decay, fused=True)
+    loader = Loader(model.backbone, True, setup.runtime, setup.folder / "cache")
+    trainer = Trainer(model, samples, loader, settings.trainer, seed=0)
     cache, pixels = trainer.images.source, Pixels(samples.files, model.backbone.preprocessing)
 
     def fast() -> list[Tensor]:
-        ((rows, inputs),) = feeder.batches(cache, [share.rows])
+        ((rows, inputs),) = loader.batches(cache, [share.rows])
         return [trainer.train_step(share, inputs, rows).total.detach()]
 
     def plain() -> list[Tensor]:
         views = [plain_model.backbone.frozen_tokens(pixels.read(rows).to(device), True).float() for rows in share.rows]
         loss = plain_ade.training_loss(plain_model, *views, trainer.pairs[share.rows[0]])
         loss.backward()
-        optimiser.step()
-        optimiser.zero_grad()
+        optimizer.step()
+        optimizer.zero_grad()
         return [loss.detach()]
 
     return Case(fast, plain, close(1e-3), has_products=True)

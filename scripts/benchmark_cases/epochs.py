@@ -11,13 +11,13 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from czsl.data.dataset import Dataset, Samples
-from czsl.data.feeding import Pixels
-from czsl.restoring.loading import Trained
+from czsl.data.loader import Pixels
+from czsl.data.sampler import plan_epoch, torch_seed
 from czsl.runs.folder import RunFolder
 from czsl.runs.identity import Identity
+from czsl.runs.load import LoadedModel
 from czsl.runs.training_record import TrainingRecord
-from czsl.training.batches import plan_epoch, torch_seed
-from czsl.training.epochs import Epochs
+from czsl.training.run import Epochs
 from tests.plain import ade as plain_ade
 from tests.plain.protocol import dense_metrics
 
@@ -50,7 +50,7 @@ class _PlainRun:
         self.settings, self.splits, self.setup = epochs.settings, epochs.evaluator.dataset.splits, setup
         self.trained = {name: tensor for name, tensor in self.model.named_parameters() if tensor.requires_grad}
         rate, decay = self.settings.trainer.lr, self.settings.trainer.weight_decay
-        self.optimiser = torch.optim.Adam(self.trained.values(), rate, weight_decay=decay, fused=fused)
+        self.optimizer = torch.optim.Adam(self.trained.values(), rate, weight_decay=decay, fused=fused)
         self.epoch, self.best = 0, -1.0
 
     def reader(self, split: str) -> Callable[[int], Tensor]:
@@ -71,13 +71,13 @@ class _PlainRun:
         total = 0.0
         for *views, attributes, objects in self._batches("train", np.hstack([share.rows for share in shares]).T):
             loss = self.loss(views, torch.stack([attributes, objects], dim=1))
-            self.optimiser.zero_grad()
+            self.optimizer.zero_grad()
             loss.backward()
-            self.optimiser.step()
+            self.optimizer.step()
             total += loss.item() * len(objects)
 
         metrics = self._validate()
-        torch.save([self.trained, self.optimiser.state_dict()], self.setup.folder / "last.pt")
+        torch.save([self.trained, self.optimizer.state_dict()], self.setup.folder / "last.pt")
         if metrics["auc"] > self.best:
             self.best = metrics["auc"]
             torch.save(self.trained, self.setup.folder / "best.pt")
@@ -105,7 +105,7 @@ class _PlainCompCos(_PlainRun):
         super().__init__(epochs, setup)
         self.features = {}
         for split in "train", "val":
-            source = epochs.evaluator.feeder.source(self.splits[split].files, split)
+            source = epochs.evaluator.loader.source(self.splits[split].files, split)
             self.features[split] = list(source.read(np.arange(len(self.splits[split])))[:, 0].float())
 
     def reader(self, split: str) -> Callable[[int], Tensor]:
@@ -142,7 +142,7 @@ def _epochs(setup: Setup, images: tuple[int, int], *overrides: str) -> Epochs:
     repeated = files.select(np.arange(len(pairs)) % len(files))
     train, val = map(Samples(repeated.names, repeated.files, pairs).select, np.split(np.arange(len(pairs)), images[:1]))
     dataset = Dataset(setup.folder, vocabulary, {"train": train, "val": val, "test": val})
-    epochs = Epochs(Trained(settings, model, None, setup.runtime), dataset, Identity(), TrainingRecord())
+    epochs = Epochs(LoadedModel(settings, model, None, setup.runtime), dataset, Identity(), TrainingRecord())
     _ = epochs.trainer.images.source
     epochs.evaluator.validate_epoch("closed")
     return epochs

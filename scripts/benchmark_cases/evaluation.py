@@ -10,14 +10,12 @@ from torch import Tensor
 
 from czsl import evaluate_scores
 from czsl.evaluation.calibration import best_setting
-from czsl.evaluation.candidates import Candidates, Feasibility
 from czsl.evaluation.metrics import compute_metrics
-from czsl.evaluation.scoring import Best, Images, Scorer
-from czsl.evaluation.tiles import TABLE_CHUNK
+from czsl.evaluation.scorer import TABLE_CHUNK, Best, Candidates, Feasibility, Images, Scorer
 from czsl.labels.base import Paths
 from czsl.models.fusion import Fusion
 from czsl.models.scoring import cosine_scoring
-from czsl.runtime import Runtime
+from czsl.utils.device import Runtime
 from tests.plain.protocol import dense_metrics
 
 from .measuring import Case, Setup

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from czsl.building import Blueprint
-from czsl.config.composition import compose
+from czsl.config.compose import compose
 from czsl.config.schema import RunSettings
 from czsl.data.dataset import Dataset, Samples
-from czsl.errors import CzslError
-from czsl.restoring.loading import Trained
+from czsl.models.build import ModelBuilder
+from czsl.runs.load import LoadedModel
+from czsl.utils.errors import CzslError
 
 from .measuring import Setup, with_peak_memory
 from .products import WithoutProducts
@@ -27,7 +27,7 @@ class _Lookalikes:
 
     seed = 0
 
-    def __init__(self, trained: Trained) -> None:
+    def __init__(self, trained: LoadedModel) -> None:
         self.trained = trained
         pairs = np.resize(trained.model.vocabulary.pairs["train"], (TRAINING_IMAGES, 2))
         self.samples = Samples([f"{row}.jpg" for row in range(len(pairs))], [""] * len(pairs), pairs)
@@ -103,8 +103,8 @@ def _ready(setup: Setup, choices: Sequence[str], overrides: Sequence[str], targe
         config["labels"]["vectors"] = "random"
     settings = RunSettings.of(config)
     torch.manual_seed(0)
-    model, _ = Blueprint(settings).build_new(vocabulary_of(*CGQA))
-    training = _Lookalikes(Trained(settings, model.to(setup.runtime.device).eval(), None, setup.runtime))
+    model, _ = ModelBuilder(settings).build_new(vocabulary_of(*CGQA))
+    training = _Lookalikes(LoadedModel(settings, model.to(setup.runtime.device).eval(), None, setup.runtime))
     with torch.no_grad():
         model.refresh(training, epochs_done=0)
     return training

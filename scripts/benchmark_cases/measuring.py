@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from czsl.runtime import Runtime
+from czsl.utils.device import Runtime
 
 MOST_REPEATS = 5
 LONG_CALL = 20  # seconds: warming up is no measurable part of such a call, and a second would double the wait

@@ -10,11 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from czsl.backbones.clip import ClipBackbone
-from czsl.data.feeding import Feeder, Pixels
+from czsl.data.loader import Loader, Pixels
 from czsl.labels.base import PRIMITIVES, Paths
 from czsl.models.rapr import Rapr
-from czsl.runtime import Runtime
-from czsl.training.images import TrainingSet
+from czsl.training.trainer import TrainingSet
+from czsl.utils.device import Runtime
 from tests.plain import prompts as plain_prompts
 from tests.plain import rapr as plain_rapr
 
@@ -108,8 +108,8 @@ def database(setup: Setup) -> Case:
     model = cast(Rapr, built).eval()
     pairs = np.random.default_rng(0).choice(vocabulary.pairs["train"], TRAINING_IMAGES)
     samples = image_files(setup.folder, pairs, (136, 102))
-    feeder = Feeder(model.backbone, False, setup.runtime, cache_dir=None)
-    training = TrainingSet(samples, model, feeder, augment=(), seed=0)
+    loader = Loader(model.backbone, False, setup.runtime, cache_dir=None)
+    training = TrainingSet(samples, model, loader, augment=(), seed=0)
     databases = model.retrieval.attribute, model.retrieval.object
 
     @torch.no_grad()
@@ -119,7 +119,7 @@ def database(setup: Setup) -> Case:
 
     @torch.no_grad()
     def plain() -> list[Tensor]:
-        batches = feeder.in_order(Pixels(samples.files, model.backbone.preprocessing), np.arange(len(samples)), "All")
+        batches = loader.in_order(Pixels(samples.files, model.backbone.preprocessing), np.arange(len(samples)), "All")
         encoded = [model.adapt(model.tokens(pixels)) for _, pixels in batches]
         everything = [torch.cat([part.get(path) for part in encoded]) for path in PRIMITIVES]
         return [embeddings[held.rows] for embeddings, held in zip(everything, databases, strict=True)]

@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from czsl.building import Blueprint
-from czsl.config.composition import compose
+from czsl.config.compose import compose
 from czsl.config.schema import RunSettings
 from czsl.data.dataset import Samples
 from czsl.data.vocabulary import Vocabulary
 from czsl.models.base import Model
+from czsl.models.build import ModelBuilder
 
 from .measuring import Setup
 
@@ -50,7 +50,7 @@ def untrained(setup: Setup, *overrides: str) -> list[str]:
 
 def model_for(setup: Setup, vocabulary: Vocabulary, *overrides: str) -> tuple[Model, RunSettings]:
     settings = RunSettings.of(compose("train", untrained(setup, *overrides)))
-    model, _ = Blueprint(settings).build_new(vocabulary)
+    model, _ = ModelBuilder(settings).build_new(vocabulary)
     return model.to(setup.runtime.device), settings
 
 

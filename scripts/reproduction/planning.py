@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, get_args
 
-from czsl.building import Blueprint
-from czsl.cli.commands import quote_if_needed
-from czsl.config.composition import CONFIG_DIR, compose
+from czsl.cli.launch import quote_if_needed
+from czsl.config.compose import CONFIG_DIR, compose
+from czsl.config.migrations import method_digest
 from czsl.config.schema import RunSettings
-from czsl.config.stored import method_digest
-from czsl.errors import CzslError, did_you_mean
+from czsl.models.build import ModelBuilder
 from czsl.preparation.config import VectorKind
 from czsl.runs.folder import RunFolder
+from czsl.utils.errors import CzslError, did_you_mean
 
 from .rows import BACKBONES, Row
 from .tables import Table
@@ -167,7 +167,7 @@ def _configure(row: Row, experiment: Sequence[str], overrides: Sequence[Override
     if settings.dataset.is_benchmark and row.benchmark_defaults.keys() - values.keys():
         values = {**row.benchmark_defaults, **values}
         given, settings = composed()
-    Blueprint(settings)
+    ModelBuilder(settings)
     return given, settings
 
 

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import torch
 
 from czsl.config.schema import MachineSettings
-from czsl.errors import CzslError, brief
-from czsl.files import file_sha256
-from czsl.inference.evaluating import evaluate_checkpoint
-from czsl.training.sweeping import run_job
+from czsl.inference.evaluation import evaluate_checkpoint
+from czsl.training.sweep import run_job
+from czsl.utils.errors import CzslError, brief
+from czsl.utils.files import file_sha256
 
 from .planning import Job
 

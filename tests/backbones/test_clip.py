@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from czsl.backbones.clip import ClipBackbone
-from czsl.errors import CzslError
+from czsl.utils.errors import CzslError
 from tests.backbones.miniatures import OPEN_CLIP, backbone_of, folder_of
 from tests.helpers import miniature_clip, train
 from tests.models.support import shaken, trainable

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from czsl import train
-from czsl.building import Blueprint
-from czsl.restoring.loading import open_run
+from czsl.models.build import ModelBuilder
+from czsl.runs.load import open_run
 from tests.data.builders import write_files
 from tests.helpers import REPOSITORY, arguments
 
@@ -23,7 +23,7 @@ def test_the_example_in_the_docs_trains_and_its_checkpoint_holds_what_was_traine
     run = open_run(Path("run"), {})
     checkpoint, settings = run.checkpoint, run.settings
     stored = {name.removeprefix("backbone."): t for name, t in checkpoint.model.items() if name.startswith("backbone.")}
-    start = Blueprint(settings).backbone.build()
+    start = ModelBuilder(settings).backbone.build()
     assert stored.keys() == start.tuned_names()
     assert next(iter(stored)).startswith(f"network.{lowest}.")
     assert [name for name, tensor in stored.items() if torch.equal(tensor, start.state_dict()[name])] == []

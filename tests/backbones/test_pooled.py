@@ -8,8 +8,8 @@ from PIL import Image
 
 import czsl
 from czsl.backbones.pooled import PooledBackbone
-from czsl.errors import CzslError
 from czsl.reporting.tables.naming import names_of
+from czsl.utils.errors import CzslError
 from tests.backbones.miniatures import folder_of
 from tests.helpers import miniature_dataset
 

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 
 from czsl.backbones.timm_models import TimmBackbone
-from czsl.errors import CzslError
+from czsl.utils.errors import CzslError
 
 
 @pytest.mark.parametrize(("name", "crop", "tokens"), [("resnet18.a1_in1k", 64, 5), ("test_vit.r160_in1k", 160, 101)])

@@ -9,7 +9,7 @@ import transformers
 from czsl.backbones.clip import ClipBackbone
 from czsl.backbones.timm_models import TimmBackbone
 from czsl.backbones.transformers_models import TransformersBackbone
-from czsl.errors import CzslError
+from czsl.utils.errors import CzslError
 from tests.backbones.miniatures import backbone_of, folder_of
 from tests.helpers import miniature_clip
 

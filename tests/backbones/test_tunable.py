@@ -1,6 +1,6 @@
 import pytest
 
-from czsl.errors import CzslError
+from czsl.utils.errors import CzslError
 from tests.backbones.miniatures import backbone_of
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from czsl.backbones.tuning import BlockAdapters
-from czsl.errors import CzslError
+from czsl.utils.errors import CzslError
 from tests.backbones.miniatures import backbone_of, folder_of
 from tests.helpers import miniature_clip
 from tests.models.support import shaken, trainable

@@ -25,10 +25,10 @@ from czsl.backbones.base import loading_weights
 from czsl.backbones.clip import ClipBackbone
 from czsl.backbones.timm_models import TimmBackbone
 from czsl.backbones.transformers_models import TransformersBackbone
+from czsl.config.migrations import upgraded
 from czsl.config.schema import RunSettings
-from czsl.config.stored import upgraded
-from czsl.errors import CzslError
 from czsl.runs.identity import input_files
+from czsl.utils.errors import CzslError
 from tests.backbones.miniatures import backbone_of, folder_of
 from tests.helpers import miniature_clip, miniature_dataset, settings_for, train
 

@@ -63,7 +63,7 @@ def test_an_ascii_locale_reads_and_prints_any_script():
 
 
 def test_another_program_is_never_started_twice():
-    code = "print('once', flush=True); import czsl.cli.commands as c; c.run_command('resume', len, ['resume=x'])"
+    code = "print('once', flush=True); import czsl.cli.launch as c; c.run_command('resume', len, ['resume=x'])"
     assert python("-c", code, **ASCII).stdout == "once\n"
 
 

@@ -7,11 +7,11 @@ import yaml
 from omegaconf import OmegaConf
 
 from czsl import train
-from czsl.building import Blueprint
-from czsl.config.composition import CONFIG_DIR, compose, flatten, with_changes
+from czsl.config.compose import CONFIG_DIR, compose, flatten, with_changes
+from czsl.config.migrations import method_digest
 from czsl.config.schema import RunSettings
-from czsl.config.stored import method_digest
-from czsl.errors import CzslError
+from czsl.models.build import ModelBuilder
+from czsl.utils.errors import CzslError
 from tests.backbones.miniatures import folder_of
 from tests.data.builders import write_files
 from tests.helpers import miniature_clip
@@ -29,7 +29,7 @@ def composed(name, *overrides):
 @pytest.mark.parametrize("command", EXPERIMENTS + [f"{name} recipe=paper" for name in TWO_RECIPES])
 def test_every_experiment_composes_and_builds(command):
     config = composed(*command.split())
-    Blueprint(RunSettings.of(config))  # checks the experiment's own backbone, which is too large to build here
+    ModelBuilder(RunSettings.of(config))  # checks the experiment's own backbone, which is too large to build here
     backbone = config["backbone"]
     small = {f"backbone.{key}": 1 for key in ("lora_blocks", "adapter_blocks", "tuned_blocks") if backbone.get(key)}
     if backbone["_target_"].endswith("ClipBackbone"):
@@ -40,7 +40,7 @@ def test_every_experiment_composes_and_builds(command):
     else:
         small |= {"backbone._target_": "czsl.backbones.timm_models.TimmBackbone", "backbone.random_weights": True}
         small |= {"backbone.name": "test_resnet.r160_in1k", "backbone.resize": 32, "backbone.crop": 32}
-    model = Blueprint(RunSettings.of(with_changes(config, small))).build_blank(dataset().vocabulary, 8).eval()
+    model = ModelBuilder(RunSettings.of(with_changes(config, small))).build_blank(dataset().vocabulary, 8).eval()
     embeddings = model.embed(model.tokens(torch.zeros(1, 3, 32, 32, dtype=torch.uint8)))
     if not model.has_own_scoring:
         assert {embeddings.get(path).shape for path in model.paths} == {(1, model.labels.width)}

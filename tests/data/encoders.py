@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from czsl.data.transforms import Preprocessing
-from czsl.runtime import Runtime
+from czsl.utils.device import Runtime
 from tests.data.builders import picture, write_files
 
 CPU = Runtime(torch.device("cpu"))

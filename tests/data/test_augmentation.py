@@ -8,11 +8,11 @@ from scipy.stats import ks_2samp
 from torchvision import transforms
 from torchvision.transforms import functional
 
-from czsl.data.feeding import Feeder, Pixels
+from czsl.data.augmentation import WARPS, crop_box
+from czsl.data.loader import Loader, Pixels
 from czsl.data.transforms import Preprocessing
-from czsl.data.warps import WARPS, crop_box
-from czsl.errors import CzslError
-from czsl.runtime import Runtime
+from czsl.utils.device import Runtime
+from czsl.utils.errors import CzslError
 from tests.data.encoders import CPU, CUDA, Cutter, image_files, on_gpu
 from tests.helpers import train
 
@@ -99,7 +99,7 @@ def test_a_batch_is_warped_as_pillow_warps_each_image(name):
 
 def fed(runtime, source, batches, epoch):
     return torch.cat(
-        [inputs.cpu() for _, inputs in Feeder(Cutter(), True, runtime, None).batches(source, batches, epoch)]
+        [inputs.cpu() for _, inputs in Loader(Cutter(), True, runtime, None).batches(source, batches, epoch)]
     )
 
 

@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from czsl.data import inspection
-from czsl.data.opening import open_dataset
-from czsl.data.settings import DatasetSettings
-from czsl.errors import CzslError
+from czsl.config.schema import DatasetSettings
+from czsl.data import digests
+from czsl.data.checks import open_dataset
+from czsl.utils.errors import CzslError
 from tests.data.builders import (
     LABELS,
     METADATA,
@@ -118,7 +118,7 @@ def test_unchecked_splits_need_not_be_on_disk(root):
 def test_only_changed_images_are_decoded_again(root, monkeypatch):
     opened(root)
     decoded = []
-    monkeypatch.setattr(inspection, "verify_image", decoded.append)
+    monkeypatch.setattr(digests, "verify_image", decoded.append)
     (root / "images/red_hat/0.jpg").write_bytes(picture(50, "PNG"))
     opened(root)
     assert decoded == [str(root / "images/red_hat/0.jpg")]

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from czsl.config.schema import DatasetSettings
+from czsl.data.checks import open_dataset
 from czsl.data.demo import generate_demo
 from czsl.data.images import load_image
-from czsl.data.opening import open_dataset
-from czsl.data.settings import DatasetSettings
-from czsl.errors import CzslError
+from czsl.utils.errors import CzslError
 from tests.data.builders import METADATA, read_files
 
 

@@ -7,11 +7,11 @@ import pytest
 import torch
 from PIL import Image, ImageCms, PngImagePlugin
 
-from czsl.data import appearance, images
-from czsl.data.encoding import Encoding
-from czsl.data.feeding import Feeder
+from czsl.data import images
+from czsl.data.digests import inspect_images, memory_file
 from czsl.data.images import BadImage, file_digests, find_images, load_image, pixel_digest, verify_image
-from czsl.data.inspection import inspect_images, memory_file
+from czsl.data.loader import Loader
+from czsl.data.tokens import Encoding
 from tests.data.builders import logged, picture, write_files
 from tests.data.encoders import CPU, Cutter
 
@@ -60,7 +60,7 @@ def test_exif_rotation_is_applied(tmp_path, orientation, quarter_turns):
 
 @pytest.fixture
 def unwarned(monkeypatch):
-    monkeypatch.setattr(appearance, "_warned", set())
+    monkeypatch.setattr(images, "_warned", set())
 
 
 @pytest.mark.parametrize(
@@ -216,7 +216,7 @@ def test_only_an_image_whose_profile_changes_it_loses_its_cached_tokens(tmp_path
     unconverted = encoder.tokens_of(files)  # as a cache from before profiles were applied has them
     Encoding(encoder, True, CPU, tmp_path / "cache", None).cache.write(file_digests(files), unconverted.numpy())
     encoder.images = 0
-    tokens = Feeder(encoder, True, CPU, tmp_path / "cache").source(files, "train").read(np.arange(3))
+    tokens = Loader(encoder, True, CPU, tmp_path / "cache").source(files, "train").read(np.arange(3))
     assert encoder.images == 1
     pixels = torch.stack([encoder.preprocessing.pixels(load_image(file)) for file in files])
     assert torch.equal(tokens, encoder.frozen_tokens(pixels, True))

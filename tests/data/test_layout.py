@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 
+from czsl.config.schema import DatasetSettings
 from czsl.data import limits
+from czsl.data.checks import open_dataset
 from czsl.data.layout import read_layout
-from czsl.data.opening import open_dataset
-from czsl.data.settings import DatasetSettings
-from czsl.errors import CzslError
+from czsl.utils.errors import CzslError
 from tests.data.builders import (
     LABELS,
     METADATA,

@@ -1,8 +1,8 @@
 import pytest
 
-from czsl.data.pair_files import read_pairs
+from czsl.data.layout import read_pairs
 from czsl.data.text import as_label
-from czsl.errors import CzslError
+from czsl.utils.errors import CzslError
 from tests.helpers import SHARED, needs_shared
 
 PAIRS = [("red", "café"), ("navy_blue", "casual_shoes"), ("18+", "film"), ("na", "42")]

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from czsl.data.pickles import load_plain
-from czsl.errors import CzslError
+from czsl.data.layout import load_plain
+from czsl.utils.errors import CzslError
 
 VALUES = [np.str_("café"), np.bytes_(b"a"), np.int64(7), np.uint8(3), np.float32(0.5), np.float64(0.25), np.True_]
 

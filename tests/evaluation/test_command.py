@@ -11,9 +11,9 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from czsl import CzslError, evaluate, evaluate_scores
-from czsl.config.composition import compose
+from czsl.config.compose import compose
+from czsl.data.checks import open_dataset
 from czsl.data.demo import generate_demo
-from czsl.data.opening import open_dataset
 from tests.evaluation.test_protocol import assert_agree, random_problem
 from tests.helpers import MODELS, finished_run, miniature_clip, miniature_dataset, settings_for, train
 from tests.plain.protocol import dense_metrics

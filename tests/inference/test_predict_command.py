@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from czsl.data.demo import ATTRIBUTES, OBJECTS
-from czsl.output import as_cell
 from czsl.predict import main
+from czsl.utils.output import as_cell
 from tests.helpers import finished_run, miniature_dataset, train
 from tests.inference.support import image_file, names_in, predictor
 

@@ -11,8 +11,8 @@ from czsl import Predictor, predict, retrieve
 from czsl.inference import labelling
 from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
-from czsl.training.fitting import fit
-from czsl.training.resuming import resumed_settings
+from czsl.training.resume import resumed_settings
+from czsl.training.run import fit
 from tests.data.builders import write_dataset
 from tests.helpers import finished_run, train
 from tests.inference.support import image_file, names_in, predictor, stored_predictions

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from czsl.data.vocabulary import SPLITS, Vocabulary
-from czsl.evaluation.candidates import Candidates, Feasibility
+from czsl.evaluation.scorer import Candidates, Feasibility
 from czsl.labels.feasibility import feasibility_scores, relatedness_scores
 from czsl.labels.word_vectors import read_word_vectors
 from tests.helpers import SHARED, needs_shared

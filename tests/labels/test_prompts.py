@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from czsl.data.vocabulary import Vocabulary
-from czsl.errors import CzslError
+from czsl.utils.errors import CzslError
 from tests.backbones.miniatures import folder_of
 from tests.helpers import miniature_clip
 from tests.models.support import assert_same_value_and_gradients, build, shaken

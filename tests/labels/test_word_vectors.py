@@ -4,13 +4,13 @@ import struct
 import numpy as np
 import pytest
 
-from czsl.config.composition import compose, with_changes
-from czsl.config.stored import method_digest, method_settings
+from czsl.config.compose import compose, with_changes
+from czsl.config.migrations import method_digest, method_settings
 from czsl.data.vocabulary import SPLITS, Vocabulary
-from czsl.errors import CzslError
 from czsl.labels import word_vectors
 from czsl.labels.word_tables import WordLookup
 from czsl.labels.word_vectors import read_word_vectors
+from czsl.utils.errors import CzslError
 from tests.data.builders import logged
 from tests.helpers import SHARED, needs_shared
 

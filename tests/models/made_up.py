@@ -4,14 +4,14 @@ import numpy as np
 import torch
 
 from czsl.backbones.base import Backbone
-from czsl.building import Blueprint
-from czsl.config.composition import compose
+from czsl.config.compose import compose
 from czsl.config.schema import RunSettings
-from czsl.data.sampling import sample_partners
+from czsl.data.sampler import sample_partners
 from czsl.data.transforms import Preprocessing
 from czsl.data.vocabulary import Vocabulary
 from czsl.labels.base import LabelContext
 from czsl.models.base import Batch
+from czsl.models.build import ModelBuilder
 from tests.models.support import dense_scores, shaken, trainable
 
 
@@ -40,9 +40,9 @@ def small_model(kind, labels, vocabulary=SMALL, words=12, **options):
 
 def experiment_model(name, *overrides, vocabulary=None):
     """An experiment's model at ResNet-18's width, with 300-wide vectors and by default UT-Zappos's 16 x 12 labels."""
-    blueprint = Blueprint(RunSettings.of(compose("train", [f"+experiment={name}", *overrides])))
-    backbone, context = _parts(blueprint.model.kind, vocabulary or vocabulary_of((16, 12), SEEN), 512, 300)
-    return blueprint.model.build(backbone, blueprint.labels.build(context))
+    builder = ModelBuilder(RunSettings.of(compose("train", [f"+experiment={name}", *overrides])))
+    backbone, context = _parts(builder.model.kind, vocabulary or vocabulary_of((16, 12), SEEN), 512, 300)
+    return builder.model.build(backbone, builder.labels.build(context))
 
 
 def parameter_count(model):

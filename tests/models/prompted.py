@@ -2,8 +2,8 @@
 
 import torch
 
+from czsl.models import parts
 from czsl.models.base import Batch
-from czsl.models.layers import chunks
 from tests.models.made_up import SMALL
 from tests.models.support import build, dense_scores, shaken
 
@@ -22,7 +22,7 @@ def batch_of(model, *shape):
 
 def use_small_chunks(model, monkeypatch):
     model.labels.chunk_size = 4
-    monkeypatch.setattr(chunks, "CPU_NUMBERS", 400)
+    monkeypatch.setattr(parts, "CPU_NUMBERS", 400)
 
 
 def assert_scores(model, tokens, world, expected):

@@ -5,13 +5,12 @@ from functools import cache
 import numpy as np
 import torch
 
-from czsl.building import Blueprint
-from czsl.data.opening import open_dataset
-from czsl.evaluation.candidates import Candidates
-from czsl.evaluation.scoring import Scorer
-from czsl.restoring.loading import Trained
-from czsl.runtime import Runtime
+from czsl.data.checks import open_dataset
+from czsl.evaluation.scorer import Candidates, Scorer
+from czsl.models.build import ModelBuilder
+from czsl.runs.load import LoadedModel
 from czsl.training.trainer import Trainer
+from czsl.utils.device import Runtime
 from tests.helpers import settings_for
 
 
@@ -24,13 +23,13 @@ def dataset():
 def build(*overrides, vocabulary=None):
     settings = settings_for(*overrides)
     torch.manual_seed(0)
-    return Blueprint(settings).build_new(vocabulary or dataset().vocabulary)[0], settings
+    return ModelBuilder(settings).build_new(vocabulary or dataset().vocabulary)[0], settings
 
 
 def trainer_for(model, settings, runtime=None):
     runtime = runtime or Runtime(torch.device("cpu"))
-    feeder = Trained(settings, model.to(runtime.device), None, runtime).feeder()
-    trainer = Trainer(model, dataset().splits["train"], feeder, settings.trainer, seed=0)
+    loader = LoadedModel(settings, model.to(runtime.device), None, runtime).loader()
+    trainer = Trainer(model, dataset().splits["train"], loader, settings.trainer, seed=0)
     trainer.refresh()
     return trainer
 

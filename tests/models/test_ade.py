@@ -3,12 +3,12 @@ import pytest
 import torch
 from scipy.optimize import linprog
 
-from czsl.errors import CzslError
 from czsl.models.ade import model as ade
 from czsl.models.ade import streaming
 from czsl.models.ade.attention import Disentangler
 from czsl.models.ade.emd import Transport, sinkhorn_flows, start_exact_flows
 from czsl.models.base import Batch
+from czsl.utils.errors import CzslError
 from tests.models.support import assert_same_value_and_gradients, build, dense_scores, shaken
 from tests.plain import ade as plain
 

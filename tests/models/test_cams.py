@@ -2,10 +2,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from czsl import runtime
-from czsl.errors import CzslError
 from czsl.inference import embedding
-from czsl.restoring.loading import Trained
+from czsl.runs.load import LoadedModel
+from czsl.utils import device
+from czsl.utils.errors import CzslError
 from tests.models.prompted import assert_scores, batch_of, prompted
 from tests.models.support import assert_same_value_and_gradients, build, dataset
 from tests.plain import clip_methods as plain
@@ -42,10 +42,10 @@ def test_untrained_its_global_embedding_is_clips():
 
 
 def test_evaluation_and_prediction_hold_no_more_tokens_than_for_a_model_of_one_block(monkeypatch):
-    monkeypatch.setattr(runtime.Runtime.evaluation_batch, "__defaults__", (6, 1))
+    monkeypatch.setattr(device.Runtime.evaluation_batch, "__defaults__", (6, 1))
     monkeypatch.setattr(embedding, "BATCH_IMAGES", 6)
     model, settings = build("model=cams", "backbone.adapter_blocks=2")
-    trained = Trained(settings, model.eval(), None, runtime.Runtime(torch.device("cpu")))
+    trained = LoadedModel(settings, model.eval(), None, device.Runtime(torch.device("cpu")))
     shapes = trained.evaluator(dataset()).each_batch("val", lambda rows, tokens: tokens.shape[:2])
     assert max(shapes) == (3, 2)
     assert len(next(embedding.read_batches(trained, dataset().splits["val"].files)).images) == 3

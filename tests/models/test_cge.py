@@ -3,11 +3,11 @@ from functools import partial
 import pytest
 import torch
 
-from czsl.errors import CzslError
 from czsl.labels.base import NoLabels
 from czsl.labels.word_tables import WordTables, WordVectors
 from czsl.models.cge import Cge
 from czsl.models.layers import graph
+from czsl.utils.errors import CzslError
 from tests.models import made_up
 from tests.models.made_up import SMALL
 from tests.models.support import assert_same_value_and_gradients, build, dense_scores

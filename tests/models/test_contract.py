@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import czsl
-from czsl.runtime import Runtime
+from czsl.utils.device import Runtime
 from tests.helpers import finished_run, scratch
 from tests.models.support import build, dataset, dense_scores, shaken, some_rows, trainable, trainer_for
 
@@ -26,7 +26,7 @@ def first_batch(trainer, count=24):
     """The arguments of `Model.forward`."""
     rows = some_rows(count)
     rows = np.stack([rows, np.roll(rows, 1), np.roll(rows, 2)] if trainer.model.needs_partners else [rows])
-    ((rows, inputs),) = trainer.feeder.batches(trainer.images.source, [rows])
+    ((rows, inputs),) = trainer.loader.batches(trainer.images.source, [rows])
     return inputs, *trainer._labels(rows)
 
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from czsl.errors import CzslError
+from czsl.utils.errors import CzslError
 from tests.models.support import build, dense_scores, trainable, trainer_for
 
 

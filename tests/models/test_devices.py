@@ -12,8 +12,8 @@ import czsl
 from czsl.evaluation import metrics
 from czsl.models.base import Losses
 from czsl.models.compcos import CompCos
-from czsl.training.fitting import fit
-from czsl.training.resuming import resumed_settings
+from czsl.training.resume import resumed_settings
+from czsl.training.run import fit
 from czsl.training.trainer import Trainer
 from tests.data.encoders import on_gpu
 from tests.device_guard import DEVICE, DeviceFault, DeviceGuard
@@ -69,7 +69,7 @@ def watch_steps(monkeypatch, watching):
     step, begun = Trainer.train_step, set()
 
     def watched(trainer, *arguments):
-        reads_overflow = trainer.optimiser.scaler.is_enabled() and trainer.settings.optimizer == "sgd"
+        reads_overflow = trainer.optimizer.scaler.is_enabled() and trainer.settings.optimizer == "sgd"
         if trainer not in begun or trainer.model.syncs_in_step or reads_overflow:
             begun.add(trainer)
             return step(trainer, *arguments)

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from czsl.config.composition import compose
+from czsl.config.compose import compose
 from czsl.labels.word_tables import WordVectors
-from czsl.models.oadis import Oadis
-from czsl.models.oadis.affinity import Grid, compare
+from czsl.models.oadis import Grid, Oadis, compare
 from tests.models import made_up
 from tests.models.support import assert_same_value_and_gradients
 from tests.plain import oadis as plain

@@ -5,7 +5,7 @@ from PIL import Image, ImageOps
 from torchvision.transforms import RandomResizedCrop, functional
 
 from czsl.models.plid import model as plid
-from czsl.models.plid.losses import margins
+from czsl.models.plid.model import margins
 from czsl.models.plid.views import CROP_DRAWS, OPERATIONS, operated, random_views, resized_crops
 from tests.models.prompted import assert_scores, batch_of, prompted, use_small_chunks
 from tests.models.support import assert_same_value_and_gradients

@@ -11,9 +11,9 @@ from tokenizers.models import WordLevel
 from tokenizers.pre_tokenizers import Whitespace
 
 import czsl
-from czsl.errors import CzslError
 from czsl.models.plid import descriptions
-from czsl.models.plid.description_file import read_descriptions, unpacked
+from czsl.models.plid.descriptions import read_descriptions, unpacked
+from czsl.utils.errors import CzslError
 from scripts import describe_pairs
 from tests.helpers import miniature_clip, miniature_dataset, train
 from tests.models.made_up import SMALL

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from czsl.data.feeding import Pixels
+from czsl.data.loader import Pixels
 from czsl.labels.base import PRIMITIVES
 from czsl.models.base import Batch
 from tests.helpers import miniature_clip

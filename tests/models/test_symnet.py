@@ -4,9 +4,9 @@ from functools import partial
 import pytest
 import torch
 
-from czsl.errors import CzslError
 from czsl.labels.word_tables import WordVectors
 from czsl.models import symnet
+from czsl.utils.errors import CzslError
 from tests.models import made_up
 from tests.models.support import assert_same_value_and_gradients
 from tests.plain import symnet as plain

@@ -32,7 +32,7 @@ def test_the_loss_and_both_fusions_are_the_plain_ones(monkeypatch):
 
     pairs = model.world_pairs("open")
     pair, *primitives = plain.troika_logits(model, batch.tokens, pairs)
-    monkeypatch.setattr("czsl.evaluation.tiles.CPU_TILE_SCORES", 256)  # three pairs to a tile
+    monkeypatch.setattr("czsl.evaluation.scorer.CPU_TILE_SCORES", 256)  # three pairs to a tile
     assert_scores(model, batch.tokens, "open", plain.with_primitives(pair, *primitives, pairs))
     model.fusion = "probability"
     expected = plain.with_primitives(pair.softmax(dim=1), *primitives, pairs)

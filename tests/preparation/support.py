@@ -8,11 +8,11 @@ from pathlib import Path
 
 from omegaconf import OmegaConf
 
-from czsl.config.composition import compose
+from czsl.config.compose import compose
+from czsl.config.schema import DatasetSettings
 from czsl.config.validation import parse
+from czsl.data.checks import open_dataset
 from czsl.data.dataset import Dataset
-from czsl.data.opening import open_dataset
-from czsl.data.settings import DatasetSettings
 from czsl.preparation.config import PrepareSettings
 from czsl.preparation.jobs import run_job
 

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from czsl.errors import CzslError
 from czsl.preparation.archives import DamagedFile, unpack
+from czsl.utils.errors import CzslError
 from tests.data.builders import picture, read_files
 from tests.preparation.support import tarred, zipped
 

@@ -7,13 +7,13 @@ import zipfile
 import pytest
 import torch
 
-from czsl.config.composition import compose
+from czsl.config.compose import compose
+from czsl.config.schema import DatasetSettings
+from czsl.data.dataset import count
 from czsl.data.layout import read_layout
-from czsl.data.settings import DatasetSettings
-from czsl.data.statistics import count
-from czsl.errors import CzslError
 from czsl.preparation import benchmarks, downloads
 from czsl.preparation.config import DownloadSettings
+from czsl.utils.errors import CzslError
 from tests.data.builders import (
     METADATA,
     contents,

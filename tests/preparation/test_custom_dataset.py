@@ -8,9 +8,9 @@ from itertools import product
 import pytest
 import torch
 
+from czsl.config.schema import DatasetSettings
 from czsl.data.layout import read_layout
-from czsl.data.settings import DatasetSettings
-from czsl.errors import CzslError
+from czsl.utils.errors import CzslError
 from tests.data.builders import (
     LABELS,
     METADATA,

@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from czsl.errors import CzslError
 from czsl.preparation.config import DownloadSettings
 from czsl.preparation.downloads import download
+from czsl.utils.errors import CzslError
 
 CONTENT = random.Random(0).randbytes(400_000)
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from czsl.errors import CzslError
 from czsl.preparation.duplicates import find_near_duplicates
+from czsl.utils.errors import CzslError
 from tests.data.builders import LABELS, contents, logged, write_files
 from tests.helpers import SHARED, needs_shared
 from tests.preparation.support import prepare, prepared

@@ -1,7 +1,7 @@
 import pytest
 
-from czsl.errors import CzslError
 from czsl.preparation.entries import Entry, check_labels
+from czsl.utils.errors import CzslError
 
 KNOWN = ["Black", "White", "Off White", "1", "t-shirt"]
 

@@ -1,7 +1,7 @@
 import pytest
 
-from czsl.errors import CzslError
 from czsl.preparation.folder_trees import read_folder_tree
+from czsl.utils.errors import CzslError
 from tests.data.builders import write_files
 
 JUNK = [".DS_Store", "__MACOSX/red_hat/._1.jpg", "Thumbs.db", "README.txt"]

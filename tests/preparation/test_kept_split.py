@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import czsl
-from czsl.errors import CzslError
+from czsl.utils.errors import CzslError
 from tests.data.builders import LABELS, METADATA, contents, logged, picture, write_files
 from tests.helpers import overrides_for_fit
 from tests.preparation.support import prepare, prepared

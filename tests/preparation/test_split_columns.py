@@ -1,8 +1,8 @@
 import pytest
 
-from czsl.errors import CzslError
 from czsl.preparation.config import TableSettings
 from czsl.preparation.tables import read_table
+from czsl.utils.errors import CzslError
 
 
 def splits(folder, headings, cells, **columns):

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from czsl.errors import CzslError
 from czsl.preparation.config import SplitSettings
 from czsl.preparation.splits import cut_from_training, make_split
+from czsl.utils.errors import CzslError
 from tests.data.builders import logged
 
 grids = st.dictionaries(st.tuples(st.sampled_from("abcd"), st.sampled_from("wxyz")), st.integers(1, 4), min_size=4)

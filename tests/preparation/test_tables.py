@@ -8,9 +8,9 @@ import openpyxl
 import pytest
 
 from czsl.data import limits
-from czsl.errors import CzslError
 from czsl.preparation.config import TableSettings
 from czsl.preparation.tables import read_table
+from czsl.utils.errors import CzslError
 from tests.data.builders import LABELS, contents, expected_contents, logged, picture, write_files
 from tests.preparation.support import prepare, prepared
 

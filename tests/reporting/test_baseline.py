@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from czsl import CzslError
-from czsl.cli.tables import format_results
+from czsl.cli.console import format_results
 from czsl.evaluation.metrics import TurningPoints
 from czsl.evaluation.paired import paired_differences, resampled_metrics
 from czsl.report import main

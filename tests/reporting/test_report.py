@@ -11,11 +11,11 @@ import pytest
 from PIL import Image
 
 from czsl import CzslError, evaluate
-from czsl.files import write_text
 from czsl.report import REPORT_FILES, main
 from czsl.reporting.figures.inspection import _checkpoint_of
 from czsl.runs.folder import RunFolder
 from czsl.runs.outputs import OutputFolder
+from czsl.utils.files import write_text
 from tests.helpers import REPOSITORY, finished_run, miniature_dataset
 from tests.inference.support import without_dataset
 

@@ -6,9 +6,9 @@ import re
 import numpy as np
 import pytest
 
-from czsl.output import as_table
 from czsl.reporting.tables import PaperTable, compare, naming
 from czsl.runs.folder import find_runs
+from czsl.utils.output import as_table
 from tests.reporting.support import csv_rows, rows
 
 

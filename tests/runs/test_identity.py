@@ -12,15 +12,15 @@ from safetensors.torch import load_file, save_file
 
 import czsl
 from czsl import CzslError, evaluate, train
-from czsl.building import Blueprint
-from czsl.config.composition import with_changes
+from czsl.config.compose import with_changes
 from czsl.config.schema import RunSettings
+from czsl.models.build import ModelBuilder
 from czsl.reporting.tables import compare
 from czsl.runs import identity
 from czsl.runs.folder import RunFolder
 from czsl.runs.identity import Identity, file_digests, versions
-from czsl.training.fitting import fit
-from czsl.training.resuming import resumed_settings
+from czsl.training.resume import resumed_settings
+from czsl.training.run import fit
 from tests.backbones.miniatures import folder_of
 from tests.data.builders import read_files
 from tests.helpers import miniature_clip, miniature_dataset, overrides_for_fit, settings_for
@@ -67,7 +67,7 @@ def cell(monkeypatch):
     """Runs a cell of a notebook."""
     notebook = ModuleType("__main__")
     monkeypatch.setitem(sys.modules, "__main__", notebook)
-    monkeypatch.setattr("czsl.config.targets._GIVEN", {})
+    monkeypatch.setattr("czsl.config.compose._GIVEN", {})
     exec(NOTEBOOK, vars(notebook))
     return lambda source: exec(source, vars(notebook))
 
@@ -147,7 +147,7 @@ def test_a_redefined_helper_refuses_a_resume_and_gets_another_row(cell):
 def test_an_own_backbones_options_files_and_code_decide_its_cache_key(cell):
     def key(**options):
         settings = changed(settings_for(*SMALL), backbone={"_target_": "__main__.Colours", **options})
-        return Blueprint(settings)._build_backbone().frozen_digest()
+        return ModelBuilder(settings)._build_backbone().frozen_digest()
 
     Path("table.txt").write_text("1")
     keys = [key(), key(grey=True), key(table="table.txt")]
@@ -158,7 +158,7 @@ def test_an_own_backbones_options_files_and_code_decide_its_cache_key(cell):
     keys.append(key())
     cell("Colours.encode = lambda self, images: images.amax(dim=(2, 3))[:, None]")
     assert len({*keys, key()}) == 6
-    assert Blueprint(settings_for(*SMALL))._build_backbone().own_digest == ""
+    assert ModelBuilder(settings_for(*SMALL))._build_backbone().own_digest == ""
 
 
 def test_an_own_backbone_gives_the_same_result_with_the_cache_as_without(cell):

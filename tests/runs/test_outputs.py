@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from czsl import CzslError
-from czsl.files import atomic_write, write_text
 from czsl.runs.outputs import OutputFolder
+from czsl.utils.files import atomic_write, write_text
 
 FIRST = {"results.json": "A", "config.yaml": "A", "scores/test.npz": "A"}
 SECOND = {"results.json": "B", "config.yaml": "B", "scores/val.npz": "B"}

@@ -17,7 +17,7 @@ PATIENCE = 600  # seconds; only so that a deadlock fails instead of hanging
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
-    ["czsl.cli.commands", "czsl.training.fitting", "czsl.models.ade", "open_clip", "peft", "ot", "pytest"]
+    ["czsl.cli.launch", "czsl.training.run", "czsl.models.ade", "open_clip", "peft", "ot", "pytest"]
 )
 
 
@@ -89,7 +89,7 @@ def signal_at_step(number, step, whole_group=True):
 
     def step_then_signal(self, *arguments):
         losses = train_step(self, *arguments)
-        if self.optimiser.steps_done == step:
+        if self.optimizer.steps_done == step:
             (os.killpg if whole_group else os.kill)(os.getpid(), number)
         return losses
 

@@ -26,9 +26,9 @@ def small(*overrides):
 @cache
 def small_run():
     """Shared, so use `copy_of_small_run` to change it."""
-    from czsl.config.composition import compose
+    from czsl.config.compose import compose
     from czsl.config.schema import RunSettings
-    from czsl.training.fitting import fit
+    from czsl.training.run import fit
 
     folder = scratch() / "runs" / "small"
     fit(RunSettings.of(compose("train", small(f"output_dir={folder}"))))

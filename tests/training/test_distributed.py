@@ -14,10 +14,10 @@ import pytest
 import torch
 
 from czsl import evaluate, train
+from czsl.cache.store import SHARD_IMAGES
 from czsl.data.demo import generate_demo
-from czsl.data.token_cache import SHARD_IMAGES
+from czsl.data.sampler import plan_epoch
 from czsl.runs.folder import RunFolder
-from czsl.training.batches import plan_epoch
 from tests.helpers import arguments, scratch
 from tests.training.processes import LOOPBACK, PATIENCE, free_port, run_two_ranks, signal_at_step
 from tests.training.support import assert_same_run, epochs, history, load, results, small, small_run

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from czsl.train import main
-from czsl.training.interruption import resumable
+from czsl.training.resume import resumable
 from tests.helpers import arguments
 from tests.training.processes import run, signal_at_step
 from tests.training.support import (

@@ -7,7 +7,8 @@ import pytest
 
 from czsl import encode, train
 from czsl.backbones.base import Backbone
-from czsl.data import encoding, token_cache
+from czsl.cache import store
+from czsl.data import tokens
 from tests.training.support import small
 
 
@@ -21,20 +22,20 @@ def encoded(monkeypatch):
         return frozen_tokens(self, pixels, patches)
 
     monkeypatch.setattr(Backbone, "frozen_tokens", counting)
-    monkeypatch.setattr(token_cache, "SHARD_IMAGES", 16)
+    monkeypatch.setattr(store, "SHARD_IMAGES", 16)
     return sizes
 
 
 def test_it_carries_on_after_a_kill_and_leaves_training_nothing_to_encode(encoded, monkeypatch):
-    command, report = small("cache_dir=cache", "trainer.epochs=1"), encoding.Encoding.report
+    command, report = small("cache_dir=cache", "trainer.epochs=1"), tokens.Encoding.report
 
     def killed(self, *progress):
         report(self, *progress)
         if len(encoded) == 3:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(encoding.Encoding, "report", killed)
-    monkeypatch.setattr(encoding, "SECONDS_PER_REPORT", 0)
+    monkeypatch.setattr(tokens.Encoding, "report", killed)
+    monkeypatch.setattr(tokens, "SECONDS_PER_REPORT", 0)
     with pytest.raises(SystemExit):
         encode.main(command)
     encode.main(command)
@@ -65,8 +66,8 @@ def test_a_run_whose_tokens_cannot_be_cached_is_refused(override, message):
 
 
 def test_training_says_first_that_encoding_will_take_long(monkeypatch, capsys):
-    monkeypatch.setattr(encoding, "MANY_IMAGES", 1)
-    monkeypatch.setattr(encoding, "LONG_WAIT", 0)
+    monkeypatch.setattr(tokens, "MANY_IMAGES", 1)
+    monkeypatch.setattr(tokens, "LONG_WAIT", 0)
     for is_cached in False, True:
         train.main(small("cache_dir=cache", "trainer.epochs=1"))
         before_any = capsys.readouterr().err.partition("Caching frozen tokens")[0]

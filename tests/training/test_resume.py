@@ -10,7 +10,7 @@ from czsl.runs import folder as folder_module
 from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
 from czsl.train import main
-from czsl.training.resuming import resumed_settings, values_left_behind
+from czsl.training.resume import resumed_settings, values_left_behind
 from tests.helpers import miniature_clip, miniature_dataset
 from tests.training.support import assert_same_run, copy_of_small_run, epochs, load, results, small, small_run
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from czsl.runtime import cores_per_process
+from czsl.utils.device import cores_per_process
 
 Solver = Literal["exact", "sinkhorn"]
 

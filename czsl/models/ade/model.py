@@ -10,15 +10,14 @@ from torch import Tensor, nn
 
 from czsl.backbones.base import Backbone
 from czsl.config.validation import Count, Dropout, Positive, Weight
-from czsl.errors import CzslError
 from czsl.labels.base import PRIMITIVES, Labels, Paths
-from czsl.models.ade.attention import Disentangler, unit_tokens
+from czsl.models.ade.attention import Disentangler, partner_maps, unit_tokens
 from czsl.models.ade.emd import Solver, Transport
-from czsl.models.ade.maps import partner_maps
 from czsl.models.ade.streaming import can_stream, streamed_emds
 from czsl.models.base import Batch, Losses, Model
 from czsl.models.fusion import Fusion
 from czsl.models.parts import Negatives, PairClasses, cosine_cross_entropy, embedder
+from czsl.utils.errors import CzslError
 
 BETAS = [step / 10 for step in range(10, -1, -1)]  # 1.0 first: it is the one used during training
 PARTNER_VIEW = {"attribute": 1, "object": 2}

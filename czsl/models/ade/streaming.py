@@ -15,9 +15,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from czsl.models.ade.attention import Disentangler
+from czsl.models.ade.attention import PAIRINGS, Disentangler, pooling_matrix
 from czsl.models.ade.emd import Solver, Transport
-from czsl.models.ade.maps import PAIRINGS, pooling_matrix
 
 CHUNK_TOKENS = 400  # images x tokens: the probabilities stay in the processor's cache
 

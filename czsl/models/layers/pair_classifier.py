@@ -9,12 +9,12 @@ from torch import Tensor, nn
 
 from czsl.backbones.base import Backbone
 from czsl.data.vocabulary import World
-from czsl.errors import CzslError
 from czsl.labels.base import Labels, Paths
 from czsl.models.base import Model
 from czsl.models.fusion import Fusion
 from czsl.models.parts import embedder
 from czsl.models.scoring import Scoring, cosine_scoring
+from czsl.utils.errors import CzslError
 
 ImageForm = Literal["auto", "frozen", "tuned"]  # auto: tuned if any part of the backbone is trained
 

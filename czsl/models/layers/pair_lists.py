@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from czsl.models.layers.precision import full_precision
+from czsl.models.parts import full_precision
 
 
 def primitive_sums(values: Tensor, pairs: Tensor, shape: tuple[int, int]) -> Tensor:

@@ -1,6 +1,7 @@
 """PLID: sentences about each pair refine its embedding, and their spread sets a margin in the loss.
 
 Shapes: B images, N views, P pairs, A + O primitives, M descriptions, D image width, E embedding width.
+Shapes: B images, C classes, M descriptions, E embedding width.
 """
 
 from collections.abc import Callable
@@ -17,15 +18,13 @@ from czsl.data.vocabulary import World
 from czsl.labels.base import PRIMITIVES, Labels, Paths
 from czsl.models.base import Batch, Losses, TrainingImages
 from czsl.models.fusion import Fusion
-from czsl.models.layers.chunks import in_chunks
 from czsl.models.layers.pair_lists import primitive_means, reusing
 from czsl.models.layers.transformer import CrossBlock, mlp
-from czsl.models.parts import Negatives, cosines
+from czsl.models.parts import Negatives, cosines, in_chunks
 from czsl.models.plid.descriptions import PAIRS_AT_ONCE, Descriptions
-from czsl.models.plid.losses import margins, smoothed_cross_entropy
 from czsl.models.plid.views import random_views
 from czsl.models.prompted import Prompted, unit
-from czsl.models.scoring import Scoring, cosine_scoring
+from czsl.models.scoring import Scoring, cosine_scoring, dot_products
 
 PRIMITIVE_SHARE = 0.1  # k at test time: the mean of Beta(1, 9), from which training draws it
 HEAD_DROPOUT = 0.1
@@ -162,3 +161,21 @@ class Plid(Prompted):
             self.of_classes = self._describer()(self.classes.pairs)
             self.of_primitives = primitive_means(self.of_classes, self.classes.pairs, self.vocabulary.shape)
         return self.of_classes, self.of_primitives
+
+
+def margins(embeddings: Tensor, samples: Tensor, targets: Tensor, scale: float) -> Tensor:
+    """h [B, C] from the classes' `samples` [C, M, E]. The square is expanded, so nothing of [B, C, M, E] is built."""
+    spread, weights = samples - samples.mean(dim=1, keepdim=True), unit(embeddings).square()
+    squares = dot_products(weights, spread.square().sum(dim=1))
+    products = dot_products((weights[:, None] * spread[targets]).flatten(1), spread.flatten(1))
+    distances = squares.gather(1, targets[:, None]) + squares - 2 * products
+    distances = distances.clamp_min(0).scatter(1, targets[:, None], 0.0)  # both hold already, up to rounding
+    return scale**2 / (2 * (samples.shape[1] + 1)) * distances
+
+
+def smoothed_cross_entropy(logits: Tensor, targets: Tensor, attributes: Tensor, smoothing: float) -> Tensor:
+    """`smoothing` is spread over the other classes with the true one's attribute, if any. `attributes` is [C]."""
+    is_true = targets[:, None] == torch.arange(len(attributes), device=targets.device)
+    others = ((attributes[targets, None] == attributes) & ~is_true).to(logits.dtype)
+    shares = smoothing * others / others.sum(dim=1, keepdim=True).clamp_min(1)
+    return F.cross_entropy(logits, shares + is_true * (1 - shares.sum(dim=1, keepdim=True)))

@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from czsl.data.warps import CROP_AREAS, CROP_RATIOS, CROP_TRIES
-from czsl.models.layers.chunks import in_chunks
+from czsl.data.augmentation import CROP_AREAS, CROP_RATIOS, CROP_TRIES
+from czsl.models.parts import in_chunks
 
 OPERATIONS = (
     *("autocontrast", "equalise", "posterise", "solarise"),

@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from czsl.backbones.base import Backbone, text_backbone
-from czsl.errors import CzslError
 from czsl.labels.base import Labels
 from czsl.labels.plain_prompts import encode_prompts, name_ids
 from czsl.models.parts import cosines
+from czsl.utils.errors import CzslError
 
 PROMPTS_AT_A_TIME = 512
 

@@ -11,8 +11,8 @@ from czsl.config.validation import Count, Dropout, Fraction, Positive, Weight
 from czsl.labels.base import PRIMITIVES, Labels, Paths
 from czsl.models.base import Batch, Losses, Model, Neighbours, TrainingImages
 from czsl.models.fusion import Fusion
+from czsl.models.layers.transformer import HEAD_WIDTH, Attention, mlp
 from czsl.models.parts import Negatives, PairClasses, cosine_cross_entropy
-from czsl.models.rapr.adapter import Adapter
 from czsl.models.rapr.anchor import Anchor
 from czsl.models.rapr.losses import debias_loss
 from czsl.models.rapr.retrieval import Exclusion, Retrieval, RetrievalLoss
@@ -201,3 +201,21 @@ class Rapr(Model):
                     100 * self.retrieval.matches(path, entries, batch).float().mean()
                 )
         return adapted._replace(**augmented), precisions
+
+
+class Adapter(nn.Module):
+    """An MLP on the global token or, with `attends`, a whole transformer block read at that token."""
+
+    def __init__(self, width: int, dropout: float, attends: bool) -> None:
+        super().__init__()
+        if attends:
+            self.attention_norm = nn.LayerNorm(width)
+            self.attention = Attention(width, width // HEAD_WIDTH if width % HEAD_WIDTH == 0 else 1)
+        self.mlp = nn.Sequential(nn.LayerNorm(width), *mlp(width, dropout))
+
+    def forward(self, token: Tensor, standardised: Tensor | None) -> Tensor:
+        """[B, D] -> [B, D]. `standardised` [B, T, D] is all tokens after a LayerNorm without gain or bias, which
+        the three adapters share."""
+        if standardised is not None:
+            token = token + self.attention.of_one(self.attention_norm(token), standardised, self.attention_norm)
+        return token + self.mlp(token)

@@ -13,8 +13,8 @@ from matplotlib import font_manager
 from matplotlib.figure import Figure
 from PIL import Image
 
-from czsl.files import atomic_write
-from czsl.output import isolated, printable
+from czsl.utils.files import atomic_write
+from czsl.utils.output import isolated, printable
 
 log = logging.getLogger(__name__)
 

@@ -14,11 +14,9 @@ from matplotlib.figure import Figure
 from PIL import Image
 from torch import Tensor
 
-from czsl.config.composition import given_values
+from czsl.config.compose import given_values
 from czsl.data.images import BadImage
 from czsl.data.layout import read_layout
-from czsl.errors import CzslError
-from czsl.files import file_sha256
 from czsl.inference.embedding import embed, read_pixels, tokens_of
 from czsl.inference.gallery import Entry, Gallery, database_neighbours, entries_of
 from czsl.inference.matches import Matches, Pair
@@ -28,8 +26,10 @@ from czsl.reporting.figures.outcomes import Outcomes
 from czsl.reporting.figures.projection import FEWEST_POINTS, Cloud, sample_rows, tsne_plots
 from czsl.reporting.figures.sheets import SIDE, Row, Strip, Tile, contact_sheet, picture_of, strip_of
 from czsl.reporting.settings import ReportSettings
-from czsl.restoring.loading import Trained, open_run, require_vocabulary
 from czsl.runs.folder import RunFolder
+from czsl.runs.load import LoadedModel, open_run, require_vocabulary
+from czsl.utils.errors import CzslError
+from czsl.utils.files import file_sha256
 
 EXAMPLES = 4  # right ones, and as many wrong ones
 NEIGHBOURS = 4
@@ -156,7 +156,7 @@ class Inspection:
 
 
 @torch.no_grad()
-def attention_maps(trained: Trained, tokens: Tensor) -> Mapping[str, Tensor]:
+def attention_maps(trained: LoadedModel, tokens: Tensor) -> Mapping[str, Tensor]:
     """Per path, [B, side, side]."""
     with trained.runtime.autocast():
         maps = trained.model.attention(tokens)

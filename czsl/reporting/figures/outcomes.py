@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from czsl.errors import CzslError
 from czsl.runs.folder import RunFolder
+from czsl.utils.errors import CzslError
 
 COLUMNS = {"pair": [0, 1], "attribute": [0], "object": [1]}
 RARITY_BANDS = 5

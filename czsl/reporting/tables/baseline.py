@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from czsl.data.vocabulary import WORLDS
-from czsl.errors import CzslError, first_few
 from czsl.evaluation.metrics import PER_IMAGE, TurningPoints
 from czsl.evaluation.paired import Difference, paired_differences, resampled_metrics
-from czsl.output import isolated
 from czsl.reporting.tables.groups import Group
 from czsl.runs.folder import RunFolder
+from czsl.utils.errors import CzslError, first_few
+from czsl.utils.output import isolated
 
 
 class Paired(NamedTuple):

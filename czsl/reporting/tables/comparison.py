@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Literal
 
 from czsl.data.vocabulary import WORLDS
-from czsl.errors import CzslError
-from czsl.files import write_text
 from czsl.reporting.tables import spreadsheet
 from czsl.reporting.tables.baseline import Paired, against_baseline, can_be_paired
 from czsl.reporting.tables.formats import Grid, Line, html, markdown
@@ -18,6 +16,8 @@ from czsl.reporting.tables.layout import LEGEND, Results, results_grid
 from czsl.reporting.tables.published import PaperTable, PublishedRow, compared_methods, rows_of_table
 from czsl.reporting.tables.reading import FinishedRun, Protocol
 from czsl.runs.folder import RunFolder
+from czsl.utils.errors import CzslError
+from czsl.utils.files import write_text
 
 WhichPublished = Literal["all", "same_backbone", "none"]
 TABLE_FILES = ("comparison.md", "comparison.csv", "comparison.tex")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from html import escape
 from typing import NamedTuple
 
-from czsl.output import as_table, printable
+from czsl.utils.output import as_table, printable
 
 
 class Line(NamedTuple):

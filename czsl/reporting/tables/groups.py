@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from czsl.config.roles import is_among
+from czsl.config.schema import is_among
 from czsl.reporting.tables.naming import Name, as_override, differing_keys, names_of
 from czsl.reporting.tables.reading import FinishedRun, Protocol
 from czsl.runs.folder import RunFolder

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from czsl.evaluation.metrics import FEWEST_FOR_INTERVAL
 from czsl.evaluation.paired import Difference
-from czsl.evaluation.results import FEWEST_FOR_INTERVAL
-from czsl.output import isolated
 from czsl.reporting.tables.baseline import Paired
 from czsl.reporting.tables.formats import Grid, Line
 from czsl.reporting.tables.groups import Group, Spread, ranking_metric
 from czsl.reporting.tables.notes import departure_of, marked, our_notes, published_notes
 from czsl.reporting.tables.published import PublishedRow
+from czsl.utils.output import isolated
 
 CURVE_COLUMNS = {"auc": "AUC", "hm": "HM", "seen": "Seen", "unseen": "Unseen"}
 _PRIMITIVE_COLUMNS = {"attr_acc": "Attr", "obj_acc": "Obj"}

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from czsl.errors import CzslError
-from czsl.output import isolated
 from czsl.reporting.tables.groups import Group
 from czsl.reporting.tables.published import PAPERS, PublishedRow
+from czsl.utils.errors import CzslError
+from czsl.utils.output import isolated
 
 
 class Departure(NamedTuple):

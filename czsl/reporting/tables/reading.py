@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from czsl.config.stored import method_settings
+from czsl.config.migrations import method_settings
 from czsl.data.vocabulary import WORLDS
-from czsl.errors import CzslError, brief
-from czsl.evaluation.results import interval_of
+from czsl.evaluation.metrics import interval_of
 from czsl.runs.folder import RunFolder
 from czsl.runs.identity import TRAINING_IMAGES, Identity
+from czsl.utils.errors import CzslError, brief
 
 METRICS = ("auc", "hm", "seen", "unseen", "attr_acc", "obj_acc", "attr_acc_unseen_bias", "obj_acc_unseen_bias")
 METRICS_IN_FILES = (*METRICS, "accuracy", "exact_auc", "exact_hm")

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 from decimal import Decimal
 
 from czsl.evaluation.paired import PAIRED_METRICS, Difference
-from czsl.output import as_cell
 from czsl.reporting.tables.groups import Group, LeftOut
 from czsl.reporting.tables.naming import as_override
 from czsl.reporting.tables.notes import departure_of
 from czsl.reporting.tables.published import PublishedRow
 from czsl.reporting.tables.reading import METRICS_IN_FILES
+from czsl.utils.output import as_cell
 
 Record = Mapping[str, object]
 

@@ -1,0 +1,62 @@
+"""Keys that are valid, and do nothing beside the run's other values."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+
+from czsl.config.compose import flatten
+from czsl.config.schema import RunSettings, is_among
+from czsl.utils.errors import CzslError
+from czsl.utils.files import local_path, weights_file
+
+log = logging.getLogger(__name__)
+
+
+def refuse_unused_keys(settings: RunSettings, model_needs: Mapping[str, str], given: Iterable[str]) -> None:
+    """Only keys that the user has `given` count, unless their value turns something off. `model_needs` is the model's
+    `idle_options`. A sweep's job is only warned, as the key may be meant for the other jobs."""
+    needs = dict(_needs(settings)) | {f"model.{option}": need for option, need in model_needs.items()}
+    values = flatten(settings.to_dict())
+    problems = [
+        f"{key} does nothing in this run: it needs {need}."
+        for key in given
+        if (need := next((need for unused, need in needs.items() if is_among(key, (unused,))), None))
+        and values.get(key, True)
+    ]
+    if HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN:
+        for problem in problems:
+            log.warning(problem)
+    elif problems:
+        raise CzslError("\n".join(f"{problem} Add that, or remove it." for problem in problems))
+
+
+def _needs(settings: RunSettings) -> Iterator[tuple[str, str]]:
+    trainer, backbone = settings.trainer, settings.backbone
+    is_tuned = any(backbone.get(key) for key in ("lora_blocks", "adapter_blocks", "tuned_blocks"))
+    name = str(backbone.get("name"))
+    takes_tag = not (local_path(name) or name.startswith("hf-hub:"))
+    is_file = isinstance(pretrained := backbone.get("pretrained"), str) and weights_file(pretrained)
+    reads_pretrained = not pretrained or ((takes_tag or is_file) and not backbone.get("random_weights"))
+    training = [f"trainer.{key}" for key, _ in trainer if key not in ("epochs", "select_world", "select_metric")]
+    rules: list[tuple[Iterable[str], object, str]] = [
+        (["backbone.lora_rank"], backbone.get("lora_blocks"), "backbone.lora_blocks"),
+        (["backbone.adapter_rank"], backbone.get("adapter_blocks"), "backbone.adapter_blocks"),
+        (["backbone.gradient_checkpointing", "trainer.group_lr.backbone"], is_tuned, "a backbone with trained blocks"),
+        (["backbone.pretrained"], reads_pretrained, "a weights file, or the name of one of open_clip's own models"),
+        (["labels.random_width", "labels.random_deviation"], "random" in settings.word_sources, "vectors=random"),
+        (["trainer.momentum"], trainer.optimizer == "sgd", "trainer.optimizer=sgd"),
+        (["trainer.eps"], trainer.optimizer != "sgd", "trainer.optimizer=adam or adamw"),
+        (["trainer.step_epochs", "trainer.step_factor"], trainer.schedule == "step", "trainer.schedule=step"),
+        (["trainer.select_from"], trainer.select_from <= trainer.epochs, "that many trainer.epochs"),
+        (training, trainer.epochs, "trainer.epochs above 0"),
+        (["feasibility.measure"], settings.feasibility.vectors, "feasibility.vectors"),
+        (["dataset.aliases"], settings.word_sources - {"random"}, "labels.vectors or feasibility.vectors"),
+        (["wandb.project", "wandb.entity", "wandb.group"], settings.wandb.mode != "disabled", "wandb.mode"),
+        (["cache_memory_gb"], settings.cache_tokens, "cache_tokens=true"),
+    ]
+    for source, _ in settings.word_vectors:
+        need = f"labels.vectors={source} or feasibility.vectors={source}"
+        rules.append(([f"word_vectors.{source}"], source in settings.word_sources, need))
+    return ((key, need) for keys, is_met, need in rules if not is_met for key in keys)

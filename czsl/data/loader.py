@@ -1,0 +1,99 @@
+"""The data loader. It brings batches to the device: cached tokens where it can, pixels where it cannot."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from math import prod
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from czsl.cache import eviction
+from czsl.cache.store import SHARD_IMAGES
+from czsl.data.augmentation import Step
+from czsl.data.pixels import Pixels, Source, ThreadedSource, read_ahead
+from czsl.data.tokens import DiskTokens, Encoding, FrozenEncoder, HeldTokens, MemoryBudget, progress
+from czsl.utils import distributed
+from czsl.utils.device import Runtime
+
+log = logging.getLogger(__name__)
+
+
+class Loader:
+    def __init__(
+        self,
+        encoder: FrozenEncoder,
+        patches: bool,
+        runtime: Runtime,
+        cache_dir: Path | None,
+        cache_limit_gb: float | None = None,
+        cache_memory_gb: float | None = None,
+        token_sets: int = 1,
+    ) -> None:
+        """`patches` says whether more than the global token is read. Without `cache_dir`, nothing is cached."""
+        self.encoder, self.patches, self.runtime, self.cache_dir = encoder, patches, runtime, cache_dir
+        self._encoding = None if cache_dir is None else Encoding(encoder, patches, runtime, cache_dir, cache_limit_gb)
+        self._budget, self._token_sets = MemoryBudget(runtime, cache_memory_gb), token_sets
+
+    def expect(self, splits: Iterable[Sequence[str]]) -> None:
+        """Says so if it will take long to encode the image files of `splits`."""
+        if self._encoding is not None:
+            self._encoding.expect([file for files in splits for file in files])
+
+    def fill_cache(self, files: Sequence[str], name: str) -> bool:
+        """Every rank must call it. Says whether the cache now holds all the images."""
+        return self._encoding is not None and DiskTokens(self._encoding, files, name).build()
+
+    def source(
+        self, files: Sequence[str], name: str, augment: Sequence[Step] = (), seed: int = 0, every_step: bool = False
+    ) -> Source:
+        """Every rank must call it. `every_step` marks the images that training reads, which merit more memory."""
+        pixels = Pixels(files, self.encoder.preprocessing, augment, seed)
+        if augment or self._encoding is None:
+            return pixels
+        stored = DiskTokens(self._encoding, files, name)
+        source = stored if stored.build() else pixels
+        shape = (len(files), *stored.cache.token_shape)
+        table, place = self._budget.allocate(shape, every_step)
+        if table is not None or source is stored:
+            log.info(f"The tokens of {name} images ({eviction.format_size(2 * prod(shape))}) are kept {place}.")
+        if table is None:
+            return source
+        batches = _cut(np.arange(len(files)), SHARD_IMAGES)
+        device = table.device if source is stored else self.runtime.device
+        loaded = read_ahead(source, batches, 0, device, self.runtime.workers)
+        for rows, inputs in zip(progress(batches, f"Loading {name}"), loaded, strict=True):
+            table[rows[0] : rows[-1] + 1] = inputs if source is stored else self._encoding.encode(inputs)
+        return HeldTokens(table)
+
+    def batches(self, source: Source, batches: Sequence[np.ndarray], epoch: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yields each batch's rows and inputs, on the device. Inputs lead with the shape of the rows."""
+        if not len(batches):
+            return
+        device, flat = self.runtime.device, [rows.ravel() for rows in batches]
+        sent = torch.from_numpy(np.concatenate(flat)).to(device, non_blocking=True).split([len(rows) for rows in flat])
+        inputs: Iterable[Tensor]
+        if isinstance(source, HeldTokens) and source.table.device.type == device.type:
+            inputs = (source.table.index_select(0, rows) for rows in sent)
+        elif isinstance(source, ThreadedSource):
+            inputs = read_ahead(source, flat, epoch, device, self.runtime.workers)
+        else:
+            inputs = (source.read(rows, epoch).to(device) for rows in flat)
+        for batch, rows, tensor in zip(batches, sent, inputs, strict=True):
+            yield rows.view(batch.shape), tensor.unflatten(0, batch.shape)
+
+    def in_order(self, source: Source, rows: np.ndarray, title: str) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """This rank's share of `rows`. The batches are the same for any number of ranks, and so are the results."""
+        batches = distributed.share(_cut(rows, self._evaluation_batch))
+        for batch, (_, inputs) in zip(progress(batches, title), self.batches(source, batches), strict=True):
+            yield batch, inputs
+
+    @cached_property
+    def _evaluation_batch(self) -> int:
+        return min(distributed.gather_shares([self.runtime.evaluation_batch(token_sets=self._token_sets)]))
+
+
+def _cut(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -1,0 +1,51 @@
+"""A model's scores and embeddings of a whole split, as arrays. Shapes: N images, P pairs, E embedding width."""
+
+import numpy as np
+import torch
+
+from czsl.data.vocabulary import World
+from czsl.evaluation.calibration import Calibration
+from czsl.evaluation.evaluator import Evaluator
+from czsl.evaluation.scorer import require_numbers
+
+
+def split_scores(evaluator: Evaluator, split: str, world: World, calibration: Calibration) -> dict[str, np.ndarray]:
+    """The arrays of a score file, with the pairs in the vocabulary's order. No bias is added."""
+    scorer = evaluator.scorer(split, world, [calibration.fusion], calibration.thresholds)
+    order = np.argsort(scorer.ids[:-1])
+    pairs, true_pairs = scorer.candidates.pairs[order], evaluator.dataset.splits[split].pairs
+    batches = evaluator.each_batch(split, lambda _, tokens: scorer.dense(scorer.images(tokens)).cpu().numpy()[:, order])
+    scores, end = np.empty((len(true_pairs), len(pairs)), np.float32), len(true_pairs)
+    while batches:  # each is freed once it is copied, as the whole can take gigabytes
+        batch = batches.pop()
+        require_numbers(batch)
+        scores[end - len(batch) : end], end = batch, end - len(batch)
+    return {
+        "scores": scores,
+        "pairs": pairs,
+        "seen": evaluator.seen[tuple(pairs.T)],
+        "labels": np.argsort(order)[scorer.row_of[tuple(true_pairs.T)]],
+        "candidates": order < scorer.candidates.ends[-1],
+    }
+
+
+def split_embeddings(evaluator: Evaluator, split: str) -> dict[str, np.ndarray]:
+    """`images` [N], their `true` pairs [N, 2] as indices of `attributes` and `objects`, and [N, E] for each path."""
+    model, samples = evaluator.model, evaluator.dataset.splits[split]
+
+    def embed(_: np.ndarray, tokens: torch.Tensor) -> dict[str, np.ndarray]:
+        with evaluator.loader.runtime.autocast():
+            paths = model.embed(tokens)._asdict()
+        return {path: tensor.float().cpu().numpy() for path, tensor in paths.items() if tensor is not None}
+
+    batches = evaluator.each_batch(split, embed)
+    embeddings = {path: np.concatenate([batch[path] for batch in batches]) for path in batches[0]}
+    for vectors in embeddings.values():
+        require_numbers(vectors, "embeddings")
+    return {
+        "images": np.array(samples.names),
+        "attributes": np.array(evaluator.dataset.vocabulary.attributes),
+        "objects": np.array(evaluator.dataset.vocabulary.objects),
+        "true": samples.pairs,
+        **embeddings,
+    }

@@ -1,1 +1,0 @@
-"""From a checkpoint back to a model, on its own vocabulary or on another."""

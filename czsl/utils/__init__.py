@@ -1,0 +1,1 @@
+"""What all of czsl builds on: errors, files, devices and processes."""
