@@ -101,7 +101,7 @@ def fit(experiment: str, overrides: Mapping[str, Any] | None = None, *, model: "
         overrides: dotted keys and their values, as on the command line. `"backbone": "resnet18"` chooses a group.
         model: a class to train in place of the experiment's model. Its options are the `model.` keys of `overrides`.
     """
-    from czsl.training import run
+    from czsl.training import run as training
 
     values = {key.lstrip("+"): _plain(value) for key, value in flatten(overrides or {}).items()}
     if labels := [key for key in values if key.startswith(ALIASES)]:  # a label's own dots divide no sections
@@ -125,7 +125,7 @@ def fit(experiment: str, overrides: Mapping[str, Any] | None = None, *, model: "
     if model is not None and "emd" not in given:
         config.pop("emd", None)  # the short name of a key of the model that was replaced
     settings = RunSettings.of(config)
-    folder = run.fit(settings, given=given)
+    folder = training.fit(settings, given=given)
     machine = settings.model_dump(include={"device", "workers", "cache_dir", "cache_limit_gb", "cache_memory_gb"})
     return load(folder.path, {**machine, "trust_code": True})
 

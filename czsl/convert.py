@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from czsl.cli.console import format_results, is_first_rank
-from czsl.cli.launch import run_command, sweep_job_dir, typed_keys
+from czsl.cli.launch import run_command, sweep_job_dir
+from czsl.cli.overrides import typed_keys
 from czsl.config.schema import RunSettings
 from czsl.config.validation import Settings, UserPath, parse
 

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from czsl.cli.console import format_metrics, format_results
-from czsl.cli.launch import run_command, sweep_job_dir, typed_keys
+from czsl.cli.launch import run_command, sweep_job_dir
+from czsl.cli.overrides import typed_keys
 from czsl.config.compose import given_values, new_output_dir
 from czsl.config.migrations import evaluation_changes
 from czsl.config.schema import MachineSettings, RunSettings

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from czsl.cli.console import format_results
-from czsl.cli.launch import as_changes, run_command, sweep_job_dir, sweep_name, swept_by_config, swept_keys, typed_keys
+from czsl.cli.launch import run_command, sweep_job_dir, sweep_name, swept_by_config, swept_keys
+from czsl.cli.overrides import as_changes, typed_keys
 from czsl.config.schema import RunSettings
 from czsl.config.validation import Settings, UserPath, parse
 from czsl.runs.folder import RunFolder
@@ -42,7 +43,7 @@ def _shown(folder: RunFolder, settings: RunSettings) -> float:
 
     results, history = distributed.from_main(lambda: (folder.results(), folder.history()))
     if distributed.is_main():
-        title = f"{settings.model_name}_{settings.dataset.name}, epoch {results['val']['closed']['epoch']}, in percent"
+        title = f"{settings.name}, epoch {results['val']['closed']['epoch']}, in percent"
         print(f"\n{title}\n{format_results(results)}\nSaved in {folder.path}\n", flush=True)
     return objective(results, history, settings.trainer)
 

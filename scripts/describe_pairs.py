@@ -17,7 +17,7 @@ from pathlib import Path
 import torch
 
 from czsl.backbones.base import loading_weights
-from czsl.cli.launch import plain_errors, start_logging
+from czsl.cli.console import plain_errors, start_logging
 from czsl.config.compose import compose
 from czsl.config.schema import DatasetSettings
 from czsl.config.validation import parse

@@ -16,7 +16,7 @@ from pathlib import Path
 from reproduction.leaderboard import leaderboards
 from reproduction.tables import TABLES, Table
 
-from czsl.cli.launch import plain_errors, restart_in_utf8, start_logging
+from czsl.cli.console import plain_errors, restart_in_utf8, start_logging
 from czsl.reporting.tables import Comparison, compare
 from czsl.reporting.tables.comparison import TABLE_FILES
 from czsl.runs.outputs import OutputFolder

@@ -21,23 +21,11 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from czsl.cli.console import explain, plain_errors, restart_in_utf8, start_logging
-from czsl.cli.overrides import as_changes, parsed, quote_if_needed, typed_keys, unresolved
+from czsl.cli.overrides import parsed, quote_if_needed, typed_keys, unresolved
 from czsl.cli.setting_types import PARTS, SettingTypes
 from czsl.config.compose import CONFIG_DIR, resolve, with_overlays
 from czsl.data.layout import refuse_inside_datasets
 from czsl.utils.errors import CzslError, brief
-
-__all__ = [
-    "as_changes",
-    "plain_errors",
-    "quote_if_needed",
-    "restart_in_utf8",
-    "run_command",
-    "start_logging",
-    "sweep_job_dir",
-    "sweep_name",
-    "typed_keys",
-]
 
 _SUBMITIT = ("slurm", "hydra_plugins.hydra_submitit_launcher")
 # launcher -> the extra that installs it, and its module

@@ -9,13 +9,12 @@ from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
 from types import NoneType, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Union, cast, get_args, get_origin, get_type_hints
 
 from hydra.conf import HydraConf
 from omegaconf import OmegaConf
 
 from czsl.cli import COMMANDS
-from czsl.cli.overrides import unresolved
 from czsl.config.compose import CONFIG_DIR, flatten
 from czsl.config.schema import RunSettings
 from czsl.config.validation import Settings
@@ -114,5 +113,5 @@ def _part_configs(folder: Path, part: str) -> list[dict[str, Any]]:
 @cache
 def _read(file: Path) -> dict[str, Any]:
     with suppress(Exception):  # Hydra reports a broken file if the command needs it
-        return dict(unresolved(OmegaConf.load(file)))
+        return cast(dict[str, Any], OmegaConf.to_container(OmegaConf.load(file)))
     return {}

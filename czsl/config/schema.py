@@ -10,7 +10,6 @@ from pydantic import AfterValidator, Field, field_validator
 
 from czsl.config.compose import flatten
 from czsl.config.validation import Count, CountOrZero, Dropout, Fraction, Positive, Settings, UserPath, Weight, parse
-from czsl.data.vocabulary import World
 from czsl.utils.files import absolute_name, weights_file
 
 # Findings that leave a dataset trainable, so that a config may turn them into warnings.
@@ -18,6 +17,7 @@ Flaw = Literal[
     "pairs_without_images", "untrained_primitives", "identical_images", "repeated_images", "two_labels", "repeated_rows"
 ]
 
+World = Literal["closed", "open"]
 Seed = Annotated[int, Field(ge=0, lt=2**32, strict=True)]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Workers = CountOrZero | Literal["auto"]
@@ -245,6 +245,11 @@ class RunSettings(MachineSettings):
     @property
     def model_name(self) -> str:
         return model_name(self.model)
+
+    @property
+    def name(self) -> str:
+        """Such as `rapr_cgqa`."""
+        return f"{self.model_name}_{self.dataset.name}"
 
     @property
     def word_sources(self) -> set[str]:

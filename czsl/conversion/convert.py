@@ -5,14 +5,21 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from czsl.config.compose import with_changes
 from czsl.config.schema import RunSettings
 from czsl.conversion.ade import holds_ade, read_ade
 from czsl.conversion.csp import holds_csp, read_csp
 from czsl.conversion.weights import Converted
 from czsl.data.layout import load_plain
+from czsl.data.vocabulary import Vocabulary
+from czsl.models.build import ModelBuilder
 from czsl.runs.folder import RunFolder
-from czsl.training.run import adopt
+from czsl.runs.load import LoadedModel
+from czsl.training.initialization import Initialization
+from czsl.training.run import fit
+from czsl.utils.device import Runtime
 from czsl.utils.errors import CzslError
 from czsl.utils.files import file_sha256
 
@@ -22,14 +29,33 @@ EXPECTED = "Give ADE's ckpt_best_auc.t7, or a soft_embeddings.pt of CSP or CoOp.
 
 
 def convert(path: Path, settings: RunSettings, chosen: Collection[str] = ()) -> RunFolder:
-    """The file sets the keys that it implies, apart from those in `chosen`."""
+    """Calibrates and tests the file's weights, and trains nothing. The file sets the keys that it implies, apart
+    from those in `chosen`."""
+    if settings.init_from:
+        raise CzslError("init_from would replace the weights that this run is to be made of. Remove it.")
     converted = _read(path, settings.model_name, chosen)
     implied = {key: value for key, value in converted.implied.items() if key not in chosen}
     if "feasibility.vectors" not in chosen:
         implied |= _without_missing_filter(settings)
-    settings = RunSettings.of(with_changes(settings.to_dict(), implied))
-    origin = {"file": str(path), "sha256": file_sha256(path), **converted.origin}
-    return adopt(settings, converted.label_width, converted.load, converted.epoch, origin)
+    settings = RunSettings.of(with_changes(settings.to_dict(), implied | {"trainer.epochs": 0}))
+    return fit(settings, initialization=ConvertedWeights(path, converted))
+
+
+class ConvertedWeights(Initialization):
+    """The weights of an authors' file."""
+
+    def __init__(self, path: Path, converted: Converted) -> None:
+        super().__init__()
+        self.converted = converted
+        self.origin = {"file": str(path), "sha256": file_sha256(path), "source_epoch": converted.epoch}
+        self.origin |= converted.origin
+
+    def build(self, builder: ModelBuilder, vocabulary: Vocabulary, runtime: Runtime) -> LoadedModel:
+        torch.manual_seed(builder.settings.seed)
+        model = builder.build_blank(vocabulary, self.converted.label_width)
+        feasibility = builder.feasibility(vocabulary, model.backbone)
+        self.converted.load(model)
+        return LoadedModel(builder.settings, model.to(runtime.device), feasibility, runtime)
 
 
 def _without_missing_filter(settings: RunSettings) -> dict[str, Any]:

@@ -23,14 +23,14 @@ def plan_epoch(
     if partners:
         views += [sample_partners(pairs, column, rng) for column in (0, 1)]
     shuffled = np.stack(views)[:, rng.permutation(len(pairs))]
-    shares = []
+    plan = []
     for step in _cut(shuffled, batch_size * accumulate):
         batches = _cut(step, batch_size)
         for batch in batches:
             mine = batch[:, rank::ranks]
             # A process left without an image must still join the gradient exchange: it repeats one, at weight 0.
-            shares.append(MicroBatch(mine if mine.size else batch[:, :1], mine.size / step.size, batch is batches[-1]))
-    return shares
+            plan.append(MicroBatch(mine if mine.size else batch[:, :1], mine.size / step.size, batch is batches[-1]))
+    return plan
 
 
 def torch_seed(seed: int, epoch: int, rank: int) -> int:

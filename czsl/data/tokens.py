@@ -52,7 +52,7 @@ class FrozenEncoder(Protocol):
 
 def check_range(tokens: Tensor) -> None:
     """Frozen tokens are float16, in which anything larger becomes infinite."""
-    if not torch.stack(tokens.aminmax()).isfinite().all():
+    if not all(extreme.isfinite() for extreme in tokens.aminmax()):
         raise CzslError(
             "The backbone's tokens are NaN or outside float16's range of ±65,504, in which czsl keeps them. "
             "Use a backbone whose output is normalised, or scale the output of your own. "
@@ -72,9 +72,10 @@ class Encoding:
         self._encoded = 0
         self._seconds = 0.0
         self._reported = 0.0
+        self.cache = self._open_cache()
 
-    @cached_property
-    def cache(self) -> TokenCache:
+    def _open_cache(self) -> TokenCache:
+        """Its key covers the encoder's weights, its preprocessing and the precision."""
         device, dtype = self.runtime.device, self.runtime.dtype
         shape = self.encode(self._blank(1)).shape[1:]
         if device.type == "cuda" and dtype != torch.float32:

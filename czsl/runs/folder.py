@@ -19,7 +19,7 @@ from czsl.utils.errors import CzslError, brief
 from czsl.utils.files import atomic_write, clear_partials, write_json, write_text
 
 FORMAT_VERSION = 1
-LOCK_PATIENCE = 10  # seconds: the loader workers of a killed run hold its lock for about five
+LOCK_PATIENCE = 10  # seconds, for a run that is just ending, as after a requeue
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,11 @@ class RunFolder:
     @property
     def last_checkpoint(self) -> Path:
         return self.path / "checkpoints" / "last.pt"
+
+    @property
+    def initial_checkpoint(self) -> Path:
+        """A copy of the one that `init_from` names, until training ends, so that a resume never needs the original."""
+        return self.path / "checkpoints" / "init_from.pt"
 
     @property
     def closed_results(self) -> Path:
@@ -74,6 +79,8 @@ class RunFolder:
             clear_partials(self.best_checkpoint.parent)
             yield
         finally:
+            if not self.is_training_run:  # it could not start, and leaves nothing behind
+                Path(lock.lock_file).unlink(missing_ok=True)
             lock.release()
 
     def config(self) -> dict[str, Any]:

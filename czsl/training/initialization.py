@@ -1,19 +1,28 @@
-"""`init_from`: a new run starts with another run's weights, wherever the two have them alike."""
+"""Where a new run's first weights come from: the model's own initialisation, or another run through `init_from`."""
 
 import logging
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import asdict, dataclass
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
+import torch
 
 from czsl.config.schema import RunSettings
+from czsl.data.dataset import Dataset
+from czsl.data.layout import read_manifest
 from czsl.data.vocabulary import Vocabulary
 from czsl.models.base import Model
 from czsl.models.build import ModelBuilder
 from czsl.runs.checkpoint import Checkpoint, checkpoint_file, require_backbone, require_sound_weights, with_history
 from czsl.runs.folder import RunFolder
+from czsl.runs.identity import Identity, digest_of, image_digests
+from czsl.runs.load import LoadedModel
+from czsl.runs.provenance import describe_run
+from czsl.runs.training_record import UNKNOWN_IMAGES, TrainingRecord
 from czsl.runs.vocabulary_resize import carry, new_names, places_of
+from czsl.utils.device import Runtime
 from czsl.utils.errors import CzslError, first_few
 from czsl.utils.files import atomic_write, file_sha256
 from czsl.utils.output import printable
@@ -23,18 +32,92 @@ log = logging.getLogger(__name__)
 WEIGHT_KEYS = "name", "second", "pretrained", "random_weights"  # of a backbone
 
 
-class WarmStart:
-    """Its checkpoint is copied into the new run until that has one of its own, so that a resume never needs it."""
+@dataclass(frozen=True)
+class Start:
+    """What a run begins with."""
 
-    def __init__(self, settings: RunSettings, folder: RunFolder, resume: bool) -> None:
+    loaded: LoadedModel
+    dataset: Dataset  # without the val and test images that the weights were trained on
+    identity: Identity
+    trained_on: TrainingRecord  # once this run has trained
+    last: Checkpoint | None = None  # of a resumed run
+
+
+class Initialization:
+    """A new model on its pretrained backbone. A subclass takes the weights from elsewhere."""
+
+    def __init__(self, checkpoint: Checkpoint | None = None) -> None:
+        self.checkpoint = checkpoint  # whose weights the run starts with
+        self.origin: dict[str, Any] = {}  # what provenance.json records of them
+
+    def start(self, settings: RunSettings, dataset: Dataset, runtime: Runtime) -> Start:
+        """Builds the model on its device, and finds what its results will depend on."""
+        trained_on, dataset = self.held_out(dataset)
+        loaded = self.build(ModelBuilder(settings), dataset.vocabulary, runtime)
+        return Start(loaded, dataset, Identity.of(settings, image_digests(dataset), loaded.model.backbone), trained_on)
+
+    def held_out(self, dataset: Dataset) -> tuple[TrainingRecord, Dataset]:
+        """All that the weights will have been trained on, and `dataset` without those among its val and test images."""
+        trained_on = TrainingRecord.of(dataset, self.checkpoint.trained_on if self.checkpoint else None)
+        return trained_on, trained_on.held_out(dataset, dataset.vocabulary)
+
+    def build(self, builder: ModelBuilder, vocabulary: Vocabulary, runtime: Runtime) -> LoadedModel:
+        """The model with its first weights."""
+        torch.manual_seed(builder.settings.seed)
+        model, feasibility = builder.build_new(vocabulary)
+        return LoadedModel(builder.settings, model.to(runtime.device), feasibility, runtime)
+
+    def record(self, start: Start, folder: RunFolder) -> str:
+        """Writes config.yaml and provenance.json, and returns the run's id."""
+        loaded = start.loaded
+        # A run that was stopped in its first epoch starts anew under its old id.
+        run_id = folder.provenance()["run_id"] if folder.is_taken else uuid4().hex[:12]
+        provenance = {
+            "run_id": run_id,
+            **self.origin,
+            "knows_training_images": start.trained_on.is_complete,
+            **describe_run(loaded.settings, loaded.model, start.dataset, loaded.runtime),
+            **asdict(start.identity),
+        }
+        folder.write_history([])  # first, so that a folder that counts as taken can always be resumed
+        folder.write_config(loaded.settings.to_dict(), provenance)
+        return run_id
+
+
+class WarmStart(Initialization):
+    """`init_from`: another run's weights, wherever the two models have them alike."""
+
+    checkpoint: Checkpoint
+
+    def __init__(self, settings: RunSettings, folder: RunFolder) -> None:
         assert settings.init_from is not None
         self.given = settings.init_from
-        has_copy = resume and copy_in(folder).is_file()
-        self.file = copy_in(folder) if has_copy else checkpoint_file(self.given, "init_from")
-        self.checkpoint = with_history(Checkpoint.read(self.file), self.file, settings)
+        copy = folder.initial_checkpoint
+        self.file = copy if copy.is_file() else checkpoint_file(self.given, "init_from")
+        super().__init__(with_history(Checkpoint.read(self.file), self.file, settings))
 
-    def initialise(self, model: Model, builder: ModelBuilder) -> dict[str, Any]:
-        """Returns what provenance.json records of it."""
+    def held_out(self, dataset: Dataset) -> tuple[TrainingRecord, Dataset]:
+        same_splits = dataset.fingerprint(), read_manifest(dataset.root).kept_fingerprint
+        if not self.checkpoint.trained_on.is_complete and self.checkpoint.split_fingerprint not in same_splits:
+            log.warning(UNKNOWN_IMAGES, self.given)
+        return super().held_out(dataset)
+
+    def build(self, builder: ModelBuilder, vocabulary: Vocabulary, runtime: Runtime) -> LoadedModel:
+        # With the earlier run's seed, a new name would draw the very vector that the name in its row drew then.
+        torch.manual_seed(int(digest_of([builder.settings.seed, vocabulary.attributes, vocabulary.objects]), 16))
+        model, feasibility = builder.build_new(vocabulary)
+        self.origin = self._load_weights(model, builder)
+        return LoadedModel(builder.settings, model.to(runtime.device), feasibility, runtime)
+
+    def record(self, start: Start, folder: RunFolder) -> str:
+        run_id = super().record(start, folder)
+        if self.file != folder.initial_checkpoint:
+            with atomic_write(folder.initial_checkpoint) as copy:
+                copy.write(self.file.read_bytes())
+        return run_id
+
+    def _load_weights(self, model: Model, builder: ModelBuilder) -> dict[str, Any]:
+        """Returns what provenance.json records of them."""
         checkpoint, wanted = self.checkpoint, builder.settings.backbone
         had = checkpoint.config["backbone"]
         # A signature is of the frozen part, which is another if the same weights are tuned to another depth.
@@ -73,15 +156,6 @@ class WarmStart:
             "not_taken": anew + unused,
         }
         return {"init_from": origin | {"new_names": new, "trained_on_held_out_pairs": leaked}}
-
-    def keep_in(self, folder: RunFolder) -> None:
-        if self.file != copy_in(folder):
-            with atomic_write(copy_in(folder)) as copy:
-                copy.write(self.file.read_bytes())
-
-
-def copy_in(folder: RunFolder) -> Path:
-    return folder.best_checkpoint.with_name("init_from.pt")
 
 
 def _tell(heading: str, names: Sequence[str]) -> None:

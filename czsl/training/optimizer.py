@@ -1,11 +1,14 @@
 """From gradients to a step: parameter groups, the schedule, clipping, the loss scale and weight averaging."""
 
 import math
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR
 
 from czsl.config.schema import TrainerSettings, is_among
 from czsl.utils.device import Runtime
@@ -13,7 +16,7 @@ from czsl.utils.errors import CzslError, first_few
 
 
 def lr_factor(settings: TrainerSettings, steps_done: int, steps_per_epoch: int) -> float:
-    """What every group's rate is multiplied by in the next step."""
+    """What every group's learning rate is multiplied by in the next step."""
     warmup = settings.warmup_epochs * steps_per_epoch
     factor = min((steps_done + 1) / warmup, 1.0) if warmup else 1.0
     if settings.schedule == "cosine" and steps_done > warmup:
@@ -26,13 +29,15 @@ def lr_factor(settings: TrainerSettings, steps_done: int, steps_per_epoch: int) 
 
 
 class Optimizer:
+    """A PyTorch optimiser on a model's trained parameters, with its schedule and its loss scale."""
+
     def __init__(self, model: nn.Module, settings: TrainerSettings, runtime: Runtime, steps_per_epoch: int) -> None:
-        self.settings, self.steps_per_epoch, self.steps_done = settings, steps_per_epoch, 0
         named = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+        self.settings = settings
         self.parameters = list(named.values())
-        by_rate = _by_rate(named, settings)
-        self.rates, self.rate = list(by_rate), settings.lr
-        groups = [{"params": parameters} for parameters in by_rate.values()]
+        self.last_lr = settings.lr  # of the latest step, outside `group_lr`
+        self._factor = partial(lr_factor, settings, steps_per_epoch=steps_per_epoch)
+        groups = [{"params": parameters, "lr": lr} for lr, parameters in _by_lr(named, settings).items()]
         options: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay}
         self.inner: torch.optim.Optimizer
         if settings.optimizer == "sgd":  # not fused: that leaves its momentum unset if the first step overflows
@@ -40,15 +45,18 @@ class Optimizer:
         else:
             kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
             self.inner = kind(groups, eps=settings.eps, fused=True, **options)
+        self.scheduler = LambdaLR(self.inner, self._factor)
         self.scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.dtype == torch.float16)
 
+    @property
+    def steps_done(self) -> int:
+        return self.scheduler.last_epoch
+
     def step(self, frozen: Iterable[Tensor] = ()) -> None:
+        """Clips the gradients, updates all parameters but the `frozen` ones, and advances the schedule."""
         for parameter in frozen:
             parameter.grad = None  # a zero would still let momentum and weight decay move it
-        factor = lr_factor(self.settings, self.steps_done, self.steps_per_epoch)
-        for group, rate in zip(self.inner.param_groups, self.rates, strict=True):
-            group["lr"] = rate * factor
-        self.rate = self.settings.lr * factor
+        self.last_lr = self.settings.lr * self._factor(self.steps_done)
         if any(parameter.grad is not None for parameter in self.parameters):
             if self.settings.clip_norm is not None:
                 self.scaler.unscale_(self.inner)
@@ -56,7 +64,8 @@ class Optimizer:
             self.scaler.step(self.inner)
             self.scaler.update()
             self.inner.zero_grad()
-        self.steps_done += 1
+        with warnings.catch_warnings(action="ignore"):  # it warns if the loss scale made the first step be skipped
+            self.scheduler.step()
 
     def gradient_norm(self, term: Tensor) -> float:
         """Through the loss scale, without which fp16 would round small gradients to zero."""
@@ -73,24 +82,26 @@ class Optimizer:
         return {"steps_done": self.steps_done, "optimiser": self.inner.state_dict(), "scaler": self.scaler.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.steps_done = state["steps_done"]
         self.inner.load_state_dict(state["optimiser"])
+        for group, lr in zip(self.inner.param_groups, self.scheduler.base_lrs, strict=True):
+            group["initial_lr"] = lr  # checkpoints of version 1 and 2 lack it
+        self.scheduler = LambdaLR(self.inner, self._factor, last_epoch=state["steps_done"] - 1)
         if state["scaler"]:  # empty where the earlier device needed no loss scaling
             self.scaler.load_state_dict(state["scaler"])
 
 
-def _by_rate(named: Mapping[str, nn.Parameter], settings: TrainerSettings) -> dict[float, list[nn.Parameter]]:
+def _by_lr(named: Mapping[str, nn.Parameter], settings: TrainerSettings) -> dict[float, list[nn.Parameter]]:
     """A parameter takes the rate of the longest name in `group_lr` that it lies under."""
     for group in settings.group_lr:
         # An experiment that tunes its backbone names a rate for it, and must still run with the backbone frozen.
         if group != "backbone" and not any(is_among(name, (group,)) for name in named):
             trained = list(dict.fromkeys(".".join(name.split(".")[:2]) for name in named))
             raise CzslError(f"trainer.group_lr.{group} names nothing that is trained. Use: {first_few(trained, 12)}.")
-    by_rate: dict[float, list[nn.Parameter]] = {} if named else {settings.lr: []}
+    by_lr: dict[float, list[nn.Parameter]] = {} if named else {settings.lr: []}
     for name, parameter in named.items():
         group = max((group for group in settings.group_lr if is_among(name, (group,))), key=len, default="")
-        by_rate.setdefault(settings.group_lr.get(group, settings.lr), []).append(parameter)
-    return by_rate
+        by_lr.setdefault(settings.group_lr.get(group, settings.lr), []).append(parameter)
+    return by_lr
 
 
 class WeightAverage:

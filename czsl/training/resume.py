@@ -17,11 +17,14 @@ from czsl.config.schema import Role, RunSettings, is_among, keys_with
 from czsl.data.dataset import Dataset
 from czsl.runs.checkpoint import Checkpoint, with_history
 from czsl.runs.folder import RunFolder
-from czsl.runs.identity import Identity
-from czsl.runs.load import refuse_generating, stored_settings
+from czsl.runs.identity import Identity, image_digests, unread_on_restoring
+from czsl.runs.load import refuse_generating, restore, stored_settings
+from czsl.runs.provenance import describe_machine
 from czsl.runs.trust import refuse_calls
+from czsl.training.initialization import Initialization, Start
 from czsl.training.selection import has_run_out_of_patience
 from czsl.utils import distributed
+from czsl.utils.device import Runtime
 from czsl.utils.errors import CzslError, did_you_mean
 from czsl.utils.files import WriteError
 
@@ -29,6 +32,53 @@ log = logging.getLogger(__name__)
 
 REPEAT_AFTER = 0.05  # seconds
 _DEFAULT_HANDLERS: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+
+
+class Resumption(Initialization):
+    """The run's own last checkpoint. Its dataset, files and code must be what they were."""
+
+    checkpoint: Checkpoint
+
+    def __init__(self, last: Checkpoint, folder: RunFolder) -> None:
+        super().__init__(last)
+        self.path = folder.path
+
+    def start(self, settings: RunSettings, dataset: Dataset, runtime: Runtime) -> Start:
+        last = self.checkpoint
+        trained_on, dataset = self.held_out(dataset)
+        if dataset.fingerprint() != last.split_fingerprint:
+            raise CzslError(
+                f"{dataset.root} has other images, labels or splits than {self.path} was trained on. "
+                "Set dataset.root to the original dataset, or start a new run."
+            )
+        loaded = restore(last, settings, runtime)
+        unread = unread_on_restoring(settings, last.config)
+        identity = Identity.of(settings, image_digests(dataset), loaded.model.backbone, unread)
+        if changes := identity.describe_changes(last.identity):
+            raise CzslError(
+                f"{changes} since {self.path} was trained, so it cannot be resumed. Undo the change, or start a new "
+                f"run: init_from={self.path} gives it this run's weights."
+            )
+        return Start(loaded, dataset, last.identity | identity, trained_on, last)
+
+    def record(self, start: Start, folder: RunFolder) -> str:
+        settings = start.loaded.settings
+        provenance = folder.provenance()
+        provenance.setdefault("resumed", []).append(describe_machine(start.loaded.runtime))
+        provenance["input_digests"] = start.identity.input_digests
+        # Version 0.2 resumed after an edit, and then recorded a digest of both versions.
+        provenance["source_digests"] = start.identity.source_digests | provenance.get("source_digests", {})
+        if earlier := values_left_behind(self.checkpoint, settings):
+            provenance["comparability"].setdefault("started_with", []).extend(earlier)
+            log.warning(
+                "The run was started with %s, so it differs from one that had the new value throughout. "
+                "Tables give it a row of its own.",
+                " and ".join(earlier),
+            )
+        if self.checkpoint.epoch < settings.trainer.epochs:
+            folder.mark_unfinished()  # or the shorter run's results would pass for those of the new config
+        folder.write_config(settings.to_dict(), provenance)
+        return provenance["run_id"]
 
 
 def resumed_settings(path: Path, changes: Mapping[str, Any]) -> RunSettings:
@@ -69,6 +119,7 @@ def refuse_changes(stored: Mapping[str, Any], settings: RunSettings, folder: Run
         )
 
 
+@distributed.on_main
 def last_checkpoint(folder: RunFolder, settings: RunSettings) -> Checkpoint | None:
     """None for a run that was stopped in its first epoch."""
     if not folder.last_checkpoint.exists():
@@ -101,22 +152,6 @@ def values_left_behind(last: Checkpoint, settings: RunSettings) -> list[str]:
     return left
 
 
-def refuse_other_split(dataset: Dataset, last: Checkpoint, folder: RunFolder) -> None:
-    if dataset.fingerprint() != last.split_fingerprint:
-        raise CzslError(
-            f"{dataset.root} has other images, labels or splits than {folder.path} was trained on. "
-            "Set dataset.root to the original dataset, or start a new run."
-        )
-
-
-def refuse_other_content(now: Identity, last: Checkpoint, folder: RunFolder) -> None:
-    if changes := now.describe_changes(last.identity):
-        raise CzslError(
-            f"{changes} since {folder.path} was trained, so it cannot be resumed. Undo the change, or start a new "
-            f"run: init_from={folder.path} gives it this run's weights."
-        )
-
-
 def resume_command(folder: Path, local: Mapping[str, object]) -> str:
     """`local` are the keys that a stored config does not bring back."""
     words = (
@@ -129,19 +164,22 @@ def resume_command(folder: Path, local: Mapping[str, object]) -> str:
 
 
 @contextmanager
-def resumable(folder: Path, local: Mapping[str, object]) -> Iterator[None]:
+def resumable(folder: RunFolder, local: Mapping[str, object]) -> Iterator[None]:
+    """Ctrl-C, SIGTERM and a full disk end the block in the same way: cleanly, with the command that resumes the run."""
     received: list[int] = []
     try:
         with _signals_interrupt(received):
             yield
     except BaseException as error:
+        if not folder.is_training_run:  # it has not started, so there is nothing to resume
+            raise
         # A library may catch the interruption and raise an error of its own.
         if received or isinstance(error, KeyboardInterrupt):
             raise KeyboardInterrupt(
-                f"Every finished epoch is saved. Continue with:\n{resume_command(folder, local)}"
+                f"Every finished epoch is saved. Continue with:\n{resume_command(folder.path, local)}"
             ) from None
         if isinstance(error, WriteError):
-            raise WriteError(f"{error} Then continue with:\n{resume_command(folder, local)}") from error
+            raise WriteError(f"{error} Then continue with:\n{resume_command(folder.path, local)}") from error
         raise
 
 

@@ -6,7 +6,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,11 +29,17 @@ STATISTICS_BATCHES = 32  # from which the BatchNorm statistics of averaged weigh
 
 
 class Trainer:
-    """All randomness of an epoch comes from the seed and the epoch's number, so a resume needs no generator state.
-    Between epochs the model holds the weights to evaluate: with `average_epochs`, the averaged ones."""
+    """Trains any model, an epoch at a time.
+
+    All randomness of an epoch comes from the seed and the epoch's number, so a resume needs no generator state.
+    Between epochs the model holds the weights to evaluate: with `average_epochs`, the averaged ones.
+    """
 
     def __init__(self, model: Model, samples: Samples, loader: Loader, settings: TrainerSettings, seed: int) -> None:
-        self.model, self.loader, self.settings, self.seed = model, loader, settings, seed
+        self.model = model
+        self.loader = loader
+        self.settings = settings
+        self.seed = seed
         self.runtime = loader.runtime
         self.images = TrainingSet(samples, model, loader, settings.augment, seed)
         self.pairs = torch.from_numpy(samples.pairs).to(self.runtime.device)
@@ -51,64 +56,69 @@ class Trainer:
 
     def train_epoch(self) -> dict[str, float]:
         """Returns the epoch's mean losses and diagnostics."""
-        epoch, settings, source = self.epochs_done + 1, self.settings, self.images.source
-        started = time.perf_counter()  # after `source`, which may first fill the token cache
-        rank, ranks = distributed.rank(), distributed.count()
-        rng = np.random.default_rng([self.seed, epoch])
-        pairs = self.images.samples.pairs
-        shares = plan_epoch(
-            pairs, self.model.needs_partners, settings.batch_size, settings.accumulate, rng, rank, ranks
-        )
+        epoch = self.epochs_done + 1
+        source = self.images.load()
+        started = time.perf_counter()
+        plan = self._plan(epoch)
         with torch.no_grad():
             self.model.eval().before_epoch(self.images, epoch)
-        torch.manual_seed(torch_seed(self.seed, epoch, rank))
+        torch.manual_seed(torch_seed(self.seed, epoch, distributed.rank()))
         self._swap_average()
         self.model.train()
 
+        meter = LossMeter()
         norms: dict[str, float] = {}
-        totals, frozen = Totals(), list(self.model.frozen_in(epoch))
-        batches = self.loader.batches(source, [share.rows for share in shares], epoch)
-        bar = progress(shares, f"Epoch {epoch}/{settings.epochs}")
-        for index, (share, (rows, inputs)) in enumerate(zip(bar, batches, strict=True)):
-            losses = self.train_step(
-                share, inputs, rows, frozen, norms if index == 0 and settings.gradient_norms else None
-            )
-            totals.add(losses, share.rows.shape[1] if share.weight else 0)
+        frozen = list(self.model.frozen_in(epoch))
+        batches = self.loader.batches(source, [batch.rows for batch in plan], epoch)
+        bar = progress(plan, f"Epoch {epoch}/{self.settings.epochs}")
+        for index, (batch, (rows, inputs)) in enumerate(zip(bar, batches, strict=True)):
+            logs_norms = index == 0 and self.settings.gradient_norms
+            losses = self.train_step(batch, inputs, rows, frozen, norms if logs_norms else None)
+            meter.add(losses, batch.rows.shape[1] if batch.weight else 0)
             if (index + 1) % BATCHES_PER_CHECK == 0:
-                bar.set_postfix(loss=self._finite(totals.means(), shares[: index + 1], epoch)["loss"])
-        means = self._finite(totals.means(), shares, epoch)
+                bar.set_postfix(loss=self._finite(meter.means(), plan[: index + 1], epoch)["loss"])
+        means = self._finite(meter.means(), plan, epoch)
 
         self._swap_average()
         statistics = self._statistics()
         if self.average and statistics:
-            self._estimate_statistics(shares[:STATISTICS_BATCHES], epoch)
+            self._estimate_statistics(plan[:STATISTICS_BATCHES], epoch)
         distributed.copy_from_main(statistics)  # each process has kept those of its own images
         self.epochs_done = epoch
-        speed = len(pairs) / (time.perf_counter() - started)
+        speed = len(self.pairs) / (time.perf_counter() - started)
         self.refresh()
-        return means | norms | {"lr": self.optimizer.rate, "images_per_second": speed}
+        return means | norms | {"lr": self.optimizer.last_lr, "images_per_second": speed}
 
     def train_step(
         self,
-        share: MicroBatch,
+        batch: MicroBatch,
         inputs: Tensor,
         rows: Tensor,
         frozen: Sequence[Tensor] = (),
         norms: dict[str, float] | None = None,
     ) -> Losses:
-        """`inputs` and `rows` lead with the views and the images. `norms` is filled with each term's gradient norm."""
-        parallel, is_wrapped = self.parallel, self.forward is not self.model
+        """One forward and backward pass and, if `batch` ends a step, the optimiser's step.
+
+        Args:
+            batch: its weight in the step, and whether it ends the step.
+            inputs: pixels [V, B, 3, H, W] or frozen tokens [V, B, T, D] of V views of B images.
+            rows: [V, B], their places in the training split.
+            frozen: the parameters that the step must leave as they are.
+            norms: is filled with each loss term's gradient norm.
+        """
+        parallel = self.parallel
+        is_wrapped = self.forward is not self.model
         if norms is not None and is_wrapped:  # a compiled or distributed graph allows only one backward pass
             norms |= self._gradient_norms_apart(inputs, rows)
-        local = isinstance(parallel, DistributedDataParallel) and not share.ends_step
+        local = isinstance(parallel, DistributedDataParallel) and not batch.ends_step
         with parallel.no_sync() if local else nullcontext():  # type: ignore[operator]
             with self.runtime.autocast():
                 losses = self.forward(inputs, *self._labels(rows))
             if norms is not None and not is_wrapped:
                 norms |= self._gradient_norms(losses)
             # DistributedDataParallel averages over the processes, and the weights are meant to be summed.
-            self.optimizer.scaler.scale(losses.total * (share.weight * distributed.count())).backward()
-        if share.ends_step:
+            self.optimizer.scaler.scale(losses.total * (batch.weight * distributed.count())).backward()
+        if batch.ends_step:
             self.optimizer.step(frozen)
             if self.average:
                 self.average.update(self.optimizer.steps_done)
@@ -116,6 +126,7 @@ class Trainer:
 
     @torch.no_grad()
     def refresh(self) -> None:
+        """Lets the model update what it derives from the training images."""
         self.model.eval()
         self.model.refresh(self.images, self.epochs_done)
 
@@ -128,6 +139,12 @@ class Trainer:
         self.optimizer.load_state_dict(state)
         if self.average:
             self.average.spare = [tensor.to(self.runtime.device) for tensor in state["unaveraged"]]
+
+    def _plan(self, epoch: int) -> list[MicroBatch]:
+        rng = np.random.default_rng([self.seed, epoch])
+        sizes = self.settings.batch_size, self.settings.accumulate
+        pairs = self.images.samples.pairs
+        return plan_epoch(pairs, self.model.needs_partners, *sizes, rng, distributed.rank(), distributed.count())
 
     def _labels(self, rows: Tensor) -> tuple[Tensor, ...]:
         """The arguments of `Model.forward` after its inputs."""
@@ -146,14 +163,14 @@ class Trainer:
         return [buffer for norm in self._norms() for buffer in norm.buffers(recurse=False)]
 
     @torch.no_grad()
-    def _estimate_statistics(self, shares: Sequence[MicroBatch], epoch: int) -> None:
+    def _estimate_statistics(self, plan: Sequence[MicroBatch], epoch: int) -> None:
         """The running statistics are those of the last steps' weights, and do not fit their average."""
         momenta = {norm: norm.momentum for norm in self._norms()}
         self.model.eval()
         for norm in momenta:
             norm.train().reset_running_stats()
             norm.momentum = None  # a plain mean over the batches
-        for rows, inputs in self.loader.batches(self.images.source, [share.rows for share in shares], epoch):
+        for rows, inputs in self.loader.batches(self.images.load(), [batch.rows for batch in plan], epoch):
             with self.runtime.autocast():
                 self.model(inputs, *self._labels(rows))
         for norm, momentum in momenta.items():
@@ -172,10 +189,10 @@ class Trainer:
             buffer.copy_(before)
         return norms
 
-    def _finite(self, means: dict[str, float], shares: Sequence[MicroBatch], epoch: int) -> dict[str, float]:
+    def _finite(self, means: dict[str, float], plan: Sequence[MicroBatch], epoch: int) -> dict[str, float]:
         broken = [name[5:] for name, value in means.items() if name.startswith("loss/") and not math.isfinite(value)]
         if broken:
-            self._check_tokens(shares[-BATCHES_PER_CHECK:], epoch)
+            self._check_tokens(plan[-BATCHES_PER_CHECK:], epoch)
             precision = "" if self.runtime.dtype == torch.float32 else ", or with precision=fp32"
             raise CzslError(
                 f"The loss became NaN or infinite in epoch {epoch} (terms: {', '.join(broken)}). Earlier checkpoints "
@@ -183,10 +200,10 @@ class Trainer:
             )
         return means
 
-    def _check_tokens(self, shares: Sequence[MicroBatch], epoch: int) -> None:
+    def _check_tokens(self, plan: Sequence[MicroBatch], epoch: int) -> None:
         """No step waits to check its tokens, so they are read again before the learning rate is blamed."""
         backbone = self.model.backbone
-        for _, inputs in self.loader.batches(self.images.source, [share.rows.ravel() for share in shares], epoch):
+        for _, inputs in self.loader.batches(self.images.load(), [batch.rows.ravel() for batch in plan], epoch):
             if inputs.is_floating_point():
                 check_range(inputs)
             elif backbone.has_frozen_part:
@@ -202,13 +219,22 @@ def _data_parallel(model: Model) -> DistributedDataParallel:
 
 
 class TrainingSet:
+    """The training images, for the loop and for a model that wants to embed some of them."""
+
     def __init__(self, samples: Samples, model: Model, loader: Loader, augment: Sequence[Step], seed: int) -> None:
-        self.samples, self.model, self.loader, self.augment, self.seed = samples, model, loader, augment, seed
+        self.samples = samples
+        self.model = model
+        self.loader = loader
+        self.augment = augment
+        self.seed = seed
+        self._source: Source | None = None
         self._unaugmented: dict[bytes, Source] = {}
 
-    @cached_property
-    def source(self) -> Source:
-        return self.loader.source(self.samples.files, "train", self.augment, self.seed, every_step=True)
+    def load(self) -> Source:
+        """Where batches are read from. The first call encodes the images that the token cache lacks."""
+        if self._source is None:
+            self._source = self.loader.source(self.samples.files, "train", self.augment, self.seed, every_step=True)
+        return self._source
 
     def encode(self, rows: np.ndarray, encoder: Callable[[Tensor], Tensor]) -> Tensor:
         source, places = self._without_augmentation(rows)
@@ -221,13 +247,15 @@ class TrainingSet:
 
     def _without_augmentation(self, rows: np.ndarray) -> tuple[Source, np.ndarray]:
         if not self.augment:
-            return self.source, rows
+            return self.load(), rows
         if rows.tobytes() not in self._unaugmented:
             self._unaugmented[rows.tobytes()] = self.loader.source(self.samples.select(rows).files, "database")
         return self._unaugmented[rows.tobytes()], np.arange(len(rows))
 
 
-class Totals:
+class LossMeter:
+    """An epoch's mean losses, added up on the device so that no step waits for them."""
+
     def __init__(self) -> None:
         self._images = 0
         self._sums: dict[tuple[str, ...], Tensor] = {}  # by the names of a step's values, which may vary

@@ -8,6 +8,7 @@ from typing import Any
 
 from czsl.config.compose import flatten
 from czsl.config.schema import RunSettings
+from czsl.utils import distributed
 from czsl.utils.errors import brief
 
 log = logging.getLogger(__name__)
@@ -17,11 +18,24 @@ NO_LOGIN = "Not logged in to wandb, or it is set to offline, so it records offli
 
 
 class WandbLogger:
+    """Sends a run's epochs and results to wandb, from the first process, while `tracking` is entered."""
+
     def __init__(self) -> None:
         self._run: Any = None
 
-    def start(self, settings: RunSettings, folder: Path, run_id: str) -> None:
-        """The same `run_id` continues a run."""
+    @contextmanager
+    def tracking(self, settings: RunSettings, folder: Path, run_id: str) -> Iterator[None]:
+        """The same `run_id` continues a run. An error in the block marks it as failed."""
+        failed = True
+        try:
+            if distributed.is_main():
+                self._start(settings, folder, run_id)
+            yield
+            failed = False
+        finally:
+            self._finish(failed)
+
+    def _start(self, settings: RunSettings, folder: Path, run_id: str) -> None:
         mode = settings.wandb.mode
         if mode == "disabled":
             return
@@ -36,7 +50,7 @@ class WandbLogger:
                 project=settings.wandb.project,
                 entity=settings.wandb.entity,
                 group=settings.wandb.group,
-                name=f"{settings.model_name}_{settings.dataset.name}/{folder.name}",
+                name=f"{settings.name}/{folder.name}",
                 id=run_id,
                 resume="allow" if mode == "online" else None,
                 dir=folder,
@@ -67,7 +81,7 @@ class WandbLogger:
                     table = wandb.Table(columns=["unseen", "seen"], data=points)
                     self._run.log({f"curve/{world}": wandb.plot.line(table, "unseen", "seen", title=f"Test, {world}")})
 
-    def finish(self, failed: bool) -> None:
+    def _finish(self, failed: bool) -> None:
         run, self._run = self._run, None
         if run is not None:
             with self._guard():

@@ -5,14 +5,16 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import wraps
 from itertools import zip_longest
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 import torch.distributed as dist
 
 from czsl.utils.errors import CzslError
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 PATIENCE = timedelta(hours=2)  # a rank may wait this long while another downloads weights or checks images
@@ -67,6 +69,16 @@ def from_main(compute: Callable[[], T]) -> T:
     if isinstance(box[0], CzslError | OSError):
         raise box[0]
     return box[0]
+
+
+def on_main(function: Callable[P, T]) -> Callable[P, T]:
+    """Makes every call of `function` go through `from_main`. Every rank must make the call."""
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        return from_main(lambda: function(*args, **kwargs))
+
+    return call
 
 
 @contextmanager

@@ -49,7 +49,7 @@ def step(setup: Setup) -> Case:
     optimizer = torch.optim.Adam(trained, settings.trainer.lr, weight_decay=settings.trainer.weight_decay, fused=True)
     loader = Loader(model.backbone, True, setup.runtime, setup.folder / "cache")
     trainer = Trainer(model, samples, loader, settings.trainer, seed=0)
-    cache, pixels = trainer.images.source, Pixels(samples.files, model.backbone.preprocessing)
+    cache, pixels = trainer.images.load(), Pixels(samples.files, model.backbone.preprocessing)
 
     def fast() -> list[Tensor]:
         ((rows, inputs),) = loader.batches(cache, [share.rows])

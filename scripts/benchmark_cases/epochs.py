@@ -1,4 +1,4 @@
-"""A whole epoch with its validation and checkpoints, through czsl's own `Epochs`, beside the loop of the field."""
+"""A whole epoch with its validation and checkpoints, through czsl's own `TrainingRun`, beside the loop of the field."""
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -17,7 +17,8 @@ from czsl.runs.folder import RunFolder
 from czsl.runs.identity import Identity
 from czsl.runs.load import LoadedModel
 from czsl.runs.training_record import TrainingRecord
-from czsl.training.run import Epochs
+from czsl.training.initialization import Start
+from czsl.training.run import TrainingRun
 from tests.plain import ade as plain_ade
 from tests.plain.protocol import dense_metrics
 
@@ -45,9 +46,9 @@ class _Items(torch.utils.data.Dataset):
 class _PlainRun:
     """A copy of the model, trained on the same batches with the same dropout."""
 
-    def __init__(self, epochs: Epochs, setup: Setup, fused: bool | None = None) -> None:
-        self.model: Any = deepcopy(epochs.model)
-        self.settings, self.splits, self.setup = epochs.settings, epochs.evaluator.dataset.splits, setup
+    def __init__(self, run: TrainingRun, setup: Setup, fused: bool | None = None) -> None:
+        self.model: Any = deepcopy(run.model)
+        self.settings, self.splits, self.setup = run.settings, run.evaluator.dataset.splits, setup
         self.trained = {name: tensor for name, tensor in self.model.named_parameters() if tensor.requires_grad}
         rate, decay = self.settings.trainer.lr, self.settings.trainer.weight_decay
         self.optimizer = torch.optim.Adam(self.trained.values(), rate, weight_decay=decay, fused=fused)
@@ -101,11 +102,11 @@ class _PlainRun:
 
 
 class _PlainCompCos(_PlainRun):
-    def __init__(self, epochs: Epochs, setup: Setup) -> None:
-        super().__init__(epochs, setup)
+    def __init__(self, run: TrainingRun, setup: Setup) -> None:
+        super().__init__(run, setup)
         self.features = {}
         for split in "train", "val":
-            source = epochs.evaluator.loader.source(self.splits[split].files, split)
+            source = run.evaluator.loader.source(self.splits[split].files, split)
             self.features[split] = list(source.read(np.arange(len(self.splits[split])))[:, 0].float())
 
     def reader(self, split: str) -> Callable[[int], Tensor]:
@@ -132,7 +133,7 @@ class _PlainAde(_PlainRun):
         return plain_ade.scores(self.model, self.model.tokens(inputs), pairs, beta=1.0)
 
 
-def _epochs(setup: Setup, images: tuple[int, int], *overrides: str) -> Epochs:
+def _epochs(setup: Setup, images: tuple[int, int], *overrides: str) -> TrainingRun:
     """With its tokens cached, as after a first epoch."""
     vocabulary = vocabulary_of(*UT_ZAPPOS)
     model, settings = model_for(setup, vocabulary, *overrides)
@@ -142,28 +143,28 @@ def _epochs(setup: Setup, images: tuple[int, int], *overrides: str) -> Epochs:
     repeated = files.select(np.arange(len(pairs)) % len(files))
     train, val = map(Samples(repeated.names, repeated.files, pairs).select, np.split(np.arange(len(pairs)), images[:1]))
     dataset = Dataset(setup.folder, vocabulary, {"train": train, "val": val, "test": val})
-    epochs = Epochs(LoadedModel(settings, model, None, setup.runtime), dataset, Identity(), TrainingRecord())
-    _ = epochs.trainer.images.source
-    epochs.evaluator.validate_epoch("closed")
-    return epochs
+    start = Start(LoadedModel(settings, model, None, setup.runtime), dataset, Identity(), TrainingRecord())
+    run = TrainingRun(start, RunFolder(setup.folder / "run"))
+    run.trainer.images.load()
+    run.evaluator.validate_epoch("closed")
+    return run
 
 
-def _case(epochs: Epochs, plain: _PlainRun, compared: Sequence[str]) -> Case:
+def _case(run: TrainingRun, plain: _PlainRun, compared: Sequence[str]) -> Case:
     def check(record: dict[str, float], figures: dict[str, float]) -> None:
         has_same_loss = abs(record["train/loss"] / figures["loss"] - 1) <= 2e-3
         if not (has_same_loss and all(abs(record[f"val/closed/{name}"] - figures[name]) <= 0.2 for name in compared)):
             raise AssertionError(f"The first epochs differ: {record} and {figures}")
 
-    folder = RunFolder(plain.setup.folder / "run")
-    return Case(lambda: epochs.run_epoch(folder), plain.run_epoch, check, has_products=True)
+    return Case(lambda: run.run_epoch(), plain.run_epoch, check, has_products=True)
 
 
 def compcos_epoch(setup: Setup) -> Case:
-    epochs = _epochs(setup, UT_ZAPPOS_IMAGES, *COMPCOS, *SMALL_IMAGES)
-    return _case(epochs, _PlainCompCos(epochs, setup), ("auc", "hm", "seen", "unseen", "attr_acc", "obj_acc"))
+    run = _epochs(setup, UT_ZAPPOS_IMAGES, *COMPCOS, *SMALL_IMAGES)
+    return _case(run, _PlainCompCos(run, setup), ("auc", "hm", "seen", "unseen", "attr_acc", "obj_acc"))
 
 
 def ade_epoch(setup: Setup) -> Case:
-    epochs = _epochs(setup, ADE_IMAGES, *ade.OVERRIDES, f"trainer.batch_size={ade.BATCH}")
+    run = _epochs(setup, ADE_IMAGES, *ade.OVERRIDES, f"trainer.batch_size={ade.BATCH}")
     # Only the loss is compared: among so few validation images, one near tie would move a metric by many points.
-    return _case(epochs, _PlainAde(epochs, setup, fused=True), ())
+    return _case(run, _PlainAde(run, setup, fused=True), ())

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, get_args
 
-from czsl.cli.launch import quote_if_needed
+from czsl.cli.overrides import quote_if_needed
 from czsl.config.compose import CONFIG_DIR, compose
 from czsl.config.migrations import method_digest
 from czsl.config.schema import RunSettings
@@ -173,4 +173,4 @@ def _configure(row: Row, experiment: Sequence[str], overrides: Sequence[Override
 
 def _name(settings: RunSettings) -> str:
     """From all that decides the result: tables share the runs they have in common, and no stale run is reused."""
-    return f"{settings.model_name}_{settings.dataset.name}-{method_digest(settings.to_dict())}"
+    return f"{settings.name}-{method_digest(settings.to_dict())}"

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from czsl.cli.launch import plain_errors, run_command
+from czsl.cli.console import plain_errors
+from czsl.cli.launch import run_command
 
 EXABYTE = 2**60  # more than an address space, so that nothing is really taken
 

@@ -7,7 +7,7 @@ import torch
 
 from czsl import train
 from czsl.backbones.clip import ClipBackbone
-from czsl.cli.launch import quote_if_needed
+from czsl.cli.overrides import quote_if_needed
 from czsl.training.trainer import Trainer
 from tests.helpers import arguments, miniature_dataset
 

@@ -5,7 +5,6 @@ import pytest
 import torch
 from scipy.special import logsumexp, softmax
 
-from czsl.evaluation import scorer
 from czsl.evaluation.confidence import KEPT, Confidence, fit_confidence, sketches
 from czsl.evaluation.scorer import Candidates, Scorer
 from czsl.models.fusion import Fusion
@@ -53,7 +52,7 @@ def test_the_true_probabilities_are_found_again(form, shape):
 
 @pytest.mark.parametrize("floor", [None, 1e-3])
 def test_tiles_give_the_plain_softmax_and_its_sums(floor, monkeypatch):
-    monkeypatch.setattr(scorer, "CPU_TILE_SCORES", 4 * 7)
+    monkeypatch.setattr("czsl.evaluation.scorer.CPU_TILE_SCORES", 4 * 7)
     scores = np.random.default_rng(2).random((4, 30))
     scorer, images, seen = scorer_of(scores, (5, 6))
     expected = softmax(5 * (np.log(scores + floor) if floor else scores) + 0.7 * ~seen, axis=1)
@@ -69,7 +68,7 @@ def test_tiles_give_the_plain_softmax_and_its_sums(floor, monkeypatch):
 
 
 def test_a_sketch_is_small_and_stands_for_the_whole_world(monkeypatch):
-    monkeypatch.setattr(scorer, "CPU_TILE_SCORES", 200 * 500)
+    monkeypatch.setattr("czsl.evaluation.scorer.CPU_TILE_SCORES", 200 * 500)
     scores = 2 * np.random.default_rng(3).standard_normal((200, 4000))
     scorer, images, seen = scorer_of(scores, (50, 80))
     for sketch, side in zip(sketches(scorer, images), (seen, ~seen), strict=True):

@@ -5,10 +5,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from czsl.evaluation import scorer
 from czsl.evaluation.calibration import best_setting
 from czsl.evaluation.metrics import compute_metrics
-from czsl.evaluation.scorer import Candidates, Feasibility, Images, Scorer
+from czsl.evaluation.scorer import WORKSPACE_TILES, Candidates, Feasibility, Images, Scorer
 from czsl.labels.base import Paths
 from czsl.models.fusion import Fusion
 from czsl.models.scoring import Scoring, cosine_scoring
@@ -62,8 +61,8 @@ class World:
 @pytest.mark.parametrize("thresholds", [(), (0.0, 0.3, 0.3001, 0.6, 1.1)])
 def test_every_fusion_and_threshold_of_one_pass_equals_its_dense_form(monkeypatch, thresholds, topk, tile_rows, room):
     for name, value in {"CPU_TILE_SCORES": tile_rows * IMAGES, "TABLE_CHUNK": 17, "CPU_KEPT_BYTES": room}.items():
-        monkeypatch.setattr(scorer, name, value)
-    monkeypatch.setattr(scorer, "BLOCK_ROWS", 2)
+        monkeypatch.setattr(f"czsl.evaluation.scorer.{name}", value)
+    monkeypatch.setattr("czsl.evaluation.scorer.BLOCK_ROWS", 2)
     world = World(thresholds)
     scorer, best = world.scored(topk)
     for fusion_index, fusion in enumerate(FUSIONS):
@@ -75,8 +74,8 @@ def test_every_fusion_and_threshold_of_one_pass_equals_its_dense_form(monkeypatc
 @pytest.mark.parametrize("seed", range(8))
 def test_ruling_out_blocks_keeps_the_best_scores_and_any_nan(monkeypatch, seed):
     rng = np.random.default_rng(seed)
-    monkeypatch.setattr(scorer, "BLOCK_ROWS", int(rng.integers(2, 5)))
-    monkeypatch.setattr(scorer, "CPU_TILE_SCORES", 20 * int(rng.integers(14, 40)))
+    monkeypatch.setattr("czsl.evaluation.scorer.BLOCK_ROWS", int(rng.integers(2, 5)))
+    monkeypatch.setattr("czsl.evaluation.scorer.CPU_TILE_SCORES", 20 * int(rng.integers(14, 40)))
     dense = torch.from_numpy(rng.integers(30, size=(20, 63))).float()  # with many ties
     dense[0], dense[1, rng.integers(63)] = -torch.inf, torch.nan
     candidates = Candidates(np.argwhere(np.ones(SHAPE)), np.zeros(SHAPE, dtype=bool), [None], [0, 63])
@@ -109,7 +108,7 @@ def test_thresholds_span_the_unseen_pairs_unless_one_is_fixed():
 
 
 def test_the_validation_loss_is_the_cross_entropy_over_all_candidates(monkeypatch):
-    monkeypatch.setattr(scorer, "CPU_TILE_SCORES", 5 * IMAGES)
+    monkeypatch.setattr("czsl.evaluation.scorer.CPU_TILE_SCORES", 5 * IMAGES)
     world = World((0.5,))
     losses = world.scorer([Fusion(scale=10.0)]).cross_entropies(Images(world.embeddings, IMAGES), world.true)
     logits = 10 * world.embeddings.pair @ world.tables.pair.T
@@ -120,7 +119,7 @@ def test_the_validation_loss_is_the_cross_entropy_over_all_candidates(monkeypatc
 @pytest.mark.parametrize(("kept", "computed"), [(6, 9 + 3 + 3), (2, 9 + 9 + 9)])  # 2 of 9 are not worth keeping
 def test_the_table_is_kept_as_far_as_there_is_room_and_costly_scores_get_small_tiles(monkeypatch, kept, computed):
     for name, value in {"CPU_TILE_SCORES": 20, "TABLE_CHUNK": 7, "CPU_KEPT_BYTES": kept * 7 * 16}.items():
-        monkeypatch.setattr(scorer, name, value)
+        monkeypatch.setattr(f"czsl.evaluation.scorer.{name}", value)
     embedded, sizes = [], []
 
     def table(pairs):
@@ -131,7 +130,7 @@ def test_the_table_is_kept_as_far_as_there_is_room_and_costly_scores_get_small_t
         sizes.append(len(tile))
         return torch.zeros(2, len(tile))
 
-    scorer = Scorer(Scoring(None, pair, table, cost=2 * scorer.WORKSPACE_TILES), World(()).candidates, [Fusion()], CPU)
+    scorer = Scorer(Scoring(None, pair, table, cost=2 * WORKSPACE_TILES), World(()).candidates, [Fusion()], CPU)
     for _ in range(3):
         scorer.best(Images(None, 2), topk=1)
     assert (len(embedded), max(sizes)) == (computed, 5)

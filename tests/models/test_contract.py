@@ -26,7 +26,7 @@ def first_batch(trainer, count=24):
     """The arguments of `Model.forward`."""
     rows = some_rows(count)
     rows = np.stack([rows, np.roll(rows, 1), np.roll(rows, 2)] if trainer.model.needs_partners else [rows])
-    ((rows, inputs),) = trainer.loader.batches(trainer.images.source, [rows])
+    ((rows, inputs),) = trainer.loader.batches(trainer.images.load(), [rows])
     return inputs, *trainer._labels(rows)
 
 

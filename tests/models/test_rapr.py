@@ -47,14 +47,14 @@ def prepared(*overrides):
 def test_loss_and_gradients_equal_the_equations(overrides):
     model, options, trainer = prepared(*overrides.split())
     rows = model.retrieval.attribute.rows[::5]  # images that could retrieve themselves
-    frozen = model.backbone.frozen_tokens(trainer.images.source.read(rows.numpy()), patches=True).double()
+    frozen = model.backbone.frozen_tokens(trainer.images.load().read(rows.numpy()), patches=True).double()
     batch = Batch(model.double().backbone.tuned_tokens(frozen)[None], trainer.pairs[rows], rows)
     assert_same_value_and_gradients(model, model.losses(batch).total, plain.training_loss(model, options, batch))
 
 
 def test_scores_equal_equation_9():
     model, options, trainer = prepared()
-    tokens, pairs = model.tokens(trainer.images.source.read(some_rows(3))), model.vocabulary.candidates("open")
+    tokens, pairs = model.tokens(trainer.images.load().read(some_rows(3))), model.vocabulary.candidates("open")
     expected = torch.stack([plain.scores(model, options, image, torch.from_numpy(pairs)) for image in tokens])
     torch.testing.assert_close(dense_scores(model, tokens, pairs, model.fusions()[0]), expected, atol=1e-4, rtol=1e-4)
 
@@ -81,7 +81,7 @@ def test_databases_keep_their_images_and_follow_the_weights(update):
 def test_retrieval_precision_is_the_share_of_neighbours_with_the_right_primitive():
     model, _, trainer = prepared()
     rows = torch.from_numpy(some_rows())
-    tokens, pairs = model.tokens(trainer.images.source.read(rows.numpy())), trainer.pairs[rows]
+    tokens, pairs = model.tokens(trainer.images.load().read(rows.numpy())), trainer.pairs[rows]
     logged = model.losses(Batch(tokens[None], pairs, rows)).diagnostics
     for column, (path, found) in enumerate(model.neighbours(tokens).items()):
         right = (found.pairs[:, :, column] == pairs[:, None, column]).sum()

@@ -18,7 +18,7 @@ from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
 from czsl.runs.vocabulary_resize import carry, widened, with_pairs
 from czsl.training.resume import resumed_settings
-from czsl.training.run import Epochs, fit
+from czsl.training.run import TrainingRun, fit
 from czsl.utils.device import Runtime
 from tests.data.builders import write_dataset
 from tests.helpers import finished_run, miniature_clip, scratch, settings_for, train
@@ -224,7 +224,7 @@ def test_a_run_stopped_in_its_first_epoch_resumes_without_the_old_run(tmp_path, 
     given = "model=compcos", f"dataset.root={other_dataset()}", f"init_from={old}"
     expected = train(tmp_path / "whole", *given)
     with monkeypatch.context() as patch:
-        patch.setattr(Epochs, "run_epoch", lambda *_: 1 / 0)
+        patch.setattr(TrainingRun, "run_epoch", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             train(tmp_path / "stopped", *given)
     shutil.rmtree(old)

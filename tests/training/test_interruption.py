@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from czsl.runs.folder import RunFolder
 from czsl.train import main
 from czsl.training.resume import resumable
 from tests.helpers import arguments
@@ -106,7 +107,7 @@ def test_a_signal_that_arrives_in_a_destructor_is_not_lost(tmp_path, number):
 
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored
     try:
-        with pytest.raises(KeyboardInterrupt, match="resume="), resumable(tmp_path, {}):
+        with pytest.raises(KeyboardInterrupt, match="resume="), resumable(RunFolder(small_run()), {}):
             train_on()
     finally:
         signal.signal(signal.SIGINT, handler)

@@ -111,7 +111,7 @@ def test_averaged_weights_get_batch_norm_statistics_of_their_own():
     trainer = trainer_for(model, chosen)
     trainer.train_epoch()
     linear, _, norm = model.object_head.local
-    features = linear(model.tokens(trainer.images.source.read(np.arange(96)))[:, 1:]).relu().flatten(0, 1)
+    features = linear(model.tokens(trainer.images.load().read(np.arange(96)))[:, 1:]).relu().flatten(0, 1)
     torch.testing.assert_close(norm.running_mean, features.mean(dim=0))
     torch.testing.assert_close(norm.running_var, features.var(dim=0), rtol=0.15, atol=1e-3)  # a mean over batches
     assert norm.momentum == 0.1

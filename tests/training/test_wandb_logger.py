@@ -29,7 +29,7 @@ def wandb(monkeypatch):
 
 
 def start(folder, *overrides):
-    WandbLogger().start(RunSettings.of(compose("train", small(*overrides))), folder, "abc")
+    WandbLogger()._start(RunSettings.of(compose("train", small(*overrides))), folder, "abc")
 
 
 def test_it_is_off_by_default(wandb, tmp_path):
@@ -61,7 +61,7 @@ wandb.init = unittest.mock.MagicMock()
 settings = RunSettings.of(compose("train", ["dataset.root=x", "wandb.mode=online"]))
 for host in "another.invalid", sys.argv[1]:
     pathlib.Path("netrc").write_text(f"machine {host}\\n  login user\\n  password {'0' * 40}\\n")
-    WandbLogger().start(settings, pathlib.Path(), "abc")
+    WandbLogger()._start(settings, pathlib.Path(), "abc")
     print(wandb.init.call_args.kwargs["mode"])
 """
 
