@@ -239,7 +239,7 @@ def _whole_digest(file: Path, cache_dir: Path) -> str:
         with suppress(OSError):
             return memory.read_text()
     with file.open("rb") as content:
-        digest = hashlib.file_digest(content, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        digest = hashlib.file_digest(content, xxhash.xxh3_128).hexdigest()
     if is_large:
         write_to_cache(cache_dir, memory, digest.encode())
     return digest
@@ -267,7 +267,7 @@ def _texts(value: object, key: str) -> Iterator[tuple[str, str]]:
         yield key, str(value)
     elif isinstance(value, Mapping | list):
         for name, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _texts(item, f"{key}.{name}" if key else name)
+            yield from _texts(item, f"{key}.{name}" if key else str(name))
 
 
 # The user's code
@@ -408,8 +408,8 @@ class _RunningCode:
                     found.append((step.argval, function.__globals__[step.argval]))
                 elif step.opname == "IMPORT_NAME":
                     found.append((step.argval, _imported_source(step.argval, before_last.argval, function)))
-                elif name := _written_by(before_last, last, step, function.__code__.co_freevars):
-                    self.written.add(name)
+                elif variable := _written_by(before_last, last, step, function.__code__.co_freevars):
+                    self.written.add(variable)
         names = list(dict.fromkeys(name for code in codes for name in code.co_names))
         modules: set[str] = set()
         for _, value in found:  # it grows by what is used of the user's modules
