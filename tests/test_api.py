@@ -131,19 +131,6 @@ def test_a_model_may_keep_its_worlds_state_on_itself():
     assert RunFolder(Path("again")).results() == run.results
 
 
-def test_a_released_model_may_have_a_layer_by_the_name_of_a_newer_method():
-    class Older(CompCos):
-        def __init__(self, backbone, labels):
-            super().__init__(backbone, labels, hidden_width=8)
-            self.scoring = torch.nn.Linear(labels.width, labels.width)
-
-        def embed(self, tokens):
-            return czsl.Paths(self.scoring(self.embedder(tokens[:, 0])))
-
-    run = czsl.fit("compcos_custom", overrides_for_fit(), model=Older)
-    assert czsl.evaluate_scores(**run.scores())["auc"] == run.results["test"]["closed"]["auc"]
-
-
 def test_an_alias_may_be_of_a_label_with_dots_and_a_decimal_name_must_be_text():
     overrides = overrides_for_fit(
         **{"dataset.aliases": {"Faux.Fur": "fake fur"}, "trainer.epochs": 0, "labels.vectors": "clip"}

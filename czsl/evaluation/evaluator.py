@@ -130,7 +130,7 @@ class Evaluator:
         candidates = Candidates.of(vocabulary.candidates(world, split), self.seen, feasibility, thresholds)
         self.model.eval()
         with runtime.autocast():
-            scoring = self.model.scoring_in(world)
+            scoring = self.model.scoring(world)
             if self.translation is not None:
                 scoring = self.translation.scoring(scoring, runtime.device)
             return Scorer(scoring, candidates, fusions, runtime)

@@ -71,9 +71,7 @@ class PairRanker:
             is_other[tuple(listed.T)] = False
             self.candidates = replace(self.candidates, pairs=np.vstack([self.candidates.pairs, np.argwhere(is_other)]))
         with torch.no_grad(), trained.runtime.autocast():
-            self.scorer = Scorer(
-                trained.model.scoring_in(world), self.candidates, [calibration.fusion], trained.runtime
-            )
+            self.scorer = Scorer(trained.model.scoring(world), self.candidates, [calibration.fusion], trained.runtime)
 
     @cached_property
     def unvalidated(self) -> str | None:

@@ -71,11 +71,6 @@ class Model(nn.Module):
         super().__init__()
         self.backbone, self.labels, self.vocabulary = backbone, labels, labels.vocabulary
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
-        if name == "scoring" and isinstance(value, nn.Module):
-            vars(self)[name] = value  # a subclass may be older than the method, which would hide its layer
-
     # What a model defines: `losses`, and either `embed` or `scoring`.
 
     def losses(self, batch: Batch) -> Losses:
@@ -139,9 +134,6 @@ class Model(nn.Module):
     @property
     def has_own_scoring(self) -> bool:
         return type(self).scoring is not Model.scoring
-
-    def scoring_in(self, world: World) -> Scoring:
-        return type(self).scoring(self, world)
 
     def world_pairs(self, world: World) -> Tensor:
         """[P, 2]: every pair of the dataset, or all attribute x object, whichever pairs are then asked for."""

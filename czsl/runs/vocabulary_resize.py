@@ -220,6 +220,6 @@ def _scores_nan(model: Model, runtime: Runtime) -> bool:
     vocabulary, side = model.vocabulary, model.backbone.preprocessing.crop
     candidates = Candidates.of(vocabulary.candidates("closed", "val", "test"), vocabulary.seen)
     with runtime.autocast():
-        scorer = Scorer(model.scoring_in("closed"), candidates, model.fusions()[:1], runtime)
+        scorer = Scorer(model.scoring("closed"), candidates, model.fusions()[:1], runtime)
         tokens = model.tokens(torch.full((1, 3, side, side), 128, dtype=torch.uint8, device=runtime.device))
     return bool(scorer.dense(scorer.images(tokens)).isnan().any())
