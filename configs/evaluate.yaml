@@ -1,39 +1,39 @@
-# python -m czsl.evaluate checkpoint=RUN_DIR_OR_FILE
-# python -m czsl.evaluate scores=FILE.npz
+# czsl evaluate checkpoint=RUN_DIR_OR_FILE    score a trained model on val and test, in both worlds
+# czsl evaluate scores=FILE.npz               score a matrix that any program made
 defaults:
   - common
   - machine
   - _self_
 
-checkpoint: null
-scores: null
+checkpoint: null    # a run folder, which means its best epoch, or a checkpoint file
+scores: null        # in place of a checkpoint: an .npz file of scores and labels
 save_scores: false  # also write each split's scores and embeddings as .npz files
 
 # Null keeps the checkpoint's value.
-topk: null
-precision: null
+topk: null       # an image counts as right if its pair is among this many best
+precision: null  # auto, fp32, bf16 or fp16
 dataset:
-  root: null
-  skip_bad_images: null
+  root: null             # where the dataset is now, or another dataset to evaluate on
+  skip_bad_images: null  # go on without images that are missing or unreadable
 backbone:
-  name: null
-  second: null  # backbone=pooled
+  name: null        # where the pretrained backbone is, if it has moved
+  second: null      # the same for the second one of backbone=pooled
   pretrained: null  # where its weights file is, if it has moved
 labels:
-  chunk_size: null
-model:
-  fusion: null        # ADE, Troika
-  inference: null     # ADE
-  shortlist: null     # Troika
-  descriptions: null  # PLID
-  exact_open_pairs: null  # CAPE
-feasibility:
-  vectors: null       # any of word_vectors, or clip; none turns the filter off
-  measure: null
-  threshold: null
+  chunk_size: null  # prompts that the text tower encodes at a time
+model:  # no other option of a model may change
+  fusion: null            # ADE, Troika: how pair, attribute and object scores are combined
+  inference: null         # ADE: how those scores are weighted
+  shortlist: null         # Troika: an approximation: only so many seen and unseen pairs per image are scored in full
+  exact_open_pairs: null  # CAPE: the most pairs for which the open world is scored exactly
+  descriptions: null      # PLID: where its file of descriptions is, if it has moved
+feasibility:       # the open world's filter
+  vectors: null    # any of word_vectors, or clip; none turns the filter off
+  measure: null    # companions or relatedness
+  threshold: null  # pairs below it are ruled out
 word_vectors:         # for a new feasibility.vectors
-  glove: null
-  word2vec: null
-  fasttext: null
-  numberbatch: null
-  text_encoder: null
+  glove: null         # GloVe's file
+  word2vec: null      # word2vec's file
+  fasttext: null      # fastText's file
+  numberbatch: null   # ConceptNet Numberbatch's file
+  text_encoder: null  # a sentence encoder's name or folder

@@ -1,12 +1,13 @@
-# python -m czsl.report runs=RUN_OR_SWEEP_DIR
-# python -m czsl.report 'runs=[DIR,DIR]'
-# Without output_dir, the report on one folder is written into that folder.
+# czsl report runs=RUN_OR_SWEEP_DIR
+# czsl report 'runs=[DIR,DIR]'
+#
+# Compares runs in tables and figures. Without output_dir, the report on one folder is written into that folder.
 defaults:
   - common
   - machine
   - _self_
 
-runs: ???
+runs: ???           # a folder, or a list of them; every run below is taken
 baseline: null      # a run or a sweep of seeds: every row gets its paired difference from that one
 published: all      # the papers' rows beside ours: all, same_backbone or none
 html: true          # false: only the tables, which need no model library
@@ -18,8 +19,8 @@ seed: 0             # draws the examples and the samples
 
 # Null keeps the run's value.
 dataset:
-  root: null
+  root: null        # where the dataset is, if it has moved
 backbone:
-  name: null
-  second: null  # backbone=pooled
+  name: null        # where the pretrained backbone is, if it has moved
+  second: null      # the same for the second one of backbone=pooled
   pretrained: null  # where its weights file is, if it has moved

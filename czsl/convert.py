@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from czsl.cli.console import format_results, is_first_rank
+from czsl.cli.console import format_results
 from czsl.cli.launch import run_command, sweep_job_dir
 from czsl.cli.overrides import typed_keys
 from czsl.config.schema import RunSettings
 from czsl.config.validation import Settings, UserPath, parse
+from czsl.utils import torchrun
 
 
 class ConvertSettings(Settings):
@@ -22,7 +23,7 @@ def convert_from_config(config: Mapping[str, Any]) -> None:
     from czsl.conversion.convert import convert  # here, so that --help starts without torch
 
     folder = convert(source, settings, typed_keys())
-    if is_first_rank():
+    if torchrun.rank() == 0:
         print(f"\n{source.name}, in percent\n{format_results(folder.results())}\nSaved in {folder.path}\n")
 
 

@@ -57,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     overrides = [argument for argument in arguments if "=" in argument and not argument.startswith(("resume=", "-"))]
     run_command(
         "resume",
-        lambda config: resume_run(parse(_ResumeSettings, config).resume, as_changes(overrides)),
+        lambda config: resume_run(parse(_ResumeSettings, {"resume": config["resume"]}).resume, as_changes(overrides)),
         [argument for argument in arguments if argument not in overrides],
     )
 

@@ -8,7 +8,6 @@ The same command again skips the finished runs and resumes the others.
 """
 
 import argparse
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +19,7 @@ from czsl.cli.console import plain_errors, restart_in_utf8, start_logging
 from czsl.reporting.tables import Comparison, compare
 from czsl.reporting.tables.comparison import TABLE_FILES
 from czsl.runs.outputs import OutputFolder
+from czsl.utils import torchrun
 from czsl.utils.errors import CzslError
 from czsl.utils.files import write_text
 from czsl.utils.output import printable, show
@@ -66,7 +66,7 @@ def _reproduce(table: Table, options: argparse.Namespace) -> None:
     from reproduction.planning import Override, plan, require_word_vectors  # here: --help needs no torch
     from reproduction.running import describe, run_all
 
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+    if torchrun.world_size() > 1:
         raise CzslError("This script does not run under torchrun. Start it once per GPU, each with other --seeds.")
     output_dir = options.output_dir.expanduser().absolute()
     overrides = [Override.parse(text) for text in options.overrides]

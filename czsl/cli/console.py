@@ -20,6 +20,7 @@ from omegaconf.errors import (
 )
 
 from czsl.evaluation.metrics import interval_of
+from czsl.utils import torchrun
 from czsl.utils.errors import CzslError, brief, did_you_mean
 from czsl.utils.output import as_table
 
@@ -53,10 +54,6 @@ class _Console(logging.Handler):
         print(prefix + record.getMessage(), file=sys.stderr)
 
 
-def is_first_rank() -> bool:
-    return os.environ.get("RANK", "0") == "0"
-
-
 def start_logging() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal lacks must not end a run
@@ -64,7 +61,7 @@ def start_logging() -> None:
         logger = logging.getLogger(name)
         logger.handlers = [_Console()]
         logger.propagate = False
-        logger.setLevel(logging.INFO if is_first_rank() else logging.ERROR)
+        logger.setLevel(logging.INFO if torchrun.rank() == 0 else logging.ERROR)
 
 
 @contextmanager
@@ -102,7 +99,7 @@ def plain_errors() -> Iterator[None]:
             raise
         sys.exit(f"Error: {message}")
     except KeyboardInterrupt as interrupt:
-        if is_first_rank():
+        if torchrun.rank() == 0:
             print(f"Interrupted. {interrupt}".strip(), file=sys.stderr)
         sys.exit(130)
 
@@ -140,7 +137,7 @@ def _explain_config(error: Exception) -> str:
     cause = error.__cause__
     if isinstance(cause, OmegaConfBaseException) and "is not in struct" in str(cause):
         siblings = map(str, cause.parent_node) if cause.parent_node is not None else ()
-        hint = did_you_mean(str(cause.key), siblings) or " Add --help to the command to list the keys."
+        hint = did_you_mean(str(cause.key), siblings) or " To list the keys, put --cfg job in its place."
         return f"{cause.full_key} is not a known key.{hint}"
     return brief(error) if isinstance(error, OmegaConfBaseException) else str(error).strip()
 

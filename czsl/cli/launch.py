@@ -1,12 +1,10 @@
 """Starting a command through Hydra, alone or as a sweep."""
 
 import logging
-import multiprocessing
 import os
 import shlex
 import shutil
 import sys
-from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import wraps
@@ -21,10 +19,12 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from czsl.cli.console import explain, plain_errors, restart_in_utf8, start_logging
+from czsl.cli.help import command_help
 from czsl.cli.overrides import parsed, quote_if_needed, typed_keys, unresolved
 from czsl.cli.setting_types import PARTS, SettingTypes
 from czsl.config.compose import CONFIG_DIR, resolve, with_overlays
 from czsl.data.layout import refuse_inside_datasets
+from czsl.utils import torchrun
 from czsl.utils.errors import CzslError, brief
 
 _SUBMITIT = ("slurm", "hydra_plugins.hydra_submitit_launcher")
@@ -53,12 +53,16 @@ def run_command(name: str, task: Callable[[dict[str, Any]], Any], arguments: Seq
     arguments = sys.argv[1:] if arguments is None else arguments
     sys.argv = [f"czsl.{name}", *arguments]
     options = get_args_parser().parse_intermixed_args()
+    config_dir = Path(options.config_dir).absolute() if options.config_dir else None
+    if options.help:
+        print(command_help(name, config_dir))
+        sys.exit(0)
     given = {key.lstrip("+"): value for key, _, value in (text.partition("=") for text in options.overrides)}
     sweeping = options.multirun or given.get("hydra.mode") == "MULTIRUN"
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise errors instead of printing them
     with plain_errors():
         _refuse_empty_groups(given)
-        types = _setting_types(name, options, given)
+        types = _setting_types(name, config_dir, given)
         overrides = [quote_if_needed(text, sweeping, types) for text in options.overrides]
         overrides = left_to_the_jobs(overrides) if sweeping else overrides
         sys.argv[1:] = [*overrides, *(argument for argument in arguments if argument not in options.overrides)]
@@ -72,9 +76,9 @@ def _is_the_program() -> bool:
     return spec is not None and spec.parent == "czsl"
 
 
-def _setting_types(command: str, options: Namespace, given: Mapping[str, str]) -> SettingTypes:
+def _setting_types(command: str, config_dir: Path | None, given: Mapping[str, str]) -> SettingTypes:
     targets = [(part, given[f"{part}._target_"]) for part in PARTS if f"{part}._target_" in given]
-    return SettingTypes([command], Path(options.config_dir).absolute() if options.config_dir else None, targets)
+    return SettingTypes([command], config_dir, targets)
 
 
 def _refuse_empty_groups(given: Mapping[str, str]) -> None:
@@ -87,11 +91,11 @@ def _refuse_empty_groups(given: Mapping[str, str]) -> None:
 @contextmanager
 def checked_launch(arguments: Sequence[str], sweeping: bool) -> Iterator[None]:
     given = {key: value for key, _, value in (argument.partition("=") for argument in arguments)}
-    if sweeping and int(os.environ.get("WORLD_SIZE", "1")) > 1 and not given.keys() & {"output_dir", "hydra.sweep.dir"}:
+    if sweeping and torchrun.world_size() > 1 and not given.keys() & {"output_dir", "hydra.sweep.dir"}:
         raise CzslError("The processes of a sweep under torchrun must agree on its folder. Add output_dir=DIR.")
     if sweeping and given.get("output_dir", "null") != "null":  # Hydra writes there before any job can object
         refuse_inside_datasets(output_dir=Path(given["output_dir"]).expanduser())
-    if given.get("hydra/launcher") in _EXTRAS and not given.keys() & {"--cfg", "--info", "--help"}:
+    if given.get("hydra/launcher") in _EXTRAS and not given.keys() & {"--cfg", "--info"}:
         _check_launcher(given["hydra/launcher"], sweeping)
     try:
         yield
@@ -159,8 +163,6 @@ def _sweep_dir() -> Path:
 
 @contextmanager
 def sweep_job() -> Iterator[None]:
-    if multiprocessing.get_start_method(allow_none=True) == "loky":  # joblib's, which cannot start loader workers
-        multiprocessing.set_start_method(None, force=True)
     try:
         yield
     except Exception as error:  # Hydra runs the other jobs, and only then raises the first failure

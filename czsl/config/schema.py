@@ -6,9 +6,10 @@ from enum import Flag, auto
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import yaml
 from pydantic import AfterValidator, Field, field_validator
 
-from czsl.config.compose import flatten
+from czsl.config.compose import CONFIG_DIR, flatten
 from czsl.config.validation import Count, CountOrZero, Dropout, Fraction, Positive, Settings, UserPath, Weight, parse
 from czsl.utils.files import absolute_name, weights_file
 
@@ -47,6 +48,11 @@ class Keys:
         self.roles = roles
 
 
+def _model_keys(command: str, role: Role) -> Keys:
+    """The options of models that a command may change are those that its config lists."""
+    return Keys(**dict.fromkeys(yaml.safe_load((CONFIG_DIR / f"{command}.yaml").read_bytes())["model"], role))
+
+
 def keys_with(role: Role, schema: type[Settings]) -> tuple[str, ...]:
     """The dotted keys that have `role`. A section stands for all its keys."""
     return tuple(key for key, roles in _roles(schema, "") if role in roles)
@@ -82,7 +88,7 @@ class DatasetSettings(Settings):
     name: str
     root: UserPath
     aliases: dict[str, str] = Field(default_factory=dict)  # label -> the words to look up in a word-vector file
-    train_fraction: Annotated[float, Field(gt=0, le=1, strict=True)] = 1.0  # see `sampling.training_share`
+    train_fraction: Annotated[float, Field(gt=0, le=1, strict=True)] = 1.0  # see `sampler.training_share`
     skip_bad_images: bool = False
     tolerate: list[Flaw] = Field(default_factory=list)
     folder_names: list[str] = Field(default_factory=list)  # what other codebases call the root
@@ -208,16 +214,7 @@ class RunSettings(MachineSettings):
         ),
     ]
     labels: Annotated[dict[str, Any], Keys(chunk_size=Role.MACHINE)]
-    model: Annotated[
-        dict[str, Any],
-        Keys(
-            fusion=Role.EVALUATE,
-            inference=Role.EVALUATE,
-            shortlist=Role.EVALUATE,
-            exact_open_pairs=Role.EVALUATE,
-            descriptions=Role.RESUME | Role.EVALUATE,
-        ),
-    ]
+    model: Annotated[dict[str, Any], _model_keys("evaluate", Role.EVALUATE), _model_keys("resume", Role.RESUME)]
     trainer: TrainerSettings
     word_vectors: Annotated[WordVectorSettings, Role.RESUME | Role.EVALUATE]
     feasibility: Annotated[FeasibilitySettings, Role.EVALUATE]

@@ -2,7 +2,6 @@
 
 import _thread
 import logging
-import os
 import shlex
 import signal
 import sys
@@ -23,7 +22,7 @@ from czsl.runs.provenance import describe_machine
 from czsl.runs.trust import refuse_calls
 from czsl.training.initialization import Initialization, Start
 from czsl.training.selection import has_run_out_of_patience
-from czsl.utils import distributed
+from czsl.utils import distributed, torchrun
 from czsl.utils.device import Runtime
 from czsl.utils.errors import CzslError, did_you_mean
 from czsl.utils.files import WriteError
@@ -158,7 +157,7 @@ def resume_command(folder: Path, local: Mapping[str, object]) -> str:
         f"{key}={str(value).lower() if value is True else value}" for key, value in {"resume": folder, **local}.items()
     )
     argument, processes = shlex.join(words), distributed.count()
-    is_one_node = os.environ.get("LOCAL_WORLD_SIZE", str(processes)) == str(processes)
+    is_one_node = torchrun.local_world_size() == processes
     launcher = f"torchrun --nproc-per-node {processes}" if is_one_node else "torchrun YOUR_OPTIONS"
     return f"{launcher if processes > 1 else 'python'} -m czsl.train {argument}"
 

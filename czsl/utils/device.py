@@ -13,7 +13,7 @@ from typing import Literal
 import psutil
 import torch
 
-from czsl.utils import bf16
+from czsl.utils import bf16, torchrun
 from czsl.utils.errors import CzslError, brief
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ class Runtime:
 
     def free_host_memory(self) -> int:
         """This process's part of the main memory that is free, in bytes."""
-        return free_main_memory() // _local_processes()
+        return free_main_memory() // torchrun.local_world_size()
 
     def evaluation_batch(self, on_cpu: int = CPU_BATCH, token_sets: int = 1) -> int:
         """How many images to embed and score at a time, if a model holds `token_sets` sets of tokens for each."""
@@ -86,18 +86,14 @@ class Runtime:
 
 def cores_per_process() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(cores // _local_processes(), 1)
-
-
-def _local_processes() -> int:
-    return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))  # set by torchrun
+    return max(cores // torchrun.local_world_size(), 1)
 
 
 def _has_usable_gpu() -> bool:
     """Warns of a GPU that is there and does not work."""
     with warnings.catch_warnings(record=True, action="always") as complaints:
         is_available = torch.cuda.is_available()
-    if is_available and _local_processes() > 1:
+    if is_available and torchrun.local_world_size() > 1:
         return True  # one process alone must not move to the CPU
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if not is_available and (is_hidden or not (complaints or any(map(glob, _GPU_FILES)))):
@@ -124,11 +120,11 @@ def _device(name: str) -> torch.device:
     if device is None or device.type not in ("cpu", "cuda"):
         raise CzslError(f"device={name} is not supported. Use auto, cpu, cuda or cuda:N.")
     if device.type == "cuda":
-        if device.index is not None and _local_processes() > 1:
+        if device.index is not None and torchrun.local_world_size() > 1:
             raise CzslError(
                 f"device={name} would put every process on one GPU. Use device=cuda, with CUDA_VISIBLE_DEVICES."
             )
-        index = int(os.environ.get("LOCAL_RANK", "0")) if device.index is None else device.index
+        index = torchrun.local_rank() if device.index is None else device.index
         if index >= torch.cuda.device_count():
             raise CzslError(
                 f"device={name} needs GPU {index}, but PyTorch sees {torch.cuda.device_count()} GPUs. "

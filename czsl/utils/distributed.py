@@ -1,7 +1,6 @@
 """Sharing work between the processes that torchrun starts. With one process, all of this does nothing."""
 
 import atexit
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -12,6 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 import torch.distributed as dist
 
+from czsl.utils import torchrun
 from czsl.utils.errors import CzslError
 
 P = ParamSpec("P")
@@ -23,7 +23,7 @@ PATIENCE = timedelta(hours=2)  # a rank may wait this long while another downloa
 @contextmanager
 def process_group(device: torch.device) -> Iterator[None]:
     """The group outlives the block: in a sweep, a second one would find the first one's addresses in the store."""
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1 and count() == 1:
+    if torchrun.world_size() > 1 and count() == 1:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
         atexit.register(_leave_group)
     try:

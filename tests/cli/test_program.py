@@ -51,8 +51,8 @@ def test_the_script_finds_modules_and_configs_in_the_working_folder_without_torc
     Path("named.py").write_text("class Named:\n    def __init__(self, *, tag: str): ...\n")
     Path("mine/model").mkdir(parents=True)
     Path("mine/model/named.yaml").write_text("_target_: named.Named\ntag: null\n")
-    typed = "model=named", "model.tag=1.10", "backbone.lora_rank=2", "trainer.lr=1e-3", "--config-dir", "mine", "--help"
-    done = python("-X", "importtime", tmp_path / "script.py", "train", *typed)
+    typed = "model=named", "model.tag=1.10", "backbone.lora_rank=2", "trainer.lr=1e-3", "--config-dir", "mine"
+    done = python("-X", "importtime", tmp_path / "script.py", "train", *typed, "--cfg", "job")
     assert "tag: '1.10'" in done.stdout  # which only the class can have said
     assert "torch" not in {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 

@@ -74,7 +74,6 @@ def _child(module, arguments, prepare, environment, log):
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    multiprocessing.set_start_method("fork", force=True)  # for the loader's workers, as in a command on Linux
     if prepare:
         prepare()
     sys.argv = [module, *arguments]

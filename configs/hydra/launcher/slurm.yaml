@@ -1,5 +1,5 @@
 # One SLURM job with one GPU per run. It needs the slurm extra.
-#   python -m czsl.train -m +experiment=NAME seed=0,1,2 hydra/launcher=slurm hydra.launcher.partition=NAME
+#   czsl train -m +experiment=NAME seed=0,1,2 hydra/launcher=slurm hydra.launcher.partition=NAME
 defaults:
   - submitit_slurm
 
