@@ -44,8 +44,8 @@ def evaluate_from_config(config: Mapping[str, Any]) -> dict[str, Any]:
             raise CzslError(f"{', '.join(idle)} applies to checkpoint=, not to scores=. Remove it.")
         return _evaluate_scores(settings.scores, settings.topk or 1, output_dir)
 
-    from czsl import distributed  # here, so that scores= needs no torch
     from czsl.inference.evaluation import evaluate_checkpoint
+    from czsl.utils import distributed  # here, so that scores= needs no torch
 
     assert settings.checkpoint is not None
     changes |= {key: getattr(settings, key) for key in MachineSettings.model_fields if key not in stored}
