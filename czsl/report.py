@@ -10,8 +10,7 @@ from czsl.cli.overrides import typed_keys
 from czsl.config.compose import new_output_dir
 from czsl.config.validation import parse
 from czsl.data.layout import refuse_inside_datasets
-from czsl.inference.settings import refuse_unused
-from czsl.reporting.settings import ReportSettings
+from czsl.reporting.arguments import ReportSettings
 from czsl.reporting.tables import compare
 from czsl.reporting.tables.comparison import TABLE_FILES
 from czsl.runs.folder import RunFolder, find_runs
@@ -37,7 +36,7 @@ REPORT_FILES = (
 
 def report_from_config(config: Mapping[str, Any]) -> None:
     settings = parse(ReportSettings, config)
-    _refuse_unused_keys(settings)
+    settings.refuse_unused_keys(typed_keys())
     runs = [run for folder in settings.runs for run in _runs_in(folder, "runs")]
     baseline = _runs_in(settings.baseline, "baseline") if settings.baseline else []
     output = _output_folder(settings)
@@ -53,19 +52,6 @@ def report_from_config(config: Mapping[str, Any]) -> None:
     show(f"\nTables: {printable(str(output.path / first.name))}, and as {' and '.join(path.suffix for path in others)}")
     if settings.html:
         show(f"Report: {printable(str(output.path / 'report.html'))}")
-
-
-def _refuse_unused_keys(settings: ReportSettings) -> None:
-    unused = [*settings.token_cache_keys, "dataset.skip_bad_images"]
-    refuse_unused(typed_keys(), unused, "a report reads only samples of the images")
-    of_pictures = ["seed", "precision", "dataset", "backbone"]
-    of_details = [*of_pictures, "world", "sample_images"]
-    if not settings.html:
-        refuse_unused(typed_keys(), [*of_details, "curves", "detailed"], "html=false draws no figures")
-    elif not settings.detailed:
-        refuse_unused(typed_keys(), of_details, "detailed=0 draws no figures of single runs")
-    elif not settings.sample_images:
-        refuse_unused(typed_keys(), of_pictures, "sample_images=0 runs no model")
 
 
 def _output_folder(settings: ReportSettings) -> OutputFolder:

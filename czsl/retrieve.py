@@ -45,8 +45,8 @@ def retrieve_from_config(config: Mapping[str, Any]) -> None:
     among = ImageFiles.at(settings.images) if settings.images else settings.split or default_split
 
     from czsl.inference.retrieval import Retriever  # here, so that --help starts without torch
-    from czsl.reporting.figures.drawing import drawing, save_figure
-    from czsl.reporting.figures.sheets import retrieval_sheet
+    from czsl.reporting.figures.contact_sheets import retrieval_sheet
+    from czsl.reporting.figures.style import figure_style, save_figure
 
     retriever, truth = Retriever(settings.checkpoint, settings.changes()), None
     if settings.image is None:
@@ -60,7 +60,7 @@ def retrieve_from_config(config: Mapping[str, Any]) -> None:
         show(f"True pair: {printable(wording.of_pair(truth))}\n")
     show("\n\n".join(as_lines(matches, wording.of_pair) for matches in found))
     output = OutputFolder(output_dir or new_output_dir("retrieve"), "retrieve", SHEETS)
-    with output.writing() as staging, drawing():
+    with output.writing() as staging, figure_style():
         spelt = list(map(wording.for_sheet, found))
         save_figure(retrieval_sheet(spelt, settings.image, truth and wording.spelt(truth)), staging / "matches")
     show(f"\nSaved the contact sheet in {printable(str(output.path / SHEETS[0]))} and .pdf")

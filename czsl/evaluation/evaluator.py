@@ -17,8 +17,9 @@ from czsl.data.vocabulary import World
 from czsl.evaluation.calibration import Calibration, best_setting, narrowed
 from czsl.evaluation.confidence import fit_confidence, sketches
 from czsl.evaluation.metrics import Metrics, Results, Summary, compute_metrics, per_image
-from czsl.evaluation.scorer import Best, Candidates, Feasibility, Images, Scorer
+from czsl.evaluation.scorer import Best, Candidates, Images, Scorer
 from czsl.labels.base import PRIMITIVES
+from czsl.labels.feasibility import Feasibility
 from czsl.models.base import Model
 from czsl.models.fusion import Fusion
 from czsl.models.scoring import Scoring, Table

@@ -23,8 +23,6 @@ from czsl.models.scoring import Scoring, Table
 from czsl.utils.device import Runtime
 from czsl.utils.errors import CzslError
 
-THRESHOLDS = 50
-
 TABLE_CHUNK = 2**14  # pairs embedded at a time
 CPU_TILE_SCORES = 2**20  # enough for a fast matrix product, and still in the processor's cache across the fusions
 GPU_TILE_SCORES = 2**25
@@ -33,18 +31,6 @@ CPU_KEPT_BYTES = 2**30  # of the pair table; what lies beyond is computed again 
 LEAST_KEPT_SHARE = 0.25  # where less of the table fits, the time that it would save is not worth the memory
 
 BLOCK_ROWS = 64  # pairs that are ruled out together, by their maximum
-
-
-@dataclass(frozen=True, eq=False)
-class Feasibility:
-    scores: np.ndarray  # [A, O]
-    threshold: float | None = None  # None: choose on validation
-
-    def thresholds(self, seen: np.ndarray) -> list[float]:
-        if self.threshold is not None:
-            return [self.threshold]
-        unseen = self.scores[~seen].astype(np.float64)
-        return np.linspace(unseen.min(), unseen.max(), THRESHOLDS).tolist() if len(unseen) else []
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,10 +1,29 @@
 """How plausible an unseen pair is, judged by word vectors (Mancini et al., 2021)."""
 
+from dataclasses import dataclass
+
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+THRESHOLDS = 50  # tried on validation
 _UNKNOWN = -2.0  # below every cosine
+
+
+@dataclass(frozen=True, eq=False)
+class Feasibility:
+    """The open world's filter: an unseen pair whose score is below the threshold is no candidate."""
+
+    scores: np.ndarray  # [A, O]
+    threshold: float | None = None  # None: choose on validation
+
+    def thresholds(self, seen: np.ndarray) -> list[float]:
+        """Those to try on validation, evenly spaced over the scores of the pairs that are not `seen` [A, O]."""
+        if self.threshold is not None:
+            return [self.threshold]
+        unseen = self.scores[~seen].astype(np.float64)
+        return np.linspace(unseen.min(), unseen.max(), THRESHOLDS).tolist() if len(unseen) else []
 
 
 def feasibility_scores(attributes: Tensor, objects: Tensor, seen_pairs: Tensor) -> Tensor:

@@ -13,9 +13,8 @@ from czsl.config.compose import class_of
 from czsl.config.schema import RunSettings
 from czsl.config.validation import parse_options
 from czsl.data.vocabulary import Vocabulary
-from czsl.evaluation.scorer import Feasibility
 from czsl.labels.base import LabelContext, Labels, WordSources
-from czsl.labels.feasibility import feasibility_scores, relatedness_scores
+from czsl.labels.feasibility import Feasibility, feasibility_scores, relatedness_scores
 from czsl.labels.word_tables import WordLookup
 from czsl.models.base import Model
 from czsl.runs.identity import own_backbone_digest

@@ -17,7 +17,7 @@ from czsl.data.dataset import Dataset
 from czsl.data.loader import Loader
 from czsl.data.vocabulary import SPLITS, Vocabulary
 from czsl.evaluation.evaluator import Evaluator, Translation
-from czsl.evaluation.scorer import Feasibility
+from czsl.labels.feasibility import Feasibility
 from czsl.models.base import Model
 from czsl.models.build import ModelBuilder
 from czsl.runs.checkpoint import Checkpoint, checkpoint_file, require_backbone, require_sound_weights, with_history

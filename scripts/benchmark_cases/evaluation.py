@@ -11,8 +11,9 @@ from torch import Tensor
 from czsl import evaluate_scores
 from czsl.evaluation.calibration import best_setting
 from czsl.evaluation.metrics import compute_metrics
-from czsl.evaluation.scorer import TABLE_CHUNK, Best, Candidates, Feasibility, Images, Scorer
+from czsl.evaluation.scorer import TABLE_CHUNK, Best, Candidates, Images, Scorer
 from czsl.labels.base import Paths
+from czsl.labels.feasibility import Feasibility
 from czsl.models.fusion import Fusion
 from czsl.models.scoring import cosine_scoring
 from czsl.utils.device import Runtime

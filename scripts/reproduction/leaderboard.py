@@ -5,12 +5,10 @@ from collections.abc import Sequence
 
 from czsl.data.vocabulary import WORLDS
 from czsl.reporting.tables import Comparison, Group
-from czsl.reporting.tables.formats import Grid, Line
 from czsl.reporting.tables.groups import ranked
-from czsl.reporting.tables.layout import as_figure
-from czsl.reporting.tables.notes import departure_of, marked, our_notes, published_notes
+from czsl.reporting.tables.layout import Grid, Line, as_figure, departure_of, marked, our_notes, published_notes
+from czsl.reporting.tables.names import DATASETS
 from czsl.reporting.tables.published import PublishedRow, compared_methods
-from czsl.reporting.tables.usual_names import DATASETS
 
 _HEADER = (
     *("Method", "Held-out names", "Seeds", "Parameters", "Minutes"),

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from czsl.reporting.tables.usual_names import METHODS
+from czsl.reporting.tables.names import METHODS
 
 Overrides = Mapping[str, str]
 

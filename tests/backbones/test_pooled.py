@@ -8,7 +8,7 @@ from PIL import Image
 
 import czsl
 from czsl.backbones.pooled import PooledBackbone
-from czsl.reporting.tables.naming import names_of
+from czsl.reporting.tables.names import names_of
 from czsl.utils.errors import CzslError
 from tests.backbones.miniatures import folder_of
 from tests.helpers import miniature_dataset

@@ -7,8 +7,9 @@ import torch.nn.functional as F
 
 from czsl.evaluation.calibration import best_setting
 from czsl.evaluation.metrics import compute_metrics
-from czsl.evaluation.scorer import WORKSPACE_TILES, Candidates, Feasibility, Images, Scorer
+from czsl.evaluation.scorer import WORKSPACE_TILES, Candidates, Images, Scorer
 from czsl.labels.base import Paths
+from czsl.labels.feasibility import Feasibility
 from czsl.models.fusion import Fusion
 from czsl.models.scoring import Scoring, cosine_scoring
 from czsl.utils.device import Runtime

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from czsl.data.vocabulary import SPLITS, Vocabulary
-from czsl.evaluation.scorer import Candidates, Feasibility
-from czsl.labels.feasibility import feasibility_scores, relatedness_scores
+from czsl.evaluation.scorer import Candidates
+from czsl.labels.feasibility import Feasibility, feasibility_scores, relatedness_scores
 from czsl.labels.word_vectors import read_word_vectors
 from tests.helpers import SHARED, needs_shared
 from tests.plain import protocol

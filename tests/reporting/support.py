@@ -6,7 +6,7 @@ from copy import deepcopy
 from functools import cache
 
 from czsl.config.compose import compose, with_changes
-from czsl.reporting.tables.reading import METRICS_IN_FILES
+from czsl.reporting.tables.groups import METRICS_IN_FILES
 from czsl.runs.folder import RunFolder
 
 

@@ -12,13 +12,12 @@ from czsl.config.compose import compose
 from czsl.config.validation import parse
 from czsl.evaluate import main as evaluate
 from czsl.inference.matches import Match, Matches
+from czsl.reporting.arguments import ReportSettings
 from czsl.reporting.figures import mistakes
-from czsl.reporting.figures.drawing import RIGHT, WRONG, drawing
-from czsl.reporting.figures.inspection import Inspection, overlay
-from czsl.reporting.figures.outcomes import Outcomes
-from czsl.reporting.figures.projection import sample_rows
-from czsl.reporting.figures.sheets import picture_of, retrieval_sheet
-from czsl.reporting.settings import ReportSettings
+from czsl.reporting.figures.contact_sheets import picture_of, retrieval_sheet
+from czsl.reporting.figures.inspection import Inspection, overlay, sample_rows
+from czsl.reporting.figures.mistakes import Outcomes
+from czsl.reporting.figures.style import RIGHT, WRONG, figure_style
 from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
 from tests.helpers import MODELS, finished_run, miniature_dataset
@@ -87,7 +86,7 @@ def test_labels_are_shown_as_the_user_spelt_them(tmp_path):
     spellings = {f"{kind}_spellings": np.char.upper(stored[f"{kind}s"]) for kind in ("attribute", "object")}
     run.write_results(run.results(), stored | spellings)
     inspection = inspect(run.path)
-    with drawing():
+    with figure_style():
         shown = " ".join(texts(inspection.example_sheet(right=False).axes[0])).split()
     assert set(shown) & set(spellings["object_spellings"])
     assert not set(shown) & {*stored["attributes"], *stored["objects"]}
@@ -142,7 +141,7 @@ def test_every_model_shows_what_its_paths_allow(model):
     inspection = inspect(finished_run(model))
     outcomes = inspection.outcomes
     has_primitives = model in ("rapr", "ade", "primitives")
-    with drawing():
+    with figure_style():
         (sheet,), plots = inspection.example_sheet(right=False).axes, inspection.embedding_plots().axes
         assert (inspection.attention_sheet() is not None) == (model == "ade")
     assert len(sheet.images) == 4 * (1 + 4 * (2 if has_primitives else 1))

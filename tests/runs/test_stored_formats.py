@@ -11,7 +11,7 @@ from czsl import evaluate, report, train
 from czsl.config.compose import flatten, with_changes
 from czsl.config.schema import model_name
 from czsl.reporting.tables import compare
-from czsl.reporting.tables.naming import as_override
+from czsl.reporting.tables.names import as_override
 from czsl.runs.folder import RunFolder, find_runs
 from tests.data.builders import picture
 from tests.fixtures.make import scores_of

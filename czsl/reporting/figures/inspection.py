@@ -1,4 +1,4 @@
-"""The figures that run the model on images: examples with their neighbours, attention, and embeddings."""
+"""The figures that run the model on images: examples with their neighbours, attention, and t-SNE of embeddings."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -10,22 +10,24 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from matplotlib import colormaps
+from matplotlib.colors import XKCD_COLORS
 from matplotlib.figure import Figure
 from PIL import Image
+from sklearn.manifold import TSNE
 from torch import Tensor
 
 from czsl.config.compose import given_values
 from czsl.data.images import BadImage
 from czsl.data.layout import read_layout
+from czsl.data.vocabulary import as_words
 from czsl.inference.embedding import embed, read_pixels, tokens_of
 from czsl.inference.gallery import Entry, Gallery, database_neighbours, entries_of
 from czsl.inference.matches import Matches, Pair
 from czsl.labels.base import PRIMITIVES
-from czsl.reporting.figures.drawing import DPI, fitted
-from czsl.reporting.figures.outcomes import Outcomes
-from czsl.reporting.figures.projection import FEWEST_POINTS, Cloud, sample_rows, tsne_plots
-from czsl.reporting.figures.sheets import SIDE, Row, Strip, Tile, contact_sheet, picture_of, strip_of
-from czsl.reporting.settings import ReportSettings
+from czsl.reporting.arguments import ReportSettings
+from czsl.reporting.figures.contact_sheets import SIDE, Row, Strip, Tile, contact_sheet, picture_of, strip_of
+from czsl.reporting.figures.mistakes import Outcomes
+from czsl.reporting.figures.style import COLOURS, DPI, PAGE_INCHES, fitted
 from czsl.runs.folder import RunFolder
 from czsl.runs.load import LoadedModel, open_run, require_vocabulary
 from czsl.utils.errors import CzslError
@@ -34,12 +36,22 @@ from czsl.utils.files import file_sha256
 EXAMPLES = 4  # right ones, and as many wrong ones
 NEIGHBOURS = 4
 
+MARKERS = "osD^vP<>Xdph"
+MOST_CLASSES = len(MARKERS)
+FEWEST_POINTS = 5
+_PALETTE = (*COLOURS, "#ffd23f", "#0b2a5b")
+
 
 class Example(NamedTuple):
     row: int
     entry: Entry
     pixels: Tensor  # uint8 [3, H, W]
     tokens: Tensor  # [1, T, D]
+
+
+class Cloud(NamedTuple):
+    embeddings: np.ndarray  # [N, E], unit vectors
+    labels: Sequence[str]
 
 
 class Inspection:
@@ -196,3 +208,32 @@ def _places(run: RunFolder) -> dict[str, Any]:
     config = run.config()
     networks = {key: config["backbone"].get(key) for key in ("name", "second", "pretrained")}
     return given_values({"dataset": {"root": config["dataset"]["root"]}, "backbone": networks})
+
+
+def sample_rows(classes: np.ndarray, order: np.ndarray, count: int) -> np.ndarray:
+    """At most `count` rows of the commonest classes, as evenly as they allow, each class's first in `order`."""
+    commonest = np.argsort(-np.bincount(classes), kind="stable")[:MOST_CLASSES]
+    per_class = [order[classes[order] == index] for index in commonest]
+    turns = np.concatenate([np.arange(len(rows)) for rows in per_class])
+    return np.concatenate(per_class)[np.argsort(turns, kind="stable")[:count]]
+
+
+def tsne_plots(clouds: Mapping[str, Cloud], seed: int) -> Figure:
+    """`clouds` is by title."""
+    figure = Figure((PAGE_INCHES, 5.6), layout="constrained")
+    for (title, (embeddings, labels)), axes in zip(clouds.items(), figure.subplots(1, len(clouds)), strict=True):
+        # A random start, as PCA's divides by zero where a model gives every image one embedding.
+        tsne = TSNE(perplexity=min(30, (len(labels) - 1) / 3), max_iter=500, init="random", random_state=seed)
+        points, names = tsne.fit_transform(embeddings), sorted(set(labels))
+        dots = []
+        for name, marker, colour in zip(names, MARKERS, _PALETTE, strict=False):
+            own = points[np.array(labels) == name]
+            # Red things drawn in blue would mislead.
+            colour = str(XKCD_COLORS.get(f"xkcd:{as_words(name).lower()}", colour))
+            dots.append(axes.scatter(*own.T, s=34, color=colour, marker=marker, edgecolors="#333333", lw=0.4))
+        axes.set(title=title, xticks=[], yticks=[])
+        axes.spines[:].set(visible=True, color="#c9ced4")
+        # The space keeps matplotlib from hiding a name that starts with an underscore.
+        key = [f" {fitted(name, 18)}" for name in names]
+        axes.legend(dots, key, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3, handletextpad=0, fontsize=9)
+    return figure

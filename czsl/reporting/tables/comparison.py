@@ -1,26 +1,49 @@
-"""From run folders to tables."""
+"""From run folders to comparison.md, .csv and .tex. `compare` is the place to start reading."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import csv
+import io
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from czsl.data.vocabulary import WORLDS
-from czsl.reporting.tables import spreadsheet
+from czsl.evaluation.paired import PAIRED_METRICS, Difference
 from czsl.reporting.tables.baseline import Paired, against_baseline, can_be_paired
-from czsl.reporting.tables.formats import Grid, Line, html, markdown
-from czsl.reporting.tables.groups import Group, LeftOut, group_runs, ranked, told_apart
+from czsl.reporting.tables.groups import (
+    METRICS_IN_FILES,
+    FinishedRun,
+    Group,
+    LeftOut,
+    Protocol,
+    group_runs,
+    ranked,
+    told_apart,
+)
 from czsl.reporting.tables.latex import as_latex
-from czsl.reporting.tables.layout import LEGEND, Results, results_grid
+from czsl.reporting.tables.layout import LEGEND, Grid, Line, Results, departure_of, html, markdown, results_grid
+from czsl.reporting.tables.names import as_override
 from czsl.reporting.tables.published import PaperTable, PublishedRow, compared_methods, rows_of_table
-from czsl.reporting.tables.reading import FinishedRun, Protocol
 from czsl.runs.folder import RunFolder
 from czsl.utils.errors import CzslError
 from czsl.utils.files import write_text
+from czsl.utils.output import as_cell
 
 WhichPublished = Literal["all", "same_backbone", "none"]
 TABLE_FILES = ("comparison.md", "comparison.csv", "comparison.tex")
+
+Record = Mapping[str, object]
+
+_FIGURES = {"val_auc": ("val", "auc")} | {metric: ("test", metric) for metric in METRICS_IN_FILES}
+_INTERVAL_ENDS = ("auc_low", "auc_high", "hm_low", "hm_high")
+_COLUMNS = (
+    *("source", "label", "dataset", "split_fingerprint", "topk", "world", "seeds"),
+    *(f"{name}{suffix}" for name in _FIGURES for suffix in ("", "_std")),
+    *(*_INTERVAL_ENDS, "settings", "runs", "budget", "held_out_names", "backbone", "tuning", "origin", "note"),
+)
+_DIFFERENCE_COLUMNS = {metric: [f"{metric}_diff{end}" for end in ("", "_low", "_high")] for metric in PAIRED_METRICS}
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +79,7 @@ class Comparison:
         comments = [*self.remarks, *(f"Not in the tables: {run.path}: {reason}" for run, reason in self.left_out)]
         contents = {
             "md": "\n\n".join(parts) + "\n",
-            "csv": spreadsheet.as_csv(self._records(), with_differences=bool(self.paired)),
+            "csv": _as_csv(self._records(), with_differences=bool(self.paired)),
             "tex": as_latex(list(self._tables()), comments),
         }
         for suffix, text in contents.items():
@@ -94,11 +117,11 @@ class Comparison:
     def _grids(self) -> list[Grid]:
         return [*map(results_grid, self._tables()), *self.left_out_grids()]
 
-    def _records(self) -> Iterator[spreadsheet.Record]:
+    def _records(self) -> Iterator[Record]:
         for world, groups, published, paired in self._tables():
-            yield from (spreadsheet.our_record(group, world, paired.differences.get(group, {})) for group in groups)
-            yield from map(spreadsheet.published_record, published)
-        yield from map(spreadsheet.left_out_record, self.left_out)
+            yield from (_our_record(group, world, paired.differences.get(group, {})) for group in groups)
+            yield from map(_published_record, published)
+        yield from map(_left_out_record, self.left_out)
 
 
 def compare(
@@ -149,3 +172,45 @@ def _require_common_images(
             f"The baseline {baseline[0].path} has another dataset, split or topk than every finished run. "
             "Choose one that was tested on the same images."
         )
+
+
+def _our_record(group: Group, world: str, differences: Mapping[str, Difference]) -> Record:
+    record: dict[str, object] = {"source": "ours", "label": group.label, **group.protocol._asdict(), "world": world}
+    for name, (split, metric) in _FIGURES.items():
+        record[name], record[f"{name}_std"] = group.spread(split, world, metric) or (None, None)
+    for end in _INTERVAL_ENDS:
+        record[end], _ = group.spread("test", world, end) or (None, None)
+    for metric, difference in differences.items():
+        record |= zip(_DIFFERENCE_COLUMNS[metric], difference, strict=True)
+    return record | {
+        "seeds": len(group.members),
+        "settings": " ".join(f"{key}={as_override(value)}" for key, value in group.differences.items()),
+        "runs": ";".join(str(run.path) for run in group.runs),
+        "budget": group.budget,
+        "held_out_names": group.saw_held_out_names,
+        "backbone": group.name.usual_backbone,
+        "note": f"{departure.note}." if (departure := departure_of(group, world)) else "",
+    }
+
+
+def _published_record(row: PublishedRow) -> Record:
+    identity = {"source": f"published, {row.table}", "label": row.name, "dataset": row.dataset, "world": row.world}
+    figures = {metric: Decimal(text) for metric, text in row.figures.items()}
+    note = f"Misprinted: {', '.join(row.misprinted)}. " * bool(row.misprinted) + row.note
+    details = {"backbone": row.backbone, "tuning": row.tuning, "origin": row.origin, "note": note}
+    return {**identity, "topk": 1, **figures, "settings": row.backbone, **details}
+
+
+def _left_out_record(left_out: LeftOut) -> Record:
+    return {"source": "left out", "label": left_out.reason, "runs": str(left_out.run.path)}
+
+
+def _as_csv(records: Iterable[Record], with_differences: bool) -> str:
+    differences = [column for columns in _DIFFERENCE_COLUMNS.values() for column in columns if with_differences]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, [*_COLUMNS, *differences], lineterminator="\n")
+    writer.writeheader()
+    for record in records:
+        writer.writerow({key: as_cell(value) if isinstance(value, str) else value for key, value in record.items()})
+    content = text.getvalue()
+    return content if content.isascii() else f"\ufeff{content}"  # without that mark, Excel reads a local code page

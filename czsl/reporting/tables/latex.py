@@ -6,10 +6,18 @@ from dataclasses import dataclass, field
 from string import ascii_lowercase
 from typing import NamedTuple
 
-from czsl.reporting.tables.layout import CURVE_COLUMNS, Results, as_difference, as_figure
-from czsl.reporting.tables.naming import Name
-from czsl.reporting.tables.notes import Departure, departure_of, marked, our_notes, published_notes
-from czsl.reporting.tables.usual_names import DATASETS
+from czsl.reporting.tables.layout import (
+    CURVE_COLUMNS,
+    Departure,
+    Results,
+    as_difference,
+    as_figure,
+    departure_of,
+    marked,
+    our_notes,
+    published_notes,
+)
+from czsl.reporting.tables.names import DATASETS, Name
 from czsl.utils.output import printable
 
 _LITERAL = str.maketrans(

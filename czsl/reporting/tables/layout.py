@@ -1,16 +1,18 @@
-"""Which rows and columns the table of one dataset and world has."""
+"""The table of one dataset and world: its rows, columns and footnotes, for a terminal, Markdown or HTML."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from html import escape
 from typing import NamedTuple
 
 from czsl.evaluation.metrics import FEWEST_FOR_INTERVAL
 from czsl.evaluation.paired import Difference
 from czsl.reporting.tables.baseline import Paired
-from czsl.reporting.tables.formats import Grid, Line
 from czsl.reporting.tables.groups import Group, Spread, ranking_metric
-from czsl.reporting.tables.notes import departure_of, marked, our_notes, published_notes
-from czsl.reporting.tables.published import PublishedRow
-from czsl.utils.output import isolated
+from czsl.reporting.tables.published import PAPERS, PublishedRow
+from czsl.utils.errors import CzslError
+from czsl.utils.output import as_table, isolated, printable
 
 CURVE_COLUMNS = {"auc": "AUC", "hm": "HM", "seen": "Seen", "unseen": "Unseen"}
 _PRIMITIVE_COLUMNS = {"attr_acc": "Attr", "obj_acc": "Obj"}
@@ -21,6 +23,45 @@ LEGEND = (
     "AUC 95% is the bootstrap interval over test images, averaged over seeds. "
     f"Intervals need {FEWEST_FOR_INTERVAL} seen and {FEWEST_FOR_INTERVAL} unseen test images."
 )
+
+
+class Line(NamedTuple):
+    cells: Sequence[str]
+    is_published: bool = False
+
+
+@dataclass(frozen=True)
+class Grid:
+    title: str
+    header: Sequence[str]
+    lines: Sequence[Line]
+    text_columns: int  # these come first; the others hold numbers
+    notes: Sequence[str] = ()
+
+    def as_text(self) -> str:
+        return "\n".join([printable(self.title), self._table("plain", printable), *map(printable, self.notes)])
+
+    def as_markdown(self) -> str:
+        return "\n\n".join([f"### {markdown(self.title)}", self._table("pipe", markdown), *map(markdown, self.notes)])
+
+    def as_html(self) -> str:
+        def cells(tag: str, row: Sequence[str]) -> str:
+            kinds = ("text" if column < self.text_columns else "number" for column in range(len(row)))
+            return "".join(f'<{tag} class="{kind}">{html(c)}</{tag}>' for c, kind in zip(row, kinds, strict=True))
+
+        rows = (f'<tr class="{"published" if p else "ours"}">{cells("td", row)}</tr>' for row, p in self.lines)
+        return "\n".join(
+            [
+                f'<table class="comparison">\n<caption>{html(self.title)}</caption>',
+                f"<thead><tr>{cells('th', self.header)}</tr></thead>",
+                *("<tbody>", *rows, "</tbody>\n</table>"),
+                *(f'<p class="note">{html(note)}</p>' for note in self.notes),
+            ]
+        )
+
+    def _table(self, style: str, as_literal: Callable[[str], str]) -> str:
+        rows = [list(map(as_literal, line.cells)) for line in self.lines]
+        return as_table(list(map(as_literal, self.header)), rows, self.text_columns, style)
 
 
 class Results(NamedTuple):
@@ -76,6 +117,14 @@ def results_grid(results: Results) -> Grid:
     return Grid(title, [*header, *compared.values()], lines, 1 + bool(published), notes)
 
 
+def markdown(text: str) -> str:
+    return re.sub(r"([\\|*`<\[\]~$]|&(?=#?\w+;)|(?<!\w)_|_(?!\w))", r"\\\1", printable(text))
+
+
+def html(text: str) -> str:
+    return escape(printable(text))
+
+
 def as_figure(spread: Spread | None) -> str:
     if spread is None:
         return "-"
@@ -90,3 +139,74 @@ def as_difference(difference: Difference | None) -> str:
         return "0"
     value, low, high = difference
     return f"{value:+.2f}" + ("" if low is None else f" ({low:+.2f} to {high:+.2f})")
+
+
+class Departure(NamedTuple):
+    """How a row is not the method that its name stands for in the papers."""
+
+    mark: str  # beside the row's name
+    note: str
+
+
+def departure_of(group: Group, world: str) -> Departure | None:
+    """Read from the settings, so that runs of earlier releases are marked too."""
+    model, settings = group.name.model, group.settings
+    if model == "plid" and settings.get("model.descriptions") is None:
+        return Departure("templates", "Not PLID as published, but with templates for a language model's descriptions")
+    if model == "troika" and settings.get("model.shortlist") is not None:
+        return Departure("shortlist", "Not Troika as published, but with its traction only for a shortlist of pairs")
+    if model == "cape" and world == "open":
+        try:
+            pairs = group.runs[0].test_predictions()["train_images"].size
+        except (CzslError, KeyError):
+            return Departure(
+                "approximate?", "Perhaps not CAPE as published: test_predictions.npz, which tells, is lost"
+            )
+        if pairs > settings["model.exact_open_pairs"]:
+            return Departure(
+                "approximate", "Not CAPE as published, but with attention only to the closed world's pairs"
+            )
+    return None
+
+
+def marked(name: str, departure: Departure | None) -> str:
+    return f"{name} [{departure.mark}]" if departure else name
+
+
+def our_notes(groups: Sequence[Group], world: str, beside_published: bool, usual_names: bool = False) -> Iterator[str]:
+    def which(chosen: Sequence[Group]) -> str:
+        names = (isolated(group.name.usual if usual_names else group.label) for group in chosen)
+        return "all our rows" if len(chosen) == len(groups) else "; ".join(names)
+
+    departures = {group: departure for group in groups if (departure := departure_of(group, world))}
+    for departure in dict.fromkeys(departures.values()):
+        yield f"{departure.note}: {which([group for group in departures if departures[group] == departure])}."
+    if shortened := [group for group in groups if group.budget == "cpu"]:
+        yield f"Trained on a short schedule (budget=cpu), not the published one: {which(shortened)}."
+    if leaking := [group for group in groups if group.saw_held_out_names]:
+        yield f"Trained with held-out pair names as negatives or inputs: {which(leaking)}."
+    if world == "open" and (filtered := [group for group in groups if group.settings.get("feasibility.vectors")]):
+        yield f"With a feasibility filter: {which(filtered)}."
+    if unsure := [g for g in groups if any(run.comparability["may_score_training_images"] for run in g.members)]:
+        yield f"From older weights whose training images are unknown, and may be among those scored: {which(unsure)}."
+    comparability = groups[0].members[0].comparability
+    if trained_on := sum(comparability.get("training_images_left_out", {}).values()):
+        yield f"Images left out of val and test, as the weights were trained on them: {trained_on:,}."
+    if skipped := sum(comparability.get("skipped_images", {}).values()):
+        yield f"Bad images left out of the dataset: {skipped:,}."
+    if beside_published and (counts := comparability.get("unlike_published")):
+        found = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())
+        yield f"Not the published split, so our rows do not compare with the published ones: it has {found}."
+
+
+def published_notes(rows: Sequence[PublishedRow]) -> Iterator[str]:
+    noted: dict[tuple[str, str, bool], dict[str, None]] = {}
+    for row in rows:
+        if row.note:
+            noted.setdefault((str(row.table), row.note, bool(row.misprinted)), {})[row.name] = None
+    for (table, note, is_misprint), names in noted.items():
+        first, *others = names
+        subject = table if others or first == table else f"{first}, in {table}"
+        yield f"{'* Misprinted: ' * is_misprint}{subject}. {note}"
+    if papers := dict.fromkeys(PAPERS[row.table.paper] for row in rows):
+        yield f"Published rows are copied from: {'; '.join(f'{name} ({citation})' for name, citation in papers)}."

@@ -1,22 +1,27 @@
-"""What every figure shares: its style, and saving it. Figures are made without pyplot, so none needs a display."""
+"""What all figures share: colours, fonts, line styles, legends, and saving. Without pyplot, so none needs a display."""
 
 import io
 import logging
+import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
+import numpy as np
 from matplotlib import font_manager
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from PIL import Image
 
 from czsl.utils.files import atomic_write
 from czsl.utils.output import isolated, printable
 
 log = logging.getLogger(__name__)
+
 
 DPI = 150
 PAGE_INCHES = 11.0  # the width that the report shows at full size
@@ -32,7 +37,7 @@ _FONTS = (
 
 
 @contextmanager
-def drawing() -> Iterator[None]:
+def figure_style() -> Iterator[None]:
     """Make and save figures inside this."""
     installed = set(font_manager.get_font_names())
     style: dict[Any, Any] = {
@@ -78,3 +83,38 @@ def fitted(name: str, characters: int) -> str:
         tail = (characters - 1) // 2
         name = f"{name[: characters - 1 - tail]}…{name[-tail:]}"
     return isolated(name)
+
+
+class Style(NamedTuple):
+    colour: str
+    dashes: Any
+
+
+STYLES = [Style(colour, dashes) for dashes in ("-", (0, (3, 1.5))) for colour in COLOURS]
+
+
+MOST_OVERLAID = len(STYLES)
+
+
+KEY_LINE = 0.22  # inches
+
+
+KEY_CHARACTERS, NAME_CHARACTERS = 135, 100
+
+
+def draw_seeds(axes: Axes, x: np.ndarray, values: np.ndarray, style: Style, settings: int, **line: Any) -> None:
+    """`values` is [seeds, len(x)], with NaN where a seed has none. The more `settings` share the plot, the lighter."""
+    crowded = settings > 6
+    axes.plot(x, np.nanmean(values, axis=0), color=style.colour, ls=style.dashes, lw=1.3 if crowded else 1.9, **line)
+    if len(values) > 1:
+        low, high = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
+        axes.fill_between(x, low, high, color=style.colour, alpha=0.08 if crowded else 0.18, lw=0)
+
+
+def add_key(figure: Figure, entries: Sequence[tuple[str, Style]], title: str | None = None) -> None:
+    """Across the whole width, as names may differ only far from their start."""
+    lines = [Line2D([], [], color=style.colour, ls=style.dashes, lw=2.2) for _, style in entries]
+    names = [name for name, _ in entries]
+    columns = max(KEY_CHARACTERS // (max(map(len, names)) + 10), 1)
+    figure.legend(lines, names, loc="outside lower center", ncols=columns, title=title, handlelength=2.6)
+    figure.set_figheight(figure.get_figheight() + KEY_LINE * (math.ceil(len(names) / columns) + bool(title)))

@@ -5,7 +5,7 @@ import pytest
 
 from czsl.report import main
 from czsl.reporting import page
-from czsl.reporting.figures import curves, sweeps
+from czsl.reporting.figures import curves
 from czsl.reporting.tables import compare
 from czsl.runs.folder import RunFolder
 from tests.helpers import finished_run
@@ -63,16 +63,16 @@ def test_a_swept_number_gets_a_line_for_each_model(add_run, key):
         for value in (1.0, 0.01, 0.5)
         for seed in (0, 1)
     ]
-    ((found, series),) = sweeps.swept_keys(compare(runs).groups)
+    ((found, series),) = curves.swept_keys(compare(runs).groups)
     assert (found, list(series)) == (key, ["ade", "compcos"])
-    (test,) = (axes for axes in sweeps.auc_against(key, series).axes if axes.get_title() == "Test, closed world")
+    (test,) = (axes for axes in curves.auc_against(key, series).axes if axes.get_title() == "Test, closed world")
     assert test.lines[1].get_xydata() == pytest.approx(np.array([[0.01, 10.6], [0.5, 15.5], [1, 20.5]]))
     assert test.get_xscale() == "log"
 
 
 def test_numbers_that_differ_between_models_and_switches_are_no_sweep(add_run):
     runs = [add_run(overrides=["model=primitives"]), *(add_run({"backbone.mirror": on}) for on in (False, True))]
-    assert list(sweeps.swept_keys(compare(runs).groups)) == []
+    assert list(curves.swept_keys(compare(runs).groups)) == []
 
 
 def test_curves_chooses_models_or_rows(add_run, tmp_path, monkeypatch):

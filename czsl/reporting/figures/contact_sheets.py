@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 
 from czsl.data.images import BadImage, load_image
 from czsl.inference.matches import Match, Matches, Pair
-from czsl.reporting.figures.drawing import DPI, MUTED, RIGHT, WRONG, fitted
+from czsl.reporting.figures.style import DPI, MUTED, RIGHT, WRONG, fitted
 
 SIDE, TILE_GAP, STRIP_GAP, ROW_GAP, MARGIN = 1.0, 0.12, 0.25, 0.26, 0.12
 CAPTION_LINE, TITLE_LINE, HEADING_LINE = 0.155, 0.22, 0.22

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from czsl.reporting.tables import PaperTable, compare, naming
+from czsl.reporting.tables import PaperTable, compare, names
 from czsl.runs.folder import find_runs
 from czsl.utils.output import as_table
 from tests.reporting.support import csv_rows, rows
@@ -219,8 +219,8 @@ def test_a_row_that_the_papers_table_lacks_stands_beside_another_papers(add_run)
 def test_naming_takes_work_in_step_with_the_number_of_settings(monkeypatch):
     def work(settings):
         calls = []
-        monkeypatch.setattr(naming, "as_override", lambda value: calls.append(value) or str(value))
-        naming.names_of([{"model._target_": "a.b.C", **dict.fromkeys("vwxyz", number)} for number in range(settings)])
+        monkeypatch.setattr(names, "as_override", lambda value: calls.append(value) or str(value))
+        names.names_of([{"model._target_": "a.b.C", **dict.fromkeys("vwxyz", number)} for number in range(settings)])
         return len(calls)
 
     assert work(200) == 10 * work(20)
