@@ -1,4 +1,4 @@
-"""`czsl COMMAND ...` and `python -m czsl COMMAND ...`, which are both `python -m czsl.COMMAND ...`."""
+"""The `czsl` program: `czsl COMMAND ...` runs the module of that name."""
 
 import os
 import runpy
@@ -18,6 +18,7 @@ USAGE = "\n".join(
 
 
 def main() -> None:
+    """Runs the command that `sys.argv` names, or prints the list of commands."""
     command, *arguments = sys.argv[1:] or [""]
     if command in ("-h", "--help", "help"):
         print(USAGE)

@@ -28,6 +28,7 @@ def convert_from_config(config: Mapping[str, Any]) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs the command. `arguments` stand in for the command line's."""
     run_command("convert", convert_from_config, arguments)
 
 

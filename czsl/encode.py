@@ -20,6 +20,7 @@ def encode_from_config(config: Mapping[str, Any]) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs the command. `arguments` stand in for the command line's."""
     run_command("encode", encode_from_config, arguments)
 
 

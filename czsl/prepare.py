@@ -15,6 +15,7 @@ def prepare(config: dict[str, Any]) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs the command. `arguments` stand in for the command line's."""
     run_command("prepare", prepare, arguments)
 
 

@@ -49,6 +49,7 @@ def _shown(folder: RunFolder, settings: RunSettings) -> float:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs the command. `arguments` stand in for the command line's."""
     arguments = sys.argv[1:] if arguments is None else arguments
     if not any(argument.startswith("resume=") for argument in arguments):
         run_command("train", lambda config: train_from_config(config, swept_keys(arguments)), arguments)

@@ -66,7 +66,8 @@ def trim(cache_dir: Path, limit_gb: float) -> None:
 
 def make_room(cache_dir: Path, limit_gb: float, needed: int, keep: Collection[Path]) -> bool:
     """As `trim`, sparing `keep` and all else that this run uses. Says whether `needed` more bytes then fit."""
-    entries, keep = _entries(cache_dir), {*keep, *_used}
+    entries = _entries(cache_dir)
+    keep = {*keep, *_used}
     fits = _total(entry for entry in entries if entry.path in keep) + needed <= limit_gb * GB
     _drop_oldest(cache_dir, entries, limit_gb * GB - (needed if fits else 0), keep)
     return fits
@@ -90,11 +91,13 @@ def mark_used(path: Path) -> None:
 
 
 def touch(path: Path) -> None:
+    """Records that a file was used just now."""
     with suppress(OSError):  # a read-only cache
         os.utime(path)
 
 
 def format_size(count: float) -> str:
+    """A number of bytes, as in `1.50GB`."""
     return tqdm.format_sizeof(count, suffix="B")
 
 

@@ -23,14 +23,16 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 2
 SHARD_IMAGES = 256
 SPARE_BYTES = 2**30  # left free for checkpoints
-_DIGEST, _CHECKSUM = 16, 8  # bytes
+_DIGEST = 16  # bytes
+_CHECKSUM = 8  # bytes
 
 
 class TokenCache:
     """One encoder's tokens. Images are named by the digests of their files. Only `read` may be called from threads."""
 
     def __init__(self, cache_dir: Path, encoder_key: str, token_shape: tuple[int, ...]) -> None:
-        self.cache_dir, self.token_shape = cache_dir, token_shape
+        self.cache_dir = cache_dir
+        self.token_shape = token_shape
         self.folder = cache_dir / f"tokens-v{FORMAT_VERSION}"
         count, width = token_shape
         self._parts = [_Part(self.folder / f"{encoder_key}-global-{width}", slice(0, 1), width)]
@@ -46,16 +48,20 @@ class TokenCache:
             self._warn_of(part.refresh())
 
     def lacks(self, image: bytes) -> bool:
+        """Whether any of an image's tokens were missing at the last `refresh`."""
         return any(image not in part.places for part in self._parts)
 
     def bytes_to_add(self, images: Iterable[bytes]) -> int:
+        """The disk space that the missing tokens of `images` would take."""
         wanted = set(images)
         return sum(len(wanted - part.places.keys()) * (part.record + _DIGEST) for part in self._parts)
 
     def shards_of(self, images: Sequence[bytes]) -> set[Path]:
+        """The files that hold tokens of `images`."""
         return {part.places[image][0] for part in self._parts for image in images if image in part.places}
 
     def free_bytes(self) -> int:
+        """What the cache may still take of its disk."""
         existing = next(folder for folder in (self.folder, *self.folder.parents) if os.path.exists(folder))
         return max(shutil.disk_usage(existing).free - SPARE_BYTES, 0)
 
@@ -88,7 +94,8 @@ class _Part:
     """The shards of one range of tokens."""
 
     def __init__(self, folder: Path, tokens: slice, width: int) -> None:
-        self.folder, self.tokens = folder, tokens
+        self.folder = folder
+        self.tokens = tokens
         self.record = 2 * (tokens.stop - tokens.start) * width + _CHECKSUM
         self.places: dict[bytes, tuple[Path, int]] = {}  # image -> its shard and its record's number
         self._indexed: set[str] = set()
@@ -110,7 +117,8 @@ class _Part:
                         places.setdefault(image, (shard, number))
                 else:
                     damaged.append(shard)
-        self.places, self._indexed = places, indexed
+        self.places = places
+        self._indexed = indexed
         self.discard(damaged)
         return damaged
 

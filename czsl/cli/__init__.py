@@ -1,4 +1,4 @@
-"""What the commands share: Hydra start-up, launchers, and errors and tables for a terminal."""
+"""What the commands share: starting through Hydra, reading arguments, help, and errors and tables for a terminal."""
 
 # Each is a module of czsl, with a file of the same name in configs/.
 COMMANDS = {

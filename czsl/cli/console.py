@@ -55,6 +55,7 @@ class _Console(logging.Handler):
 
 
 def start_logging() -> None:
+    """Sends czsl's and Hydra's log lines to stderr. Under torchrun, all but the first process log only errors."""
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal lacks must not end a run
     for name in ("czsl", "hydra"):
@@ -116,6 +117,20 @@ def explain(error: Exception) -> str | None:
     return str(error).strip() if isinstance(error, CzslError | OSError) else None
 
 
+def format_results(results: Mapping[str, Mapping[str, Any]]) -> str:
+    """The content of results.json as a table, with a row for each split and world."""
+    return format_metrics({f"{split} {world}": row for split in results for world, row in results[split].items()})
+
+
+def format_metrics(rows: Mapping[str, Mapping[str, Any]]) -> str:
+    """A table with a row for each named set of metrics."""
+    lines = []
+    for name, metrics in rows.items():
+        interval = "{:.2f} to {:.2f}".format(*ends) if (ends := interval_of(metrics, "auc")) else "-"
+        lines.append([name, *("-" if metrics[key] is None else f"{metrics[key]:.2f}" for key in COLUMNS), interval])
+    return as_table(["", *COLUMNS.values(), "AUC, 95% interval"], lines)
+
+
 def _lacks_main_memory(error: Exception) -> bool:
     if isinstance(error, RuntimeError):
         return _NO_MAIN_MEMORY.search(str(error)) is not None
@@ -140,15 +155,3 @@ def _explain_config(error: Exception) -> str:
         hint = did_you_mean(str(cause.key), siblings) or " To list the keys, put --cfg job in its place."
         return f"{cause.full_key} is not a known key.{hint}"
     return brief(error) if isinstance(error, OmegaConfBaseException) else str(error).strip()
-
-
-def format_metrics(rows: Mapping[str, Mapping[str, Any]]) -> str:
-    lines = []
-    for name, metrics in rows.items():
-        interval = "{:.2f} to {:.2f}".format(*ends) if (ends := interval_of(metrics, "auc")) else "-"
-        lines.append([name, *("-" if metrics[key] is None else f"{metrics[key]:.2f}" for key in COLUMNS), interval])
-    return as_table(["", *COLUMNS.values(), "AUC, 95% interval"], lines)
-
-
-def format_results(results: Mapping[str, Mapping[str, Any]]) -> str:
-    return format_metrics({f"{split} {world}": row for split in results for world, row in results[split].items()})

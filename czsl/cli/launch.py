@@ -38,13 +38,19 @@ log = logging.getLogger(__name__)
 
 
 def run_command(name: str, task: Callable[[dict[str, Any]], Any], arguments: Sequence[str] | None = None) -> None:
-    """Calls `task` with the resolved `configs/<name>.yaml`, once per job."""
+    """Runs a command: composes its config with Hydra, and ends on a user's mistake with a message and no traceback.
+
+    Args:
+        name: the command's file in configs/, without `.yaml`.
+        task: is called with the resolved config, once per job.
+        arguments: the command line after the command's name. None takes `sys.argv`.
+    """
 
     @wraps(task)
     def job(config: DictConfig) -> Any:
         start_logging()  # again here, as a launcher runs the job in a new process
         # Errors are caught in here, or Hydra would print a line of its own first.
-        with plain_errors() if sweep_job_dir() is None else sweep_job():
+        with plain_errors() if sweep_job_dir() is None else _sweep_job():
             return task(resolve(config, typed_keys()))
 
     if _is_the_program():
@@ -64,10 +70,33 @@ def run_command(name: str, task: Callable[[dict[str, Any]], Any], arguments: Seq
         _refuse_empty_groups(given)
         types = _setting_types(name, config_dir, given)
         overrides = [quote_if_needed(text, sweeping, types) for text in options.overrides]
-        overrides = left_to_the_jobs(overrides) if sweeping else overrides
+        overrides = _left_to_the_jobs(overrides) if sweeping else overrides
         sys.argv[1:] = [*overrides, *(argument for argument in arguments if argument not in options.overrides)]
-        with checked_launch(arguments, sweeping), with_overlays():
+        with _checked_launch(arguments, sweeping), with_overlays():
             hydra.main(config_path=str(CONFIG_DIR), config_name=name, version_base="1.3")(job)()
+
+
+def sweep_job_dir() -> Path | None:
+    """The folder that Hydra gave this job, if it is one of a sweep."""
+    if HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN:
+        return Path(unresolved(HydraConfig.get().runtime)["output_dir"])
+    return None
+
+
+def sweep_name() -> str:
+    """The name of the running sweep's folder."""
+    return _sweep_dir().name
+
+
+def swept_keys(arguments: Sequence[str]) -> list[str]:
+    """The keys and groups to which a command gives several values."""
+    split = [text.partition("=") for text in arguments]
+    return [key.lstrip("+") for key, _, value in split if (reading := parsed(value)) and reading.is_sweep_override()]
+
+
+def swept_by_config() -> list[str]:
+    """The keys that a sweeper's own config varies."""
+    return [key.lstrip("+") for key in HydraConfig.get().sweeper.get("params") or ()]
 
 
 def _is_the_program() -> bool:
@@ -89,7 +118,8 @@ def _refuse_empty_groups(given: Mapping[str, str]) -> None:
 
 
 @contextmanager
-def checked_launch(arguments: Sequence[str], sweeping: bool) -> Iterator[None]:
+def _checked_launch(arguments: Sequence[str], sweeping: bool) -> Iterator[None]:
+    """Refuses a sweep or a launcher that cannot work, and explains a launcher's failure."""
     given = {key: value for key, _, value in (argument.partition("=") for argument in arguments)}
     if sweeping and torchrun.world_size() > 1 and not given.keys() & {"output_dir", "hydra.sweep.dir"}:
         raise CzslError("The processes of a sweep under torchrun must agree on its folder. Add output_dir=DIR.")
@@ -121,7 +151,7 @@ def _check_launcher(launcher: str, sweeping: bool) -> None:
         )
 
 
-def left_to_the_jobs(overrides: Sequence[str]) -> list[str]:
+def _left_to_the_jobs(overrides: Sequence[str]) -> list[str]:
     """Hydra first tries a sweep's fixed values on the default model, which may lack keys that all the swept ones have.
     So where a group is swept, such a value becomes a sweep of one."""
     split = [text.partition("=") for text in overrides]
@@ -135,34 +165,13 @@ def left_to_the_jobs(overrides: Sequence[str]) -> list[str]:
     ]
 
 
-def swept_keys(arguments: Sequence[str]) -> list[str]:
-    """The keys and groups to which a command gives several values."""
-    split = [text.partition("=") for text in arguments]
-    return [key.lstrip("+") for key, _, value in split if (reading := parsed(value)) and reading.is_sweep_override()]
-
-
-def sweep_job_dir() -> Path | None:
-    """The folder that Hydra gave this job, if it is one of a sweep."""
-    if HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN:
-        return Path(unresolved(HydraConfig.get().runtime)["output_dir"])
-    return None
-
-
-def swept_by_config() -> list[str]:
-    """The keys that a sweeper's own config varies."""
-    return [key.lstrip("+") for key in HydraConfig.get().sweeper.get("params") or ()]
-
-
-def sweep_name() -> str:
-    return _sweep_dir().name
-
-
 def _sweep_dir() -> Path:
     return Path(HydraConfig.get().sweep.dir).absolute()
 
 
 @contextmanager
-def sweep_job() -> Iterator[None]:
+def _sweep_job() -> Iterator[None]:
+    """Logs a job's failure at once, and says how to continue an interrupted sweep."""
     try:
         yield
     except Exception as error:  # Hydra runs the other jobs, and only then raises the first failure

@@ -28,96 +28,25 @@ _ESCAPED = r"()\[\]{}:=, \t"  # what Hydra lets a backslash stand before
 _SWEEP_FUNCTION = re.compile(r"(choice|range|interval|glob|sort|shuffle|tag|int|float|str|bool) *\(.*\)")
 _SWEEP_FOLDERS = (("output_dir",), ("hydra", "sweep", "dir"))  # one for all jobs, so a comma is part of its name
 
-QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
-MISSING = "???"
+_QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_MISSING = "???"
 _MISSING_AS_TEXT = "${oc.select:_none_,???}"  # OmegaConf has no escape for it, but a resolver may return it
 # A quote counts only around a whole item, so that the apostrophes of `men's,women's` hide no comma.
-_TOKEN = re.compile(rf"(?:^|(?<=[,:\[{{(]))\s*{QUOTED}(?=\s*(?:\Z|[,\]}})]))|\\.|.", re.DOTALL)
+_TOKEN = re.compile(rf"(?:^|(?<=[,:\[{{(]))\s*{_QUOTED}(?=\s*(?:\Z|[,\]}})]))|\\.|.", re.DOTALL)
 
 
 def quote_if_needed(argument: str, sweeping: bool, types: SettingTypes | None = None) -> str:
-    """KEY=VALUE, spelt so that Hydra reads it by the rule above."""
+    """KEY=VALUE, spelt so that Hydra reads it by this module's rule. If `sweeping`, commas separate values."""
     name, equals, value = argument.partition("=")
     if argument.startswith("-") or not equals:
         return argument
-    key, types = tuple(name.lstrip("+~").split(".")), types or SettingTypes()
+    key = tuple(name.lstrip("+~").split("."))
+    types = types or SettingTypes()
     if not name.isascii() or " " in name:
         raise _unspellable(name)
     if sweeping and key not in _SWEEP_FOLDERS:
         return f"{name}={_choices(value, key, types)}"
     return f"{name}={_value(value, key, types)}"
-
-
-def _choices(value: str, key: Key, types: SettingTypes) -> str:
-    if _exists(value) and not all(map(_exists, value.split(","))):
-        return _value(value, key, types)
-    if listed := re.fullmatch(r"choice\((.+,.+)\)", value, re.DOTALL):
-        value = listed[1]  # the same sweep, and choice() would drop the quotes
-    if len(items(value)) > 1:
-        return _items(value, key, types)
-    return value if _SWEEP_FUNCTION.fullmatch(value) else _value(value, key, types)
-
-
-def _items(value: str, key: Key, types: SettingTypes) -> str:
-    return ",".join(_value(item, key, types, is_item=True) for item in items(value))
-
-
-def _value(value: str, key: Key, types: SettingTypes, is_item: bool = False) -> str:
-    if is_plain(value) and without_interpolation(value) == value:
-        return value  # the usual case, which needs no type
-    if types.is_list(key):
-        is_one_path = Path in types.of((*key, ITEM)) and _exists(value)
-        if (listed := re.fullmatch(r"\[(.*)\]", value, re.DOTALL)) and not is_one_path:
-            return f"[{_items(listed[1], (*key, ITEM), types) if listed[1].strip() else ''}]"
-        is_text = types.is_text((*key, ITEM))  # runs= and archives= take one path without brackets
-    elif types.is_section(key) and (listed := re.fullmatch(r"\{(.*\S.*)\}", value, re.DOTALL)):
-        return "{" + ",".join(_entry(entry, key, types) for entry in items(listed[1])) + "}"
-    else:
-        is_text = types.is_text(key)
-    if is_text and value.lower() == "null" and types.is_optional(key):
-        return value
-    if not is_text and parsed(value):
-        return value
-    return quoted(_text(value, is_item))  # a wrong value too, so that its error comes from the settings
-
-
-def _entry(entry: str, key: Key, types: SettingTypes) -> str:
-    """NAME:VALUE, in braces. Hydra has no quotes for a name."""
-    found = re.fullmatch(r"((?:\\.|[^:\\])+?) *: *(.*)", entry, re.DOTALL)
-    reading = parsed(f"{{{found[1]}:0}}") if found else None
-    if not (found and reading) or [str(name) for name in reading.value()] != [_unescaped(found[1])]:  # type: ignore[union-attr]
-        raise _unspellable(f"{entry} in {'.'.join(key)}")
-    return f"{found[1]}:{_value(found[2], (*key, found[1]), types, is_item=True)}"
-
-
-def _text(value: str, is_item: bool) -> str:
-    """What OmegaConf must be given."""
-    if not _exists(value):
-        reading = parsed(value)
-        if reading and re.fullmatch(QUOTED, value, re.DOTALL):
-            value = str(reading.value())
-        elif (reading or is_item) and re.search(rf"(?<!\\)(\\\\)*\\[{_ESCAPED}]", value):
-            value = _unescaped(value)
-    # The part of a path that exists is taken as typed, and the rest may name other keys: a${b}/run-${seed}
-    ends = [found.start() for found in re.finditer(r"/|\Z", value)]
-    end = max((end for end in ends if "${" in value[:end] and _exists(value[:end])), default=0)
-    text = without_interpolation(value[:end]) + value[end:]
-    return text if can_interpolate(text) else without_interpolation(value)
-
-
-def _unescaped(value: str) -> str:
-    return re.sub(rf"\\([\\{_ESCAPED}])", r"\1", value)
-
-
-def _exists(value: str) -> bool:
-    return os.path.lexists(as_path(value))
-
-
-def _unspellable(what: str) -> CzslError:
-    return CzslError(
-        f"Cannot read {what}: on a command line, a key must be a plain name in ASCII. Check its spelling. To set a "
-        "key such as a label's alias, write it in an experiment file and add --config-dir."
-    )
 
 
 def as_changes(overrides: Sequence[str]) -> dict[str, Any]:
@@ -152,18 +81,96 @@ def parsed(value: str) -> Override | None:
         return None
 
 
-def is_plain(value: str) -> bool:
+def unresolved(node: Any) -> Any:
+    """A part of Hydra's own config as Hydra set it: it stores paths and overrides there without escaping them."""
+    return OmegaConf.to_container(node, resolve=False)
+
+
+def _choices(value: str, key: Key, types: SettingTypes) -> str:
+    if _exists(value) and not all(map(_exists, value.split(","))):
+        return _value(value, key, types)
+    if listed := re.fullmatch(r"choice\((.+,.+)\)", value, re.DOTALL):
+        value = listed[1]  # the same sweep, and choice() would drop the quotes
+    if len(_split(value)) > 1:
+        return _items(value, key, types)
+    return value if _SWEEP_FUNCTION.fullmatch(value) else _value(value, key, types)
+
+
+def _items(value: str, key: Key, types: SettingTypes) -> str:
+    return ",".join(_value(item, key, types, is_item=True) for item in _split(value))
+
+
+def _value(value: str, key: Key, types: SettingTypes, is_item: bool = False) -> str:
+    if _is_plain(value) and _without_interpolation(value) == value:
+        return value  # the usual case, which needs no type
+    if types.is_list(key):
+        is_one_path = Path in types.of((*key, ITEM)) and _exists(value)
+        if (listed := re.fullmatch(r"\[(.*)\]", value, re.DOTALL)) and not is_one_path:
+            return f"[{_items(listed[1], (*key, ITEM), types) if listed[1].strip() else ''}]"
+        is_text = types.is_text((*key, ITEM))  # runs= and archives= take one path without brackets
+    elif types.is_section(key) and (listed := re.fullmatch(r"\{(.*\S.*)\}", value, re.DOTALL)):
+        return "{" + ",".join(_entry(entry, key, types) for entry in _split(listed[1])) + "}"
+    else:
+        is_text = types.is_text(key)
+    if is_text and value.lower() == "null" and types.is_optional(key):
+        return value
+    if not is_text and parsed(value):
+        return value
+    return _quoted(_text(value, is_item))  # a wrong value too, so that its error comes from the settings
+
+
+def _entry(entry: str, key: Key, types: SettingTypes) -> str:
+    """NAME:VALUE, in braces. Hydra has no quotes for a name."""
+    found = re.fullmatch(r"((?:\\.|[^:\\])+?) *: *(.*)", entry, re.DOTALL)
+    reading = parsed(f"{{{found[1]}:0}}") if found else None
+    if not (found and reading) or [str(name) for name in reading.value()] != [_unescaped(found[1])]:  # type: ignore[union-attr]
+        raise _unspellable(f"{entry} in {'.'.join(key)}")
+    return f"{found[1]}:{_value(found[2], (*key, found[1]), types, is_item=True)}"
+
+
+def _text(value: str, is_item: bool) -> str:
+    """What OmegaConf must be given."""
+    if not _exists(value):
+        reading = parsed(value)
+        if reading and re.fullmatch(_QUOTED, value, re.DOTALL):
+            value = str(reading.value())
+        elif (reading or is_item) and re.search(rf"(?<!\\)(\\\\)*\\[{_ESCAPED}]", value):
+            value = _unescaped(value)
+    # The part of a path that exists is taken as typed, and the rest may name other keys: a${b}/run-${seed}
+    ends = [found.start() for found in re.finditer(r"/|\Z", value)]
+    end = max((end for end in ends if "${" in value[:end] and _exists(value[:end])), default=0)
+    text = _without_interpolation(value[:end]) + value[end:]
+    return text if _can_interpolate(text) else _without_interpolation(value)
+
+
+def _unescaped(value: str) -> str:
+    return re.sub(rf"\\([\\{_ESCAPED}])", r"\1", value)
+
+
+def _exists(value: str) -> bool:
+    return os.path.lexists(as_path(value))
+
+
+def _unspellable(what: str) -> CzslError:
+    return CzslError(
+        f"Cannot read {what}: on a command line, a key must be a plain name in ASCII. Check its spelling. To set a "
+        "key such as a label's alias, write it in an experiment file and add --config-dir."
+    )
+
+
+def _is_plain(value: str) -> bool:
     """True where Hydra reads the value as this very text."""
     return "\\" not in value and (reading := parsed(value)) is not None and reading.value() == value
 
 
-def quoted(text: str) -> str:
-    return text if text and is_plain(text) else QuotedString(text, Quote.single).with_quotes()
+def _quoted(text: str) -> str:
+    return text if text and _is_plain(text) else QuotedString(text, Quote.single).with_quotes()
 
 
-def items(value: str) -> list[str]:
+def _split(value: str) -> list[str]:
     """Splits at the commas that lie outside quotes and brackets."""
-    found, depth = [""], 0
+    found = [""]
+    depth = 0
     for token in _TOKEN.findall(value):
         depth = max(0, depth + (token in ("(", "[", "{")) - (token in (")", "]", "}")))
         if token == "," and depth == 0:
@@ -177,19 +184,14 @@ def items(value: str) -> list[str]:
     return found
 
 
-def without_interpolation(text: str) -> str:
+def _without_interpolation(text: str) -> str:
     """What OmegaConf resolves to `text`."""
-    return _MISSING_AS_TEXT if text == MISSING else re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+    return _MISSING_AS_TEXT if text == _MISSING else re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
-def can_interpolate(text: str) -> bool:
+def _can_interpolate(text: str) -> bool:
     try:
         OmegaConf.create([text])
     except GrammarParseError:
         return False
-    return text != MISSING
-
-
-def unresolved(node: Any) -> Any:
-    """A part of Hydra's own config as Hydra set it: it stores paths and overrides there without escaping them."""
-    return OmegaConf.to_container(node, resolve=False)
+    return text != _MISSING

@@ -26,6 +26,8 @@ PARTS = ("backbone", "labels", "model")  # their keys are those of the construct
 
 @dataclass(frozen=True)
 class SettingTypes:
+    """Looks up the type of a key, which is given as a tuple such as `("trainer", "lr")`."""
+
     commands: Sequence[str] = ("train", *COMMANDS)  # the first that declares a key decides
     config_dir: Path | None = None  # the user's own configs
     targets: Sequence[tuple[str, str]] = ()  # a part, and a class that the command line names for it
@@ -42,17 +44,20 @@ class SettingTypes:
         return _descend([RunSettings], key)  # the keys of a stored run, which a command may change
 
     def is_text(self, key: Key) -> bool:
+        """Whether the key takes a string or a path, and no number or truth value."""
         found = {kind for kind in self.of(key) if isinstance(kind, type)}
         return bool(found & {str, Path}) and not found & {bool, int, float}
 
     def is_list(self, key: Key) -> bool:
+        """Whether the key may hold a list."""
         return any(get_origin(kind) in (list, Sequence) for kind in self.of(key))
 
     def is_section(self, key: Key) -> bool:
+        """Whether the key may hold other keys."""
         return any(get_origin(kind) is dict or _is_settings(kind) for kind in self.of(key))
 
     def is_optional(self, key: Key) -> bool:
-        """Also where the command's own default is null, which means "as the run has it"."""
+        """Whether the key takes null. So does one whose default in the command is null, meaning "as the run has it"."""
         defaults = flatten(_read(CONFIG_DIR / f"{self.commands[0]}.yaml"))
         return NoneType in self.of(key) or defaults.get(".".join(key), "") is None
 

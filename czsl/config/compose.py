@@ -1,4 +1,4 @@
-"""Composing a config with Hydra: the YAML files, the overlays of `recipe=` and `budget=`, and `_target_` classes."""
+"""Composing a config with Hydra, with the overlays of `recipe=` and `budget=`; its dotted keys; its `_target_`s."""
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -32,11 +32,35 @@ OVERLAYS = {
 _GIVEN: dict[str, type] = {}  # classes that were handed over in Python, which no import may be able to find
 
 
-def _folder_or_else(folder: object, default: str) -> str:
-    return default if folder is None else os.path.expanduser(str(folder))  # Hydra would make a folder called ~
+def compose(command: str, overrides: Sequence[str] = (), values: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """The resolved config that `czsl <command> <overrides>` runs with, as a plain dictionary.
+
+    Args:
+        command: a file in configs/, such as "train".
+        overrides: in Hydra's spelling, such as `["+experiment=ade_demo", "seed=1"]`.
+        values: dotted keys with Python values, which are set last.
+    """
+    values = dict(values or {})
+    overrides = [*overrides, *(f"{key}={values.pop(key)}" for key in OVERLAYS if key in values)]
+    outer = GlobalHydra.instance().hydra  # the caller may be a Hydra program itself
+    GlobalHydra.instance().clear()
+    try:
+        with with_overlays(), hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
+            config = hydra.compose(command, overrides)
+    finally:
+        GlobalHydra.instance().hydra = outer
+    for key, value in values.items():
+        OmegaConf.update(config, key, value, merge=key != "model", force_add=True)  # the settings refuse unknown keys
+    return resolve(config, [*values, *(text.partition("=")[0].lstrip("+") for text in overrides)])
 
 
-OmegaConf.register_new_resolver("folder_or_else", _folder_or_else, replace=True)
+def resolve(config: DictConfig, typed_keys: Collection[str]) -> dict[str, Any]:
+    """As a plain dictionary, with every `${key}` filled in."""
+    resolved = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+    has_authors_threshold = resolved.get("recipe") == "released" and "feasibility.threshold" not in typed_keys
+    if has_authors_threshold and not resolved["feasibility"]["vectors"]:
+        resolved["feasibility"]["threshold"] = None  # the authors' threshold goes with their filter
+    return resolved
 
 
 class OverlayLoader(ConfigLoaderImpl):
@@ -48,6 +72,7 @@ class OverlayLoader(ConfigLoaderImpl):
     def load_configuration(
         self, config_name: str | None, overrides: list[str], run_mode: RunMode, *args: Any, **kwargs: Any
     ) -> DictConfig:
+        """Hydra's composition. A `recipe=` or `budget=` that found no overlay is refused."""
         pairs = (text.lstrip("+").partition("=") for text in overrides)
         self._typed = {key: value.strip("'\"") for key, _, value in pairs}
         self._found: set[str] = set()
@@ -80,42 +105,9 @@ def with_overlays() -> AbstractContextManager[Any]:
     return patch("hydra._internal.hydra.ConfigLoaderImpl", OverlayLoader)
 
 
-def compose(command: str, overrides: Sequence[str] = (), values: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """The resolved config that `czsl <command> <overrides>` runs with, once the dotted `values` are set."""
-    values = dict(values or {})
-    overrides = [*overrides, *(f"{key}={values.pop(key)}" for key in OVERLAYS if key in values)]
-    outer = GlobalHydra.instance().hydra  # the caller may be a Hydra program itself
-    GlobalHydra.instance().clear()
-    try:
-        with with_overlays(), hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
-            config = hydra.compose(command, overrides)
-    finally:
-        GlobalHydra.instance().hydra = outer
-    for key, value in values.items():
-        OmegaConf.update(config, key, value, merge=key != "model", force_add=True)  # the settings refuse unknown keys
-    return resolve(config, [*values, *(text.partition("=")[0].lstrip("+") for text in overrides)])
-
-
-def resolve(config: DictConfig, typed_keys: Collection[str]) -> dict[str, Any]:
-    """As a plain dictionary, with every `${key}` filled in."""
-    resolved = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
-    has_authors_threshold = resolved.get("recipe") == "released" and "feasibility.threshold" not in typed_keys
-    if has_authors_threshold and not resolved["feasibility"]["vectors"]:
-        resolved["feasibility"]["threshold"] = None  # the authors' threshold goes with their filter
-    return resolved
-
-
 def flatten(config: Mapping[str, Any]) -> dict[str, Any]:
     """{"a": {"b": 1}} -> {"a.b": 1}"""
     return dict(_leaves(config, ""))
-
-
-def _leaves(config: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        if isinstance(value, Mapping):
-            yield from _leaves(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 def given_values(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -125,7 +117,7 @@ def given_values(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def with_changes(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of `config` with the dotted keys of `changes` set."""
-    changed = deepcopy(dict(config))
+    changed = deepcopy(dict(config))  # not through OmegaConf, which would read ${ in stored text as an interpolation
     for key, value in changes.items():
         *sections, name = key.split(".")
         section = changed
@@ -138,9 +130,10 @@ def with_changes(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[
 
 
 def new_output_dir(name: str, create: bool = True) -> Path:
-    """outputs/NAME/DATE_TIME, for a command that was given no `output_dir`."""
+    """outputs/NAME/DATE_TIME, for a command without `output_dir`. `create` makes it, with a number if it is taken."""
     stem = Path("outputs", name, datetime.now().strftime("%Y-%m-%d_%H-%M-%S")).absolute()
-    folder, attempt = stem, 1
+    folder = stem
+    attempt = 1
     while create:
         try:
             folder.mkdir(parents=True)
@@ -151,25 +144,28 @@ def new_output_dir(name: str, create: bool = True) -> Path:
     return folder
 
 
+def class_of(target: str, key: str) -> object:
+    """Imports what a `_target_` names. `key` is its place in the config, for the error."""
+    if target in _GIVEN:
+        return _GIVEN[target]
+    module, _, name = target.rpartition(".")
+    try:  # pkgutil.resolve_name would refuse a module such as my-model.py, which Hydra takes
+        return getattr(import_module(module), name)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        fix = "Define the class here first, or move it to a module." if module == "__main__" else "Check the name."
+        raise CzslError(f"Cannot import {key}={target}: {brief(error)}. {fix}") from error
+
+
 def target_of(kind: type) -> str:
+    """The `_target_` of a class. `class_of` then finds it in this process, even if no import could."""
     target = f"{kind.__module__}.{kind.__qualname__}"
     _GIVEN[target] = kind
     return target
 
 
 def is_given(target: str) -> bool:
+    """Whether the class was handed over in Python, through `target_of`."""
     return target in _GIVEN
-
-
-def class_of(target: str, key: str) -> object:
-    if target in _GIVEN:
-        return _GIVEN[target]
-    module, _, name = target.rpartition(".")
-    try:
-        return getattr(import_module(module), name)
-    except (ImportError, AttributeError, ValueError, TypeError) as error:
-        fix = "Define the class here first, or move it to a module." if module == "__main__" else "Check the name."
-        raise CzslError(f"Cannot import {key}={target}: {brief(error)}. {fix}") from error
 
 
 def targets_in(config: object) -> Iterator[str]:
@@ -181,3 +177,18 @@ def targets_in(config: object) -> Iterator[str]:
     if isinstance(config, list | tuple):
         for value in config:
             yield from targets_in(value)
+
+
+def _leaves(config: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _folder_or_else(folder: object, default: str) -> str:
+    return default if folder is None else os.path.expanduser(str(folder))  # Hydra would make a folder called ~
+
+
+OmegaConf.register_new_resolver("folder_or_else", _folder_or_else, replace=True)

@@ -31,6 +31,8 @@ WEIGHTS_OPTIONS = {
 
 
 class Role(Flag):
+    """What may be done with a key. A field declares its roles in its `Annotated` type."""
+
     RESUME = auto()  # it may change when a run is resumed
     EVALUATE = auto()  # it may change when a checkpoint is evaluated
     UNLISTED = auto()  # it does not tell one method from another, in a table or a reproduction's hash
@@ -59,6 +61,7 @@ def keys_with(role: Role, schema: type[Settings]) -> tuple[str, ...]:
 
 
 def is_among(key: str, keys_or_sections: tuple[str, ...]) -> bool:
+    """Whether a dotted key is one of `keys_or_sections`, or lies inside one."""
     return any(key == name or key.startswith(f"{name}.") for name in keys_or_sections)
 
 
@@ -85,6 +88,8 @@ class Counts(Settings):
 
 
 class DatasetSettings(Settings):
+    """The `dataset` section: where a dataset is, and which of its flaws are accepted."""
+
     name: str
     root: UserPath
     aliases: dict[str, str] = Field(default_factory=dict)  # label -> the words to look up in a word-vector file
@@ -98,17 +103,20 @@ class DatasetSettings(Settings):
 
     @property
     def is_benchmark(self) -> bool:
+        """Whether it is a published dataset, and not the user's own."""
         return bool(self.sources or self.fetch_by_hand)
 
     @property
     def tolerated(self) -> list[Flaw]:
-        """A benchmark's rows are not the user's to mend, and crops of one scene may well carry several labels."""
+        """The flaws that only warn. A benchmark's rows are not the user's to mend, so it has more of them."""
         if self.is_benchmark:
             return [*self.tolerate, "repeated_images", "two_labels", "repeated_rows"]
         return self.tolerate
 
 
 class TrainerSettings(Settings):
+    """The `trainer` section: optimiser, schedule, augmentation and the choice of the best epoch."""
+
     epochs: Annotated[CountOrZero, Role.RESUME]
     batch_size: Count
     accumulate: Count = 1
@@ -141,6 +149,8 @@ class TrainerSettings(Settings):
 
 
 class WordVectorSettings(Settings):
+    """The `word_vectors` section: where each source of label vectors is."""
+
     glove: UserPath
     word2vec: UserPath
     fasttext: UserPath
@@ -149,10 +159,13 @@ class WordVectorSettings(Settings):
 
     @property
     def files(self) -> dict[str, Path]:
+        """Source -> path, for the sources that are files."""
         return {source: place for source, place in self if isinstance(place, Path)}
 
 
 class FeasibilitySettings(Settings):
+    """The `feasibility` section: the filter that rules out unlikely pairs in the open world."""
+
     vectors: Literal["glove", "word2vec", "fasttext", "numberbatch", "text_encoder", "clip"] | None = None
     measure: Literal["companions", "relatedness"] = "companions"
     threshold: Annotated[float, Field(ge=-1, le=1, strict=True)] | None = None
@@ -166,6 +179,8 @@ class FeasibilitySettings(Settings):
 
 
 class WandbSettings(Settings):
+    """The `wandb` section: logging to Weights & Biases."""
+
     mode: Literal["disabled", "offline", "online"] = "disabled"
     project: str = "czsl"
     entity: str | None = None
@@ -187,6 +202,8 @@ class MachineSettings(Settings):
 
 
 class RunSettings(MachineSettings):
+    """The whole config of a training run. `configs/train.yaml` describes each key."""
+
     seed: Annotated[Seed, Role.UNLISTED]
     recipe: Literal["paper", "released"]
     budget: Literal["published", "cpu"] = "published"
@@ -222,6 +239,7 @@ class RunSettings(MachineSettings):
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "RunSettings":
+        """Checks a resolved config. Raises CzslError with a line for each wrong key."""
         config = dict(config)
         if isinstance(config.get("model"), Mapping) and "emd" in config["model"]:
             config.pop("emd", None)  # only a short name for model.emd
@@ -241,6 +259,7 @@ class RunSettings(MachineSettings):
 
     @property
     def model_name(self) -> str:
+        """Such as `rapr`."""
         return model_name(self.model)
 
     @property
@@ -250,11 +269,12 @@ class RunSettings(MachineSettings):
 
     @property
     def word_sources(self) -> set[str]:
-        """Those that the labels or the feasibility filter start from."""
+        """The word vectors that the labels or the feasibility filter start from, such as `glove`."""
         wanted = self.labels.get("vectors")
         return set(filter(None, [*(wanted if isinstance(wanted, list) else [wanted]), self.feasibility.vectors]))
 
     def to_dict(self) -> dict[str, Any]:
+        """Plain values, as config.yaml and checkpoints store them."""
         return self.model_dump(mode="json")
 
 

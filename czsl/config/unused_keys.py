@@ -33,7 +33,8 @@ def refuse_unused_keys(settings: RunSettings, model_needs: Mapping[str, str], gi
 
 
 def _needs(settings: RunSettings) -> Iterator[tuple[str, str]]:
-    trainer, backbone = settings.trainer, settings.backbone
+    trainer = settings.trainer
+    backbone = settings.backbone
     is_tuned = any(backbone.get(key) for key in ("lora_blocks", "adapter_blocks", "tuned_blocks"))
     name = str(backbone.get("name"))
     takes_tag = not (local_path(name) or name.startswith("hf-hub:"))

@@ -56,6 +56,7 @@ SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
 def parse(schema: type[SettingsT], values: Mapping[str, Any], section: str = "") -> SettingsT:
+    """Checks `values` against `schema`. Raises CzslError with a line for each wrong key, named below `section`."""
     try:
         return schema.model_validate(values)
     except ValidationError as error:
@@ -80,7 +81,8 @@ def parse(schema: type[SettingsT], values: Mapping[str, Any], section: str = "")
 
 def _locate(schema: Any, location: tuple[int | str, ...]) -> tuple[str, list[str]]:
     """The dotted key of an error, without pydantic's suffixes for union members, and the keys beside it."""
-    parts, siblings = [], []
+    parts = []
+    siblings = []
     for part in location:
         if not (isinstance(schema, type) and issubclass(schema, Settings)):
             break

@@ -20,17 +20,22 @@ from torchvision.transforms import functional
 
 from czsl.utils.errors import CzslError, brief
 
-DEGREES = 5
-CROP_AREAS, CROP_RATIOS, CROP_TRIES = (0.08, 1.0), (3 / 4, 4 / 3), 10
+DEGREES = 5  # the largest rotation
+CROP_AREAS = (0.08, 1.0)
+CROP_RATIOS = (3 / 4, 4 / 3)
+CROP_TRIES = 10
 
 Step = str | Mapping[str, Any]  # a built-in's name, or a `_target_` with its arguments
 
 
 class Warp(NamedTuple):
+    """A built-in geometric transform: how its matrix is drawn, and how it is applied."""
+
     draw: Callable[[np.random.Generator, int], np.ndarray | None]  # from the side. None leaves the image as it is.
     is_smooth: bool  # bilinear, or else the nearest pixel
 
     def on_image(self, image: Image.Image, matrix: np.ndarray | None) -> Image.Image:
+        """Applies a drawn matrix with Pillow."""
         if matrix is None:
             return image
         kind = Image.Transform.PERSPECTIVE if matrix[2, :2].any() else Image.Transform.AFFINE
@@ -39,7 +44,8 @@ class Warp(NamedTuple):
 
     def on_batch(self, pixels: Tensor, matrices: Sequence[np.ndarray | None]) -> Tensor:
         """uint8 [B, 3, S, S] -> the same. What lies outside the image is black."""
-        side, device = pixels.shape[-1], pixels.device
+        side = pixels.shape[-1]
+        device = pixels.device
         stacked = torch.from_numpy(np.stack([np.eye(3) if matrix is None else matrix for matrix in matrices])).float()
         of_x, of_y, offset = stacked.to(device, non_blocking=True)[:, None, None].unbind(-1)  # each [B, 1, 1, 3]
         centres = torch.arange(side, device=device) + 0.5
@@ -70,8 +76,10 @@ def _perspective(rng: np.random.Generator, side: int) -> np.ndarray | None:
 
 def _rotation(rng: np.random.Generator, side: int) -> np.ndarray:
     """RandomRotation, about the centre."""
-    angle, centre = math.radians(rng.uniform(-DEGREES, DEGREES)), side / 2
-    cos, sin = math.cos(angle), math.sin(angle)
+    angle = math.radians(rng.uniform(-DEGREES, DEGREES))
+    centre = side / 2
+    cos = math.cos(angle)
+    sin = math.sin(angle)
     return np.array([[cos, -sin, centre * (1 - cos + sin)], [sin, cos, centre * (1 - cos - sin)], [0, 0, 1]])
 
 
@@ -81,19 +89,23 @@ WARPS = {"flip": Warp(_flip, False), "perspective": Warp(_perspective, True), "r
 def crop_box(rng: np.random.Generator, width: int, height: int) -> tuple[int, int, int, int]:
     """RandomResizedCrop, whose own draw needs PyTorch's global generator. Left, top, right, bottom."""
     for _ in range(CROP_TRIES):
-        area, ratio = width * height * rng.uniform(*CROP_AREAS), math.exp(rng.uniform(*np.log(CROP_RATIOS)))
-        wide, high = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
+        area = width * height * rng.uniform(*CROP_AREAS)
+        ratio = math.exp(rng.uniform(*np.log(CROP_RATIOS)))
+        wide = round(math.sqrt(area * ratio))
+        high = round(math.sqrt(area / ratio))
         if 0 < wide <= width and 0 < high <= height:
             left, top = rng.integers([width - wide + 1, height - high + 1]).tolist()
             break
     else:  # the largest central box of an allowed shape
-        wide, high = min(width, round(height * CROP_RATIOS[1])), min(height, round(width / CROP_RATIOS[0]))
-        left, top = (width - wide) // 2, (height - high) // 2
+        wide = min(width, round(height * CROP_RATIOS[1]))
+        high = min(height, round(width / CROP_RATIOS[0]))
+        left = (width - wide) // 2
+        top = (height - high) // 2
     return left, top, left + wide, top + high
 
 
 class OwnTransform:
-    """Takes a PIL image. It draws from the global generators, so it must run in the thread that trains."""
+    """A `_target_` that takes a PIL image. It draws from the global generators, so it runs in the training thread."""
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         if not isinstance(config.get("_target_"), str):
@@ -112,10 +124,11 @@ class OwnTransform:
             raise CzslError(f"{self.name} cannot be called. Name a class whose instances take an image and return one.")
 
     def draw(self, rng: np.random.Generator, side: int) -> int:
+        """The seed for one image."""
         return int(rng.integers(2**32))
 
     def on_image(self, image: Image.Image, seed: int) -> Image.Image:
-        """Call it under `generators_restored`."""
+        """The transformed RGB image. Call it under `generators_restored`."""
         torch.default_generator.manual_seed(seed)
         random.seed(seed)
         np.random.seed(seed)
@@ -137,14 +150,15 @@ class OwnTransform:
 
 
 def build_transforms(steps: Sequence[Step]) -> list[Warp | OwnTransform]:
-    """All but `crop`, which takes the place of the backbone's own framing."""
+    """The transforms of `trainer.augment`, apart from `crop`, which takes the place of the backbone's own framing."""
     return [WARPS[step] if isinstance(step, str) else OwnTransform(step) for step in steps if step != "crop"]
 
 
 @contextmanager
 def generators_restored() -> Iterator[None]:
-    """So that augmenting changes nothing that dropout draws."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
+    """Puts the global random generators back afterwards, so that augmenting changes nothing that dropout draws."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
     try:
         with torch.random.fork_rng(devices=[]):
             yield

@@ -21,26 +21,10 @@ from czsl.utils.files import is_vacant, refuse_inside
 log = logging.getLogger(__name__)
 
 
-def open_dataset(settings: DatasetSettings, cache_dir: Path, checked_splits: Sequence[str] = SPLITS) -> Dataset:
-    """Reads and checks a dataset. Images outside `checked_splits` are not opened, and need not be on disk."""
-    if settings.name == "demo" and is_vacant(settings.root):
-        generate_demo(settings.root)
-    dataset = read_layout(settings)
-    refuse_inside(dataset.root, cache_dir=cache_dir)
-    compare_with_published(dataset, settings)
-    _warn_of_idle_aliases(dataset, settings)
-    return check_dataset(dataset, settings, memory_file(cache_dir, dataset.root), checked_splits)
-
-
-def _warn_of_idle_aliases(dataset: Dataset, settings: DatasetSettings) -> None:
-    labels = {*dataset.vocabulary.attributes, *dataset.vocabulary.objects}
-    for name in sorted(settings.aliases.keys() - labels):
-        hint = did_you_mean(name, labels) or did_you_mean(as_label(name), labels)
-        log.warning(f"dataset.aliases names '{name}', which is no label of the dataset, so it does nothing.{hint}")
-
-
 @dataclass(frozen=True)
 class Finding:
+    """One kind of problem with a dataset: its description, the images or pairs that have it, and the fix."""
+
     what: str
     items: Sequence[str]  # nothing was found if this is empty
     fix: str
@@ -48,6 +32,17 @@ class Finding:
 
     def __str__(self) -> str:
         return f"{self.what} ({len(self.items):,}): {first_few(self.items)}."
+
+
+def open_dataset(settings: DatasetSettings, cache_dir: Path, checked_splits: Sequence[str] = SPLITS) -> Dataset:
+    """Reads and checks a dataset. Images outside `checked_splits` are not opened, and need not be on disk."""
+    if settings.name == "demo" and is_vacant(settings.root):
+        generate_demo(settings.root)
+    dataset = read_layout(settings)
+    refuse_inside(dataset.root, cache_dir=cache_dir)
+    compare_with_published(dataset, settings)
+    _warn_of_unused_aliases(dataset, settings)
+    return check_dataset(dataset, settings, memory_file(cache_dir, dataset.root), checked_splits)
 
 
 def check_dataset(
@@ -90,6 +85,7 @@ def not_tolerated(findings: Sequence[Finding], tolerate: Sequence[Flaw]) -> list
 
 
 def report(subject: str, problems: Sequence[Finding], tolerate: Sequence[Flaw]) -> str:
+    """The error message for `problems`, with the `dataset.tolerate` that would accept those that can be."""
     lines = [f"{subject} did not pass its checks."]
     lines += [f"- {problem} {problem.fix}" for problem in problems]
     if flaws := [problem.flaw for problem in problems if problem.flaw]:
@@ -98,8 +94,26 @@ def report(subject: str, problems: Sequence[Finding], tolerate: Sequence[Flaw]) 
     return "\n".join(lines)
 
 
+def warn_of_one_sided_splits(dataset: Dataset) -> None:
+    """Warns if val or test has only seen pairs, or only unseen ones."""
+    for split in ("val", "test"):
+        pairs = dataset.splits[split].pairs
+        is_seen = dataset.vocabulary.seen[pairs[:, 0], pairs[:, 1]]
+        if is_seen.all() or not is_seen.any():
+            lacking = "an unseen" if is_seen.all() else "a seen"
+            log.warning(f"The {split} split has no image of {lacking} pair. AUC and HM need both kinds.")
+
+
+def _warn_of_unused_aliases(dataset: Dataset, settings: DatasetSettings) -> None:
+    labels = {*dataset.vocabulary.attributes, *dataset.vocabulary.objects}
+    for name in sorted(settings.aliases.keys() - labels):
+        hint = did_you_mean(name, labels) or did_you_mean(as_label(name), labels)
+        log.warning(f"dataset.aliases names '{name}', which is no label of the dataset, so it does nothing.{hint}")
+
+
 def _without(dataset: Dataset, bad: Mapping[str, str], checked_splits: Sequence[str]) -> Dataset:
-    splits, skipped = dict(dataset.splits), Counter(dataset.skipped_images)
+    splits = dict(dataset.splits)
+    skipped = Counter(dataset.skipped_images)
     for split in checked_splits:
         good = np.flatnonzero([file not in bad for file in splits[split].files])
         if len(good) < len(splits[split]):
@@ -110,7 +124,8 @@ def _without(dataset: Dataset, bad: Mapping[str, str], checked_splits: Sequence[
 
 def _stray_images(dataset: Dataset) -> Finding:
     """Such an image would leak an unseen pair into training, or could never be predicted right."""
-    vocabulary, strays = dataset.vocabulary, []
+    vocabulary = dataset.vocabulary
+    strays = []
     for split, samples in dataset.splits.items():
         is_listed = vocabulary.grid("train", split)[samples.pairs[:, 0], samples.pairs[:, 1]]
         for row in np.flatnonzero(~is_listed):
@@ -119,7 +134,8 @@ def _stray_images(dataset: Dataset) -> Finding:
 
 
 def _gaps(dataset: Dataset) -> Iterator[Finding]:
-    vocabulary, empty = dataset.vocabulary, []
+    vocabulary = dataset.vocabulary
+    empty = []
     for split, samples in dataset.splits.items():
         # A seen pair is a candidate in every split, so listing it for val or test promises nothing.
         lacking = vocabulary.grid(split) & (split == "train" or ~vocabulary.seen)
@@ -137,7 +153,8 @@ def _gaps(dataset: Dataset) -> Iterator[Finding]:
 
 def _leaks(dataset: Dataset, inspection: Inspection) -> Iterator[Finding]:
     first: dict[Hashable, tuple[str, str]] = {}  # file or content -> the split and name it first had
-    repeated, identical = [], []
+    repeated = []
+    identical = []
     for split, samples in dataset.splits.items():
         for name, file in zip(samples.names, samples.files, strict=True):
             earlier_split, _ = first.setdefault(file, (split, name))
@@ -153,7 +170,8 @@ def _leaks(dataset: Dataset, inspection: Inspection) -> Iterator[Finding]:
 
 def _contradictions(dataset: Dataset, inspection: Inspection) -> Iterator[Finding]:
     first: dict[Hashable, tuple[str, str]] = {}  # content, or the file if unread -> the name and label it first had
-    two_labels, repeated = [], []
+    two_labels = []
+    repeated = []
     for split, samples in dataset.splits.items():
         rows: set[tuple[str, str]] = set()
         for name, file, pair in zip(samples.names, samples.files, samples.pairs.tolist(), strict=True):
@@ -166,12 +184,3 @@ def _contradictions(dataset: Dataset, inspection: Inspection) -> Iterator[Findin
             rows.add((file, label))
     yield Finding("Images with two labels", two_labels, "Keep one label for each.", "two_labels")
     yield Finding("Images listed twice in a split", repeated, "Keep one row for each.", "repeated_rows")
-
-
-def warn_of_one_sided_splits(dataset: Dataset) -> None:
-    for split in ("val", "test"):
-        pairs = dataset.splits[split].pairs
-        is_seen = dataset.vocabulary.seen[pairs[:, 0], pairs[:, 1]]
-        if is_seen.all() or not is_seen.any():
-            lacking = "an unseen" if is_seen.all() else "a seen"
-            log.warning(f"The {split} split has no image of {lacking} pair. AUC and HM need both kinds.")

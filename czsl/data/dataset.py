@@ -25,6 +25,8 @@ _CGQA_RELEASES = {
 
 @dataclass(frozen=True, eq=False)
 class Samples:
+    """The labelled images of one split."""
+
     names: list[str]  # as the metadata spells them, so the same wherever the dataset lies
     files: list[str]  # where each image is on this machine
     pairs: np.ndarray  # int64 [N, 2] of (attribute, object) indices
@@ -33,11 +35,14 @@ class Samples:
         return len(self.names)
 
     def select(self, rows: np.ndarray) -> "Samples":
+        """The samples at `rows`, in that order."""
         return Samples([self.names[row] for row in rows], [self.files[row] for row in rows], self.pairs[rows])
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """A vocabulary, and the `Samples` of train, val and test. `open_dataset` gives a checked one."""
+
     root: Path
     vocabulary: Vocabulary
     splits: Mapping[str, Samples]
@@ -53,6 +58,7 @@ class Dataset:
 
 
 def count(dataset: Dataset) -> dict[str, int]:
+    """The numbers of attributes, objects, pairs and images."""
     vocabulary = dataset.vocabulary
     return {
         "attributes": len(vocabulary.attributes),
@@ -64,6 +70,7 @@ def count(dataset: Dataset) -> dict[str, int]:
 
 
 def compare_with_published(dataset: Dataset, settings: DatasetSettings) -> None:
+    """Warns where a benchmark's counts differ from the published ones."""
     if settings.name == "cgqa" and dataset.vocabulary.shape in _CGQA_RELEASES:
         log.info(_CGQA_RELEASES[dataset.vocabulary.shape])
     found = count(dataset)
@@ -77,6 +84,7 @@ def compare_with_published(dataset: Dataset, settings: DatasetSettings) -> None:
 
 
 def statistics_table(dataset: Dataset, settings: DatasetSettings) -> str:
+    """The counts as a table, with the published ones beside them."""
     published = _published(settings)
     lines = [f"{'':<18}{'found':>10}{'published' if published else '':>11}"]
     for key, value in count(dataset).items():

@@ -49,7 +49,8 @@ def _draw(attribute: str, obj: str, size: int, random: np.random.Generator) -> I
     slope = random.normal(0, 12, 2)
     background = random.uniform(110, 200) + random.normal(0, 12, 3) + (slope[0] * x + slope[1] * y)[..., None]
     for _ in range(random.integers(0, 4)):  # clutter, so that the commonest colour is not always the answer
-        centre, radius = random.uniform(-1, 1, 2), random.uniform(0.08, 0.2)
+        centre = random.uniform(-1, 1, 2)
+        radius = random.uniform(0.08, 0.2)
         background[np.hypot(x - centre[0], y - centre[1]) < radius] = random.uniform(40, 230, 3)
     mask = _mask(obj, size, random)[..., None]
     pixels = mask * _surface(attribute, x, y, random) + (1 - mask) * background
@@ -60,7 +61,8 @@ def _draw(attribute: str, obj: str, size: int, random: np.random.Generator) -> I
 def _surface(attribute: str, x: np.ndarray, y: np.ndarray, random: np.random.Generator) -> np.ndarray:
     if attribute in COLOURS:
         return np.array(COLOURS[attribute]) * random.uniform(0.75, 1.1) + random.normal(0, 15, 3)
-    angle, frequency = random.uniform(0, np.pi), random.uniform(24, 36)
+    angle = random.uniform(0, np.pi)
+    frequency = random.uniform(24, 36)
     along = np.cos(frequency * (x * np.cos(angle) + y * np.sin(angle)))
     across = np.cos(frequency * (y * np.cos(angle) - x * np.sin(angle)))
     is_light = along > 0 if attribute == "striped" else along + across > 0.8
@@ -70,7 +72,8 @@ def _surface(attribute: str, x: np.ndarray, y: np.ndarray, random: np.random.Gen
 def _mask(obj: str, size: int, random: np.random.Generator) -> np.ndarray:
     """float [size, size]: how much of each pixel the shape covers. Drawn at twice the size to smooth its edge."""
     turn = np.exp(1j * random.uniform(0, 2 * np.pi))
-    radius, stretch = random.uniform(0.45, 0.72), random.uniform(0.88, 1.12)
+    radius = random.uniform(0.45, 0.72)
+    stretch = random.uniform(0.88, 1.12)
     centre = complex(*random.uniform(-0.18, 0.18, 2))
     canvas = Image.new("L", (2 * size, 2 * size))
     for outline, fill in zip(_outlines(obj), (255, 0), strict=False):

@@ -23,17 +23,21 @@ _latest: dict[bytes, bytes] = {}  # state -> both digests, of the images that th
 
 @dataclass
 class Inspection:
+    """Which image files can be decoded, and which cannot."""
+
     digests: dict[str, bytes] = field(default_factory=dict)  # good file -> hash of its content
     bad: dict[str, str] = field(default_factory=dict)  # bad file -> why
 
 
 def memory_file(cache_dir: Path, root: Path) -> Path:
+    """The file in the cache that remembers the checked images of the dataset at `root`."""
     return cache_dir / "checked_images" / f"{hashlib.sha256(os.fsencode(root.resolve())).hexdigest()[:16]}.v3"
 
 
 def inspect_images(files: Iterable[str], memory: Path) -> Inspection:
-    """`memory` comes from `memory_file`."""
-    unique, cache_dir = list(dict.fromkeys(files)), memory.parent.parent
+    """Decodes and hashes each file that `memory` does not know as it is now. `memory` comes from `memory_file`."""
+    unique = list(dict.fromkeys(files))
+    cache_dir = memory.parent.parent
     eviction.begin_run(cache_dir, unique[:1])
     known = _recall(memory) if unique else {}
     remembered = len(known)
@@ -100,7 +104,8 @@ def _recall(memory: Path) -> dict[bytes, bytes]:
         stored = memory.read_bytes()
     except OSError:
         return {}
-    checksum, content = stored[:_HASH], stored[_HASH:]
+    checksum = stored[:_HASH]
+    content = stored[_HASH:]
     if checksum != xxhash.xxh3_128_digest(content):
         log.warning(f"{memory} is damaged, so the images are checked again.")
         return {}

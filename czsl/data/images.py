@@ -1,4 +1,4 @@
-"""Finding, hashing and decoding image files, into the RGB that a person sees."""
+"""Image files: decoding one into the RGB that a person sees, finding those in a folder, and hashing them."""
 
 import hashlib
 import io
@@ -45,16 +45,21 @@ _ALMOST_BLACK = 1 / 8  # of white
 _ROUNDING = 2  # of 255
 _warned: set[str] = set()
 
-_START, _END = b"\xff\xd8", b"\xff\xd9"
+# JPEG's markers.
+_START = b"\xff\xd8"
+_END = b"\xff\xd9"
 _SCAN = re.compile(rb"\xff\xda\0(?:\x08\x01.{2}|\x0a\x02.{4}|\x0c\x03.{6}|\x0e\x04.{8})...", re.DOTALL)
 _CHANNELS = {"Gray": 1, "CMYK": 4, "YCCK": 4}  # otherwise 3
 
 
 class BadImage(CzslError):
+    """An image that cannot be read. `cause` is the reason alone, without the file's name and the fix."""
+
     cause = ""  # set after construction: an error sent between processes is rebuilt from its message
 
     @classmethod
     def because(cls, file: object, cause: str, fix: str = "Replace or remove it.") -> "BadImage":
+        """The error for `file`, with its whole message."""
         error = cls(f"Cannot read the image {file}: {cause}. {fix}".rstrip())
         error.cause = cause
         return error
@@ -77,9 +82,10 @@ def load_image(
         name = getattr(source, "filename", "")
         with _blaming(name or "in memory"):
             _check_size(source)
-            return as_seen(source, name or "An image in memory")
+            return _as_seen(source, name or "An image in memory")
     if isinstance(source, bytes):
-        content, source = source, "in memory"
+        content = source
+        source = "in memory"
     else:
         with _blaming(source):
             content = Path(source).read_bytes()
@@ -93,74 +99,6 @@ def verify_image(file: str) -> None:
     with _blaming(file):
         content = Path(file).read_bytes()
     _decode(content, file, 1)  # a JPEG is still read to its end, but at an eighth of its size
-
-
-def _decode(content: bytes, name: str, least_side: int | None) -> Image.Image:
-    def decoded(whole: bytes) -> Image.Image:
-        with Image.open(io.BytesIO(whole)) as image:
-            _check_size(image)
-            if least_side and image.format != "HEIF":  # whose draft is its thumbnail
-                image.draft(None, (least_side, least_side))
-            return as_seen(image, name)
-
-    with _blaming(name):
-        try:
-            return decoded(content)
-        except OSError:
-            if completed := with_end_marker(content):
-                return decoded(completed)
-            raise
-
-
-def pixel_digest(content: bytes) -> bytes:
-    """The 16 bytes by which the token cache knows an image file's content.
-
-    It is the file's digest, unless a colour profile changes the pixels: a cache may hold tokens of unconverted ones.
-    """
-    digest = hashlib.sha256(content).digest()[:16]
-    with suppress(Exception), Image.open(io.BytesIO(content)) as image:  # decoding a bad image will name its cause
-        if has_other_colours(image):
-            return hashlib.sha256(digest + b"in sRGB").digest()[:16]
-    return digest
-
-
-def file_pixel_digest(file: str) -> bytes:
-    with _blaming(file):
-        return pixel_digest(Path(file).read_bytes())
-
-
-def file_digest(file: str) -> bytes:
-    with _blaming(file), open(file, "rb") as content:
-        return hashlib.file_digest(content, "sha256").digest()[:16]
-
-
-def file_digests(files: Sequence[str]) -> list[bytes]:
-    """A 16-byte hash of each file's content."""
-    return list(map_threaded(file_digest, files))
-
-
-def map_threaded(work: Callable[[str], T], files: Sequence[str]) -> Iterator[T]:
-    """In order. Files go to the threads in small groups, as a future per file costs more than a `stat`."""
-    groups = (files[start : start + 64] for start in range(0, len(files), 64))
-    pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
-    try:
-        for results in pool.map(lambda group: [work(file) for file in group], groups):
-            yield from results
-    finally:
-        pool.shutdown(cancel_futures=True)  # or Ctrl-C would wait for every file
-
-
-def is_system_name(name: str) -> bool:
-    """What file browsers and archivers leave behind."""
-    return name.startswith("._") or name.lower() in _SYSTEM_NAMES
-
-
-def is_junk(name: str) -> bool:
-    return name.startswith(".") or is_system_name(name)
-
-
-def is_image_name(name: str) -> bool:
-    return os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES
 
 
 def find_images(folder: str | Path, quiet: bool = False) -> Iterator[Path]:
@@ -179,6 +117,61 @@ def find_images(folder: str | Path, quiet: bool = False) -> Iterator[Path]:
         )
 
 
+def is_image_name(name: str) -> bool:
+    """Whether a file has the suffix of an image."""
+    return os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES
+
+
+def is_junk(name: str) -> bool:
+    """Whether a file or folder is hidden, or left behind by a file browser or an archiver."""
+    return name.startswith(".") or is_system_name(name)
+
+
+def is_system_name(name: str) -> bool:
+    """What file browsers and archivers leave behind."""
+    return name.startswith("._") or name.lower() in _SYSTEM_NAMES
+
+
+def pixel_digest(content: bytes) -> bytes:
+    """The 16 bytes by which the token cache knows an image file's content.
+
+    It is the file's digest, unless a colour profile changes the pixels: a cache may hold tokens of unconverted ones.
+    """
+    digest = hashlib.sha256(content).digest()[:16]
+    with suppress(Exception), Image.open(io.BytesIO(content)) as image:  # decoding a bad image will name its cause
+        if _has_other_colours(image):
+            return hashlib.sha256(digest + b"in sRGB").digest()[:16]
+    return digest
+
+
+def file_pixel_digest(file: str) -> bytes:
+    """The `pixel_digest` of a file's content."""
+    with _blaming(file):
+        return pixel_digest(Path(file).read_bytes())
+
+
+def file_digest(file: str) -> bytes:
+    """A 16-byte hash of a file's content."""
+    with _blaming(file), open(file, "rb") as content:
+        return hashlib.file_digest(content, "sha256").digest()[:16]
+
+
+def file_digests(files: Sequence[str]) -> list[bytes]:
+    """A 16-byte hash of each file's content."""
+    return list(map_threaded(file_digest, files))
+
+
+def map_threaded(work: Callable[[str], T], files: Sequence[str]) -> Iterator[T]:
+    """Yields `work(file)` in order. Threads get small groups, as a future per file costs more than a `stat`."""
+    groups = (files[start : start + 64] for start in range(0, len(files), 64))
+    pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+    try:
+        for results in pool.map(lambda group: [work(file) for file in group], groups):
+            yield from results
+    finally:
+        pool.shutdown(cancel_futures=True)  # or Ctrl-C would wait for every file
+
+
 def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
     real = folder.resolve()
     if real in above:
@@ -193,6 +186,23 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
             yield from _walk(folder / name, above | {real})
         else:
             yield folder / name
+
+
+def _decode(content: bytes, name: str, least_side: int | None) -> Image.Image:
+    def decoded(whole: bytes) -> Image.Image:
+        with Image.open(io.BytesIO(whole)) as image:
+            _check_size(image)
+            if least_side and image.format != "HEIF":  # whose draft is its thumbnail
+                image.draft(None, (least_side, least_side))
+            return _as_seen(image, name)
+
+    with _blaming(name):
+        try:
+            return decoded(content)
+        except OSError:
+            if completed := _with_end_marker(content):
+                return decoded(completed)
+            raise
 
 
 @contextmanager
@@ -219,7 +229,22 @@ def _check_size(image: Image.Image) -> None:
         raise ValueError(f"{width} x {height} is thinner than the limit of {MAX_ASPECT_RATIO:,} to 1")
 
 
-def as_seen(image: Image.Image, name: str) -> Image.Image:
+def _with_end_marker(content: bytes) -> bytes | None:
+    """The completed content, if it is a JPEG that has all its pixels."""
+    if not content.startswith(_START):
+        return None
+    try:
+        channels = _CHANNELS.get(simplejpeg.decode_jpeg_header(content + _END)[2], 3)
+        simplejpeg.decode_jpeg(content + _END, min_height=1, min_width=1, strict=True)
+    except (ValueError, KeyError):
+        return None
+    # A progressive file that was cut between two scans is valid, but blurred. A thumbnail's scans do not count.
+    scans = _SCAN.findall(content.rpartition(_END)[2])
+    finished = sum(count * (last - first + 1) for _, _, _, _, count, *_, first, last, bits in scans if bits % 16 == 0)
+    return content + _END if finished == 64 * channels else None
+
+
+def _as_seen(image: Image.Image, name: str) -> Image.Image:
     """Upright, in sRGB, transparency on white, 16 bits scaled to 8. `name` is for warnings."""
     profile = image.info.get("icc_profile")
     if not profile:
@@ -246,7 +271,7 @@ def _upright(image: Image.Image, name: str) -> Image.Image:
     return image
 
 
-def has_other_colours(image: Image.Image) -> bool:
+def _has_other_colours(image: Image.Image) -> bool:
     """Whether a grey or RGB image has a profile that changes its pixels. It needs only the file's header."""
     profile = image.info.get("icc_profile")
     with suppress(ImageCms.PyCMSError):
@@ -299,12 +324,15 @@ def _to_eight_bits(image: Image.Image, name: str) -> Image.Image:
     values = np.asarray(image, dtype=np.float32)
     is_clear = values == image.info.get("transparency", np.nan)
     shown = values[np.isfinite(values) & ~is_clear]
-    darkest, brightest = float(shown.min(initial=0)), float(shown.max(initial=0))
+    darkest = float(shown.min(initial=0))
+    brightest = float(shown.max(initial=0))
     # 32-bit modes do not say what white is, so it is the smallest usual scale that holds the values.
     scales = {"F": (1, 255, 65535), "I": (255, 65535)}.get(image.mode, (65535,))
-    black, white = 0.0, next((scale for scale in scales if brightest <= scale), brightest)
+    black = 0.0
+    white = next((scale for scale in scales if brightest <= scale), brightest)
     if 0 < brightest < _ALMOST_BLACK * white or darkest < -_ALMOST_BLACK * white:  # 12 bits in 16, or signed values
-        black, white = darkest, brightest
+        black = darkest
+        white = brightest
         _warn_once(name, "fits no usual range of values, so its brightest is made white. Save it in 8 bits to choose.")
     grey = np.rint((np.clip(np.nan_to_num(values), black, white) - black) * (255 / (white - black))).astype(np.uint8)
     grey[is_clear] = 255
@@ -316,18 +344,3 @@ def _warn_once(name: str, problem: str) -> None:
     if problem not in _warned:
         _warned.add(problem)
         log.warning(f"{name} {problem} Other such images are not listed.")
-
-
-def with_end_marker(content: bytes) -> bytes | None:
-    """The completed content, if it is a JPEG that has all its pixels."""
-    if not content.startswith(_START):
-        return None
-    try:
-        channels = _CHANNELS.get(simplejpeg.decode_jpeg_header(content + _END)[2], 3)
-        simplejpeg.decode_jpeg(content + _END, min_height=1, min_width=1, strict=True)
-    except (ValueError, KeyError):
-        return None
-    # A progressive file that was cut between two scans is valid, but blurred. A thumbnail's scans do not count.
-    scans = _SCAN.findall(content.rpartition(_END)[2])
-    finished = sum(count * (last - first + 1) for _, _, _, _, count, *_, first, last, bits in scans if bits % 16 == 0)
-    return content + _END if finished == 64 * channels else None

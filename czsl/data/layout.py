@@ -1,12 +1,17 @@
-"""The field's folder layout: reading it as other codebases left it, and writing it so that they can read ours."""
+"""The field's folder layout: reading it as other codebases left it, and writing it so that they can read ours.
+
+ROOT/metadata_compositional-split-natural.t7                  each image's name, attribute, object and split
+ROOT/compositional-split-natural/{train,val,test}_pairs.txt   each split's pairs
+ROOT/images/
+ROOT/czsl.json                                                the manifest, if czsl wrote the dataset
+"""
 
 import json
 import logging
 import os
 import posixpath
-import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -17,7 +22,8 @@ import numpy as np
 from czsl.config.schema import DatasetSettings
 from czsl.data.dataset import UNSPLIT, Dataset, Samples
 from czsl.data.limits import check_rows, check_vocabulary
-from czsl.data.text import SPLIT_SPELLINGS, as_label, open_text
+from czsl.data.pair_files import Pair, read_pairs
+from czsl.data.text import SPLIT_SPELLINGS, as_label
 from czsl.data.vocabulary import SPLITS, Vocabulary
 from czsl.utils.errors import CzslError, brief, first_few
 from czsl.utils.files import atomic_write, refuse_inside, write_json, write_text
@@ -27,48 +33,27 @@ log = logging.getLogger(__name__)
 METADATA = "metadata_compositional-split-natural.t7"
 PAIR_FILES = {split: f"compositional-split-natural/{split}_pairs.txt" for split in SPLITS}
 IMAGE_FOLDERS = ("images", "release_dataset/images", "_images", "ut-zap50k-images")
+MANIFEST = "czsl.json"  # only in datasets that czsl wrote
+FORMAT_VERSION = 1  # of the manifest
 
 # A row of the metadata: image, attr, obj and set; for UT-Zappos _image; for a user's own images czsl_digest.
 Record = dict[str, str]
 _REQUIRED = ("image", "attr", "obj", "set")
 
-Pair = tuple[str, str]
-
-_SEPARATOR = re.compile(r"\s*[\t+,;|]\s*|\s+")
-_LONGEST_LINE = 1_000
-_HEADER = re.compile(r"[\W_]*attr(ibutes?)?[\W_]+obj(ects?)?[\W_]*")
-
-MANIFEST = "czsl.json"  # only in datasets that we wrote
-FORMAT_VERSION = 1
 
 _SCALAR_CODES = "?SU" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]
 
 
-def has_layout(folder: Path) -> bool:
-    return os.path.isfile(folder / METADATA)
+@dataclass(frozen=True)
+class Manifest:
+    """What `czsl prepare` recorded of a dataset, in czsl.json."""
 
-
-def has_pair_files(root: Path) -> bool:
-    return any(os.path.lexists(root / file) for file in PAIR_FILES.values())
-
-
-def split_files(root: Path) -> list[str]:
-    """Those that `root` must have. The pair files may be absent, but only all three together."""
-    return [METADATA, *PAIR_FILES.values()] if has_pair_files(root) else [METADATA]
-
-
-def refuse_inside_datasets(**folders: Path) -> None:
-    """Looks for a dataset above each folder, for commands that may not know where theirs is."""
-    for key, folder in folders.items():
-        for root in filter(has_layout, [folder.resolve(), *folder.resolve().parents]):
-            refuse_inside(root, **{key: folder})
-
-
-def find_root(settings: DatasetSettings) -> Path:
-    """`settings.root`, or the benchmark's folder under one of its usual names, inside it or beside it."""
-    root, names = settings.root, settings.folder_names
-    beside = [root.with_name(name) for name in names] if root.name in names and not root.exists() else []
-    return next(filter(has_layout, [root, *(root / name for name in names), *beside]), root)
+    skipped_images: dict[str, int] = field(default_factory=dict)  # the source's bad images, by split
+    spellings: dict[str, dict[str, str]] = field(default_factory=dict)  # as in `Dataset`
+    kept_fingerprint: str | None = None  # of the dataset whose split this one extends
+    split: dict[str, Any] = field(default_factory=dict)  # the seed and the shares, if `prepare` made the split
+    # Digest in hex -> split, attribute and object, of images that only earlier versions of the dataset had.
+    former_images: dict[str, tuple[str, str, str]] = field(default_factory=dict)
 
 
 def read_layout(settings: DatasetSettings) -> Dataset:
@@ -112,19 +97,38 @@ def write_layout(root: Path, records: Sequence[Record], **provenance: Any) -> No
         torch.save(list(records), metadata)
 
 
-def _require_layout(root: Path, settings: DatasetSettings) -> None:
-    if missing := [name for name in split_files(root) if not os.path.isfile(root / name)]:
-        problem = f"The dataset in {root} lacks {first_few(missing)}"
-        if not has_pair_files(root):
-            problem = f"There is no dataset in {root}"
-        arguments = f"dataset={settings.name}" if settings.published else "source=TABLE_OR_FOLDER dataset.root=OUT"
-        raise CzslError(
-            f"{problem}. Point dataset.root at a folder that holds {METADATA}, "
-            f"or make one with: python -m czsl.prepare {arguments}"
-        )
+def has_layout(folder: Path) -> bool:
+    """Whether `folder` is the root of a dataset."""
+    return os.path.isfile(folder / METADATA)
+
+
+def has_pair_files(root: Path) -> bool:
+    """Whether a dataset has any of the three pair files."""
+    return any(os.path.lexists(root / file) for file in PAIR_FILES.values())
+
+
+def split_files(root: Path) -> list[str]:
+    """The files that define the split at `root`. The pair files may be absent, but only all three together."""
+    return [METADATA, *PAIR_FILES.values()] if has_pair_files(root) else [METADATA]
+
+
+def find_root(settings: DatasetSettings) -> Path:
+    """`settings.root`, or the benchmark's folder under one of its usual names, inside it or beside it."""
+    root = settings.root
+    names = settings.folder_names
+    beside = [root.with_name(name) for name in names] if root.name in names and not root.exists() else []
+    return next(filter(has_layout, [root, *(root / name for name in names), *beside]), root)
+
+
+def refuse_inside_datasets(**folders: Path) -> None:
+    """Raises if a folder lies inside any dataset, where czsl never writes. Keywords name the config keys."""
+    for key, folder in folders.items():
+        for root in filter(has_layout, [folder.resolve(), *folder.resolve().parents]):
+            refuse_inside(root, **{key: folder})
 
 
 def read_metadata(path: Path) -> list[Record]:
+    """The rows of a metadata file, with every value as text."""
     rows = load_plain(path, fix="Fetch or prepare the dataset again.")
     expected = "It must be a list of dicts with image, attr, obj and set."
     if not isinstance(rows, list | tuple):
@@ -135,6 +139,84 @@ def read_metadata(path: Path) -> list[Record]:
         if missing:
             raise CzslError(f"{path}, row {number} has no {first_few(missing)}. {expected}")
     return [{key: _as_text(row[key]) for key in (*_REQUIRED, "_image", "czsl_digest") if key in row} for row in rows]
+
+
+def read_manifest(root: Path) -> Manifest:
+    """The dataset's manifest. An empty one if another program wrote the dataset."""
+    path = root / MANIFEST
+    if not path.exists():
+        return Manifest()
+    try:
+        content = json.loads(path.read_bytes())
+        if (version := int(content["format_version"])) > FORMAT_VERSION:
+            raise CzslError(
+                f"{root} has dataset format {version}; this czsl reads up to {FORMAT_VERSION}. Upgrade czsl."
+            )
+        counts = content.get("skipped_by_split") or {UNSPLIT: content.get("skipped_images", 0)}
+        spellings = content.get("spellings", {})
+        return Manifest(
+            {split: int(count) for split, count in counts.items() if count},
+            {kind: {name: str(spelt) for name, spelt in names.items()} for kind, names in spellings.items()},
+            content.get("kept_fingerprint"),
+            dict(content.get("split", {})),
+            {digest: (split, a, o) for digest, (split, a, o) in content.get("former_images", {}).items()},
+        )
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise CzslError(f"{path} is damaged. Delete it, or prepare the dataset again.") from error
+
+
+def write_manifest(root: Path, **provenance: Any) -> None:
+    """Writes `provenance` to czsl.json, with the format's version."""
+    write_json(root / MANIFEST, {"format_version": FORMAT_VERSION, **provenance})
+
+
+def load_plain(path: Path, fix: str = "Fetch the file again.") -> Any:
+    """Reads a file of `torch.save` without running code: containers, strings, numbers (NumPy's too) and tensors."""
+    import torch
+
+    scalar = np.float64(0).__reduce__()[0]
+    allowed: list[Any] = [(scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
+    allowed += [np.dtype, *{type(np.dtype(code)) for code in _SCALAR_CODES}]
+    try:
+        with torch.serialization.safe_globals(allowed):
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # a damaged pickle raises nearly anything
+        # torch's own advice for a refused pickle is to load it unsafely, so that is not repeated.
+        cause = "it is not plain lists, dicts and strings" if "weights_only" in str(error) else brief(error)
+        raise CzslError(f"Cannot read {path}: {cause}. {fix}") from error
+
+
+class ImageLocator:
+    """Finds an image below any of `tops`, as arranged or as the MIT-States and UT-Zappos archives have it."""
+
+    def __init__(self, tops: Sequence[Path]) -> None:
+        # Asking once per folder, not per image, keeps start-up fast on a network disk.
+        self.is_folder = cache(os.path.isdir)
+        self.tops = [str(top) for top in tops if top.is_dir()] or [str(tops[0])]
+
+    def find(self, record: Record) -> str:
+        """Where the image is, or else where it should be."""
+        folder, name = posixpath.split(record["image"].replace("\\", "/"))
+        spellings = [(folder, name), (folder.replace("_", " ", 1), name)]
+        if "_image" in record:
+            spellings.append(posixpath.split(record["_image"]))
+        places = [(os.path.join(top, middle), file) for top in self.tops for middle, file in dict.fromkeys(spellings)]
+        files = [os.path.join(folder, file) for folder, file in places if self.is_folder(folder)]
+        if len(files) > 1:
+            files = list(filter(os.path.exists, files))
+        return files[0] if files else os.path.join(*places[0])
+
+
+def _require_layout(root: Path, settings: DatasetSettings) -> None:
+    if missing := [name for name in split_files(root) if not os.path.isfile(root / name)]:
+        problem = f"The dataset in {root} lacks {first_few(missing)}"
+        if not has_pair_files(root):
+            problem = f"There is no dataset in {root}"
+        arguments = f"dataset={settings.name}" if settings.published else "source=TABLE_OR_FOLDER dataset.root=OUT"
+        raise CzslError(
+            f"{problem}. Point dataset.root at a folder that holds {METADATA}, "
+            f"or make one with: python -m czsl.prepare {arguments}"
+        )
 
 
 def _as_text(value: object) -> str:
@@ -189,140 +271,3 @@ def _collect_samples(root: Path, records: Sequence[Record], vocabulary: Vocabula
         )
         for split, rows in kept.items()
     }
-
-
-class ImageLocator:
-    """Finds an image below any of `tops`, as arranged or as the MIT-States and UT-Zappos archives have it."""
-
-    def __init__(self, tops: Sequence[Path]) -> None:
-        # Asking once per folder, not per image, keeps start-up fast on a network disk.
-        self.is_folder = cache(os.path.isdir)
-        self.tops = [str(top) for top in tops if top.is_dir()] or [str(tops[0])]
-
-    def find(self, record: Record) -> str:
-        """Where the image is, or else where it should be."""
-        folder, name = posixpath.split(record["image"].replace("\\", "/"))
-        spellings = [(folder, name), (folder.replace("_", " ", 1), name)]
-        if "_image" in record:
-            spellings.append(posixpath.split(record["_image"]))
-        places = [(os.path.join(top, middle), file) for top in self.tops for middle, file in dict.fromkeys(spellings)]
-        files = [os.path.join(folder, file) for folder, file in places if self.is_folder(folder)]
-        if len(files) > 1:
-            files = list(filter(os.path.exists, files))
-        return files[0] if files else os.path.join(*places[0])
-
-
-def read_pairs(path: Path, attributes: Set[str], objects: Set[str], titles: bool = True) -> list[Pair]:
-    """The pairs of a file as it spells them. `attributes` and `objects` are the known names, after `as_label`.
-
-    Without `titles`, a first line of unknown words is a misspelt pair: only comments and a header are passed over.
-    """
-    pairs: list[Pair] = []
-    with open_text(path) as file:
-        for number, raw in enumerate(file, start=1):
-            check_rows(number, path)
-            line = raw.strip()
-            words = line.split()
-            if len(words) == 2 and as_label(words[0]) in attributes and as_label(words[1]) in objects:
-                pairs.append((words[0], words[1]))  # the field's own form wins, whatever signs the names hold
-                continue
-            if not as_label(line.strip(",;\t\x1a")):
-                continue
-            readings = _readings(line) if len(line) <= _LONGEST_LINE else {}
-            known = {pair: (as_label(pair[0]) in attributes) + (as_label(pair[1]) in objects) for pair in readings}
-            is_remark = is_comment(_SEPARATOR.split(line)[0], attributes) or _HEADER.fullmatch(as_label(line))
-            if is_remark and 2 not in known.values():
-                continue
-            if titles and not pairs and not any(known.values()):
-                log.warning(f"{path}, line {number}: '{line[:80]}' names no label of the dataset; taken as a heading.")
-                continue
-            choices = (
-                [pair for pair in readings if known[pair] == 2]
-                or [pair for pair, separator in readings.items() if separator.strip(" ")]
-                or list(readings)
-            )
-            if len({(as_label(attribute), as_label(obj)) for attribute, obj in choices}) != 1:
-                raise CzslError(
-                    f"{path}, line {number}: cannot tell the attribute from the object in '{line[:80]}'. "
-                    "Write one pair a line, with underscores inside names: navy_blue casual_shoes. "
-                    "Start any other line with #."
-                )
-            pairs.append(choices[0])
-    if not pairs:
-        raise CzslError(f"{path} lists no pair of the dataset. Write one a line, attribute first: red shoes.")
-    return pairs
-
-
-def is_comment(first_word: str, names: Set[str]) -> bool:
-    """Whether a line or row that starts so is a comment. A name may start with # too."""
-    word = as_label(first_word.strip('"'))
-    return word.startswith("#") and word not in names
-
-
-def _readings(line: str) -> dict[Pair, str]:
-    """Each way to cut a line in two -> the separator at the cut."""
-    readings = {}
-    for text in (line, line.strip(",;")):  # a spreadsheet pads rows with separators
-        for cut in _SEPARATOR.finditer(text):
-            readings[text[: cut.start()], text[cut.end() :]] = cut[0]
-    for cut in re.finditer(r"\s+", line):  # the sign may belong to a name, as in `18+ film`
-        readings.setdefault((line[: cut.start()], line[cut.end() :]), cut[0])
-    unquoted = {(_unquote(left), _unquote(right)): separator for (left, right), separator in readings.items()}
-    return {pair: separator for pair, separator in unquoted.items() if all(map(as_label, pair))}
-
-
-def _unquote(name: str) -> str:
-    return name[1:-1].strip() if len(name) > 1 and name[0] == name[-1] and name[0] in "\"'" else name
-
-
-@dataclass(frozen=True)
-class Manifest:
-    skipped_images: dict[str, int] = field(default_factory=dict)  # the source's bad images, by split
-    spellings: dict[str, dict[str, str]] = field(default_factory=dict)  # as in `Dataset`
-    kept_fingerprint: str | None = None  # of the dataset whose split this one extends
-    split: dict[str, Any] = field(default_factory=dict)  # the seed and the shares, if `prepare` made the split
-    # Digest in hex -> split, attribute and object, of images that only earlier versions of the dataset had.
-    former_images: dict[str, tuple[str, str, str]] = field(default_factory=dict)
-
-
-def read_manifest(root: Path) -> Manifest:
-    path = root / MANIFEST
-    if not path.exists():
-        return Manifest()
-    try:
-        content = json.loads(path.read_bytes())
-        if (version := int(content["format_version"])) > FORMAT_VERSION:
-            raise CzslError(
-                f"{root} has dataset format {version}; this czsl reads up to {FORMAT_VERSION}. Upgrade czsl."
-            )
-        counts = content.get("skipped_by_split") or {UNSPLIT: content.get("skipped_images", 0)}
-        spellings = content.get("spellings", {})
-        return Manifest(
-            {split: int(count) for split, count in counts.items() if count},
-            {kind: {name: str(spelt) for name, spelt in names.items()} for kind, names in spellings.items()},
-            content.get("kept_fingerprint"),
-            dict(content.get("split", {})),
-            {digest: (split, a, o) for digest, (split, a, o) in content.get("former_images", {}).items()},
-        )
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise CzslError(f"{path} is damaged. Delete it, or prepare the dataset again.") from error
-
-
-def write_manifest(root: Path, **provenance: Any) -> None:
-    write_json(root / MANIFEST, {"format_version": FORMAT_VERSION, **provenance})
-
-
-def load_plain(path: Path, fix: str = "Fetch the file again.") -> Any:
-    """Containers, strings, numbers and tensors, on the CPU. Strings and numbers may be those of NumPy 1 or 2."""
-    import torch
-
-    scalar = np.float64(0).__reduce__()[0]
-    allowed: list[Any] = [(scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
-    allowed += [np.dtype, *{type(np.dtype(code)) for code in _SCALAR_CODES}]
-    try:
-        with torch.serialization.safe_globals(allowed):
-            return torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # a damaged pickle raises nearly anything
-        # torch's own advice for a refused pickle is to load it unsafely, so that is not repeated.
-        cause = "it is not plain lists, dicts and strings" if "weights_only" in str(error) else brief(error)
-        raise CzslError(f"Cannot read {path}: {cause}. {fix}") from error

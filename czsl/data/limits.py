@@ -12,11 +12,13 @@ MAX_COMPOSITIONS = 25_000_000  # attributes x objects: the open world scores eac
 
 
 def check_rows(count: int, source: object) -> None:
+    """Raises if the table or list `source` has too many rows."""
     if count > MAX_ROWS:
         raise CzslError(f"{source} has more than {MAX_ROWS:,} rows, which is the limit. Use a part of it.")
 
 
 def check_vocabulary(attributes: int, objects: int, source: object) -> None:
+    """Raises if `source` has too many attributes, objects or combinations."""
     if max(attributes, objects) > MAX_NAMES or attributes * objects > MAX_COMPOSITIONS:
         raise CzslError(
             f"{source} has at least {attributes:,} attributes and {objects:,} objects; the limits are {MAX_NAMES:,} "

@@ -13,7 +13,7 @@ from torch import Tensor
 from czsl.cache import eviction
 from czsl.cache.store import SHARD_IMAGES
 from czsl.data.augmentation import Step
-from czsl.data.pixels import Pixels, Source, ThreadedSource, read_ahead
+from czsl.data.pixels import Pixels, Source, read_ahead
 from czsl.data.tokens import DiskTokens, Encoding, FrozenEncoder, HeldTokens, MemoryBudget, progress
 from czsl.utils import distributed
 from czsl.utils.device import Runtime
@@ -22,6 +22,18 @@ log = logging.getLogger(__name__)
 
 
 class Loader:
+    """Makes a `Source` of a split's image files, and reads its batches onto the device.
+
+    Args:
+        encoder: the backbone, whose frozen part gives the tokens.
+        patches: whether the model reads patch tokens, or only the global token.
+        runtime: the device, the precision and the number of reading threads.
+        cache_dir: where tokens are kept. With None, every batch is pixels.
+        cache_limit_gb: the most that `cache_dir` may hold.
+        cache_memory_gb: the most tokens to hold in memory. None holds what fits.
+        token_sets: how many sets of tokens the model holds for an image, which divides the evaluation batch.
+    """
+
     def __init__(
         self,
         encoder: FrozenEncoder,
@@ -32,10 +44,13 @@ class Loader:
         cache_memory_gb: float | None = None,
         token_sets: int = 1,
     ) -> None:
-        """`patches` says whether more than the global token is read. Without `cache_dir`, nothing is cached."""
-        self.encoder, self.patches, self.runtime, self.cache_dir = encoder, patches, runtime, cache_dir
+        self.encoder = encoder
+        self.patches = patches
+        self.runtime = runtime
+        self.cache_dir = cache_dir
         self._encoding = None if cache_dir is None else Encoding(encoder, patches, runtime, cache_dir, cache_limit_gb)
-        self._budget, self._token_sets = MemoryBudget(runtime, cache_memory_gb), token_sets
+        self._budget = MemoryBudget(runtime, cache_memory_gb)
+        self._token_sets = token_sets
 
     def expect(self, splits: Iterable[Sequence[str]]) -> None:
         """Says so if it will take long to encode the image files of `splits`."""
@@ -49,7 +64,15 @@ class Loader:
     def source(
         self, files: Sequence[str], name: str, augment: Sequence[Step] = (), seed: int = 0, every_step: bool = False
     ) -> Source:
-        """Every rank must call it. `every_step` marks the images that training reads, which merit more memory."""
+        """The fastest source for `files`: tokens in memory, tokens on disk, or pixels. Every rank must call it.
+
+        Args:
+            files: the images, in the order of the source's rows.
+            name: the split, for messages.
+            augment: the steps of `trainer.augment`. With any, the source gives pixels.
+            seed: of the augmentation.
+            every_step: marks the images that training reads, which merit more memory.
+        """
         pixels = Pixels(files, self.encoder.preprocessing, augment, seed)
         if augment or self._encoding is None:
             return pixels
@@ -72,15 +95,14 @@ class Loader:
         """Yields each batch's rows and inputs, on the device. Inputs lead with the shape of the rows."""
         if not len(batches):
             return
-        device, flat = self.runtime.device, [rows.ravel() for rows in batches]
+        device = self.runtime.device
+        flat = [rows.ravel() for rows in batches]
         sent = torch.from_numpy(np.concatenate(flat)).to(device, non_blocking=True).split([len(rows) for rows in flat])
         inputs: Iterable[Tensor]
         if isinstance(source, HeldTokens) and source.table.device.type == device.type:
             inputs = (source.table.index_select(0, rows) for rows in sent)
-        elif isinstance(source, ThreadedSource):
-            inputs = read_ahead(source, flat, epoch, device, self.runtime.workers)
         else:
-            inputs = (source.read(rows, epoch).to(device) for rows in flat)
+            inputs = read_ahead(source, flat, epoch, device, self.runtime.workers)
         for batch, rows, tensor in zip(batches, sent, inputs, strict=True):
             yield rows.view(batch.shape), tensor.unflatten(0, batch.shape)
 

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import takewhile
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,17 +18,14 @@ from czsl.data.transforms import Preprocessing
 
 BATCHES_AHEAD = 2
 CPU = torch.device("cpu")
-
 CROP_ZOOM = 4  # the smallest random crop is about a quarter of the image's side
 
 
-class Source(Protocol):
-    def read(self, rows: np.ndarray, epoch: int = 0) -> Tensor:
-        """uint8 pixels [B, 3, H, W], or float16 frozen tokens [B, T, D], on the CPU."""
+class Source:
+    """A split's images, by row: as uint8 pixels [B, 3, H, W], or as float16 frozen tokens [B, T, D].
 
-
-class ThreadedSource:
-    """A source that is read in two stages: `fetch` in any thread, then `deliver` in the thread that computes."""
+    A batch is read in two stages: `fetch` in any thread, then `deliver` in the thread that computes.
+    """
 
     def blank(self, count: int, pinned: bool) -> Tensor:
         """Room for `count` images."""
@@ -39,45 +36,21 @@ class ThreadedSource:
         raise NotImplementedError
 
     def deliver(self, fetched: Tensor, notes: list[Any], rows: np.ndarray, device: torch.device) -> Tensor:
+        """Finishes a fetched batch, and returns it on `device`."""
         return fetched.to(device, non_blocking=True)
 
     def read(self, rows: np.ndarray, epoch: int = 0) -> Tensor:
+        """One batch, on the CPU, read in this thread."""
         (inputs,) = read_ahead(self, [rows], epoch, CPU, threads=0)
         return inputs
 
 
-def read_ahead(
-    source: ThreadedSource, batches: Sequence[np.ndarray], epoch: int, device: torch.device, threads: int
-) -> Iterator[Tensor]:
-    """The threads share each batch, so the first comes soon and memory does not grow with their number."""
-    pinned = device.type == "cuda"
-    if not threads:
-        for rows in batches:
-            out = source.blank(len(rows), pinned)
-            yield source.deliver(out, source.fetch(rows, epoch, out.numpy(), device), rows, device)
-        return
+class Pixels(Source):
+    """Image files as uint8 [B, 3, S, S], framed by `preprocessing` and then augmented.
 
-    def finish(rows: np.ndarray, out: Tensor, futures: list[Future]) -> Tensor:
-        return source.deliver(out, [note for future in futures for note in future.result()], rows, device)
-
-    pool = ThreadPoolExecutor(threads, "czsl-reader")
-    started: deque[tuple[np.ndarray, Tensor, list[Future]]] = deque()
-    try:
-        for rows in batches:
-            out = source.blank(len(rows), pinned)
-            shares = zip(np.array_split(rows, threads), np.array_split(out.numpy(), threads), strict=True)
-            started.append((rows, out, [pool.submit(source.fetch, some, epoch, room, device) for some, room in shares]))
-            if len(started) > BATCHES_AHEAD:
-                yield finish(*started.popleft())
-        while started:
-            yield finish(*started.popleft())
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-
-
-class Pixels(ThreadedSource):
-    """All that is drawn for an image comes from the seed, the epoch and its row. With `digests`, a file whose content
-    no longer has its digest is an error."""
+    All that is drawn for an image comes from the seed, the epoch and its row. With `digests`, a file whose content no
+    longer has its `pixel_digest` is an error.
+    """
 
     def __init__(
         self,
@@ -87,7 +60,10 @@ class Pixels(ThreadedSource):
         seed: int = 0,
         digests: Sequence[bytes] = (),
     ) -> None:
-        self.files, self.preprocessing, self.augment, self.seed = files, preprocessing, augment, seed
+        self.files = files
+        self.preprocessing = preprocessing
+        self.augment = augment
+        self.seed = seed
         self.digests = digests
         self._transforms = build_transforms(augment)
         self._warps = list(takewhile(lambda transform: isinstance(transform, Warp), self._transforms))
@@ -126,7 +102,8 @@ class Pixels(ThreadedSource):
         return device.type != "cpu" and not self._has_own
 
     def _framed(self, row: int, epoch: int) -> tuple[Image.Image, list[Any]]:
-        preprocessing, side = self.preprocessing, self.preprocessing.crop
+        preprocessing = self.preprocessing
+        side = self.preprocessing.crop
         rng = np.random.default_rng([self.seed, epoch, row])
         if "crop" in self.augment:
             whole = load_image(self.files[row], CROP_ZOOM * side)
@@ -136,6 +113,38 @@ class Pixels(ThreadedSource):
             digest = self.digests[row] if self.digests else None
             image = preprocessing.frame(load_image(self.files[row], preprocessing.resize, digest))
         return image, [transform.draw(rng, side) for transform in self._transforms]
+
+
+def read_ahead(
+    source: Source, batches: Sequence[np.ndarray], epoch: int, device: torch.device, threads: int
+) -> Iterator[Tensor]:
+    """Yields each batch of rows on `device`, while `threads` fetch the next ones.
+
+    The threads share each batch, so the first comes soon and memory does not grow with their number.
+    """
+    pinned = device.type == "cuda"
+    if not threads:
+        for rows in batches:
+            out = source.blank(len(rows), pinned)
+            yield source.deliver(out, source.fetch(rows, epoch, out.numpy(), device), rows, device)
+        return
+
+    def finish(rows: np.ndarray, out: Tensor, futures: list[Future]) -> Tensor:
+        return source.deliver(out, [note for future in futures for note in future.result()], rows, device)
+
+    pool = ThreadPoolExecutor(threads, "czsl-reader")
+    started: deque[tuple[np.ndarray, Tensor, list[Future]]] = deque()
+    try:
+        for rows in batches:
+            out = source.blank(len(rows), pinned)
+            parts = zip(np.array_split(rows, threads), np.array_split(out.numpy(), threads), strict=True)
+            started.append((rows, out, [pool.submit(source.fetch, some, epoch, room, device) for some, room in parts]))
+            if len(started) > BATCHES_AHEAD:
+                yield finish(*started.popleft())
+        while started:
+            yield finish(*started.popleft())
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _applied(transforms: Sequence[Any], draws: Sequence[Any], image: Image.Image) -> Image.Image:

@@ -18,7 +18,17 @@ class MicroBatch(NamedTuple):
 def plan_epoch(
     pairs: np.ndarray, partners: bool, batch_size: int, accumulate: int, rng: np.random.Generator, rank: int, ranks: int
 ) -> list[MicroBatch]:
-    """Every image counts once, and with the same weight however many processes there are."""
+    """One process's micro-batches of an epoch. Every image counts once, with a weight that `ranks` does not change.
+
+    Args:
+        pairs: int [N, 2], the attribute and object of each training image.
+        partners: whether each image comes with one of the same attribute and one of the same object.
+        batch_size: over all processes.
+        accumulate: batches per optimiser step.
+        rng: in the same state in every process.
+        rank: this process's number.
+        ranks: the number of processes.
+    """
     views = [np.arange(len(pairs))]
     if partners:
         views += [sample_partners(pairs, column, rng) for column in (0, 1)]
@@ -34,33 +44,20 @@ def plan_epoch(
 
 
 def torch_seed(seed: int, epoch: int, rank: int) -> int:
-    """For an epoch's dropout."""
+    """The seed of PyTorch's generator, and so of dropout, for one epoch in one process."""
     return int(np.random.SeedSequence([seed, epoch, rank]).generate_state(1)[0])
 
 
-def _cut(rows: np.ndarray, size: int) -> list[np.ndarray]:
-    return np.split(rows, range(size, rows.shape[1], size), axis=1)
-
-
-class PairGroups:
-    """Training images sorted by one primitive and then the other, so that a pair's images are a run in its
-    primitive's run. `column` is 0 to group by attribute and 1 to group by object."""
-
-    def __init__(self, pairs: np.ndarray, column: int, rng: np.random.Generator) -> None:
-        own, other = pairs[:, column], pairs[:, 1 - column]
-        self.order = np.lexsort((rng.random(len(pairs)), other, own))  # shuffled within a pair
-        # Per image, in the dataset's order: where its primitive's run and its pair's run start, and their lengths.
-        self.primitive_start, self.primitive_size = _runs(own, self.order)
-        self.pair_start, self.pair_size = _runs(own * (other.max() + 1) + other, self.order)
-
-
-def _runs(keys: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    start = np.searchsorted(keys[order], keys, side="left")
-    return start, np.searchsorted(keys[order], keys, side="right") - start
+def sample_partners(pairs: np.ndarray, column: int, rng: np.random.Generator) -> np.ndarray:
+    """For each image, a random one with the same primitive in another pair; in its own, where there is no other."""
+    groups = PairGroups(pairs, column, rng)
+    skipped = np.where(groups.pair_size < groups.primitive_size, groups.pair_size, 0)
+    place = groups.primitive_start + rng.integers(groups.primitive_size - skipped)
+    return groups.order[np.where(place >= groups.pair_start, place + skipped, place)]
 
 
 def training_share(samples: Samples, fraction: float, seed: int) -> Samples:
-    """That share of each pair's images, rounded, and at least one. For one seed, a smaller share lies in a larger."""
+    """That fraction of each pair's images, rounded, and at least one. For one seed, a smaller lies in a larger."""
     if fraction == 1:
         return samples
     groups = PairGroups(samples.pairs, 0, np.random.default_rng(seed))
@@ -82,9 +79,23 @@ def sample_evenly(pairs: np.ndarray, column: int, per_primitive: int, rng: np.ra
     return np.sort(dealt[turn < per_primitive])
 
 
-def sample_partners(pairs: np.ndarray, column: int, rng: np.random.Generator) -> np.ndarray:
-    """For each image, a random one with the same primitive in another pair; in its own, where there is no other."""
-    groups = PairGroups(pairs, column, rng)
-    skipped = np.where(groups.pair_size < groups.primitive_size, groups.pair_size, 0)
-    place = groups.primitive_start + rng.integers(groups.primitive_size - skipped)
-    return groups.order[np.where(place >= groups.pair_start, place + skipped, place)]
+class PairGroups:
+    """Training images sorted by one primitive and then the other, so that a pair's images are a run in its
+    primitive's run. `column` is 0 to group by attribute and 1 to group by object."""
+
+    def __init__(self, pairs: np.ndarray, column: int, rng: np.random.Generator) -> None:
+        own = pairs[:, column]
+        other = pairs[:, 1 - column]
+        self.order = np.lexsort((rng.random(len(pairs)), other, own))  # shuffled within a pair
+        # Per image, in the dataset's order: where its primitive's run and its pair's run start, and their lengths.
+        self.primitive_start, self.primitive_size = _runs(own, self.order)
+        self.pair_start, self.pair_size = _runs(own * (other.max() + 1) + other, self.order)
+
+
+def _cut(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    return np.split(rows, range(size, rows.shape[1], size), axis=1)
+
+
+def _runs(keys: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    start = np.searchsorted(keys[order], keys, side="left")
+    return start, np.searchsorted(keys[order], keys, side="right") - start

@@ -35,6 +35,7 @@ _ASCII_OR_EMPTY = re.compile(r"[\t\n\r -~]|\A\Z")  # whatever the script, the se
 
 
 def without_invisibles(text: str) -> str:
+    """Removes zero-width characters and direction marks."""
     return text if text.isascii() else text.translate(_INVISIBLE)
 
 

@@ -19,7 +19,7 @@ from czsl.cache import eviction, store
 from czsl.cache.eviction import GB, format_size
 from czsl.cache.store import TokenCache
 from czsl.data.digests import inspected_digests, pixel_digests
-from czsl.data.pixels import CPU, Pixels, ThreadedSource, read_ahead
+from czsl.data.pixels import CPU, Pixels, Source, read_ahead
 from czsl.data.transforms import Preprocessing
 from czsl.utils import distributed
 from czsl.utils.device import Runtime
@@ -45,19 +45,11 @@ class FrozenEncoder(Protocol):
     def frozen_tokens(self, pixels: Tensor, patches: bool) -> Tensor:
         """float16 [B, T, D]. The first token is the same with and without `patches`."""
 
-    def frozen_digest(self) -> str: ...
+    def frozen_digest(self) -> str:
+        """A hash of all that decides the tokens, for the cache's key."""
 
-    def uses_bf16_products(self) -> bool: ...
-
-
-def check_range(tokens: Tensor) -> None:
-    """Frozen tokens are float16, in which anything larger becomes infinite."""
-    if not all(extreme.isfinite() for extreme in tokens.aminmax()):
-        raise CzslError(
-            "The backbone's tokens are NaN or outside float16's range of ±65,504, in which czsl keeps them. "
-            "Use a backbone whose output is normalised, or scale the output of your own. "
-            "On a GPU the overflow may be inside the backbone, which precision=fp32 avoids."
-        )
+    def uses_bf16_products(self) -> bool:
+        """Whether the frozen pass now multiplies in bf16, which gives other tokens than fp32."""
 
 
 class Encoding:
@@ -66,8 +58,11 @@ class Encoding:
     def __init__(
         self, encoder: FrozenEncoder, patches: bool, runtime: Runtime, cache_dir: Path, limit_gb: float | None
     ) -> None:
-        self.encoder, self.patches, self.runtime = encoder, patches, runtime
-        self.cache_dir, self.limit_gb = cache_dir, limit_gb
+        self.encoder = encoder
+        self.patches = patches
+        self.runtime = runtime
+        self.cache_dir = cache_dir
+        self.limit_gb = limit_gb
         self.images: set[bytes] = set()  # that the run uses
         self._encoded = 0
         self._seconds = 0.0
@@ -76,7 +71,8 @@ class Encoding:
 
     def _open_cache(self) -> TokenCache:
         """Its key covers the encoder's weights, its preprocessing and the precision."""
-        device, dtype = self.runtime.device, self.runtime.dtype
+        device = self.runtime.device
+        dtype = self.runtime.dtype
         shape = self.encode(self._blank(1)).shape[1:]
         if device.type == "cuda" and dtype != torch.float32:
             dtype = torch.float16  # the frozen pass never runs in bf16 there
@@ -86,6 +82,7 @@ class Encoding:
         return TokenCache(self.cache_dir, hashlib.sha256(key.encode()).hexdigest()[:24], tuple(shape))
 
     def encode(self, pixels: Tensor) -> Tensor:
+        """uint8 [B, 3, S, S] -> float16 [B, T, D], in the run's precision."""
         with self.runtime.autocast():
             tokens = self.encoder.frozen_tokens(pixels, self.patches)
         check_range(tokens)
@@ -140,7 +137,7 @@ class Encoding:
         return not (problem and needed)
 
 
-class DiskTokens(ThreadedSource):
+class DiskTokens(Source):
     """The tokens of some image files. Every read is checked, and what is damaged or gone is encoded again."""
 
     def __init__(self, encoding: Encoding, files: Sequence[str], name: str) -> None:
@@ -188,14 +185,16 @@ class DiskTokens(ThreadedSource):
     @cached_property
     def _shards(self) -> list[list[int]]:
         """A row for each distinct image, cut in the same way in every process, whatever each finds cached."""
-        rows, size = list({image: row for row, image in enumerate(self.images)}.values()), store.SHARD_IMAGES
+        rows = list({image: row for row, image in enumerate(self.images)}.values())
+        size = store.SHARD_IMAGES
         return [rows[start : start + size] for start in range(0, len(rows), size)]
 
     def _fill(self, shards: Sequence[list[int]]) -> None:
         if not self.can_write:
             return
         self.cache.refresh()
-        runtime, lacks = self.encoding.runtime, self.cache.lacks
+        runtime = self.encoding.runtime
+        lacks = self.cache.lacks
         batches = [np.array(rows) for shard in shards if (rows := [row for row in shard if lacks(self.images[row])])]
         loaded = read_ahead(self.pixels, batches, 0, runtime.device, runtime.workers)
         started = time.perf_counter()
@@ -212,17 +211,9 @@ class DiskTokens(ThreadedSource):
             started = time.perf_counter()
 
 
-def _duration(seconds: float) -> str:
-    hours, minutes = divmod(max(round(seconds / 60), 1), 60)
-    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
+class HeldTokens(Source):
+    """The tokens of a split as one tensor, in main memory or on the GPU."""
 
-
-def progress(items: Sequence, title: str) -> tqdm:
-    """A bar on rank 0, on a terminal."""
-    return tqdm(items, desc=title, leave=False, disable=None if distributed.is_main() and len(items) else True)
-
-
-class HeldTokens(ThreadedSource):
     def __init__(self, table: Tensor) -> None:
         self.table = table  # float16 [N, T, D]
 
@@ -241,12 +232,14 @@ class MemoryBudget:
     """The memory that all of one run's tokens may take together."""
 
     def __init__(self, runtime: Runtime, limit_gb: float | None) -> None:
-        self.runtime, self.limit_gb = runtime, limit_gb
+        self.runtime = runtime
+        self.limit_gb = limit_gb
         self._held = {runtime.device: 0, CPU: 0}
 
     def allocate(self, shape: tuple[int, ...], every_step: bool) -> tuple[Tensor | None, str]:
         """An empty float16 table in the fastest place that has room for it, if any has, and that place in words."""
-        runtime, size = self.runtime, 2 * prod(shape)
+        runtime = self.runtime
+        size = 2 * prod(shape)
         if runtime.device == CPU:
             is_worth_it = every_step or size <= MODEST_BYTES or self.limit_gb is not None
             places = [(CPU, size, runtime.free_memory(), "in memory")] if is_worth_it else []
@@ -270,3 +263,23 @@ class MemoryBudget:
             return False
         held = self._held[device]
         return held + cost <= (SAFE_SHARE if self.limit_gb is None else LARGEST_SHARE) * (held + free)
+
+
+def check_range(tokens: Tensor) -> None:
+    """Raises if a token is not finite. Frozen tokens are float16, in which anything beyond 65,504 becomes infinite."""
+    if not all(extreme.isfinite() for extreme in tokens.aminmax()):
+        raise CzslError(
+            "The backbone's tokens are NaN or outside float16's range of ±65,504, in which czsl keeps them. "
+            "Use a backbone whose output is normalised, or scale the output of your own. "
+            "On a GPU the overflow may be inside the backbone, which precision=fp32 avoids."
+        )
+
+
+def progress(items: Sequence, title: str) -> tqdm:
+    """Iterates over `items` with a progress bar, which only the first process shows, and only on a terminal."""
+    return tqdm(items, desc=title, leave=False, disable=None if distributed.is_main() and len(items) else True)
+
+
+def _duration(seconds: float) -> str:
+    hours, minutes = divmod(max(round(seconds / 60), 1), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"

@@ -11,8 +11,18 @@ from czsl.utils.errors import CzslError
 
 @dataclass(frozen=True)
 class Preprocessing:
-    resize: int  # of the shorter side
-    crop: int  # centred and square
+    """How a backbone wants its images.
+
+    Args:
+        resize: the pixels to which the shorter side is scaled.
+        crop: the side of the central square that is then kept.
+        interpolation: as torchvision names it, such as "bicubic".
+        mean: of each RGB channel, for values from 0 to 1.
+        std: likewise.
+    """
+
+    resize: int
+    crop: int
     interpolation: str
     mean: tuple[float, ...]
     std: tuple[float, ...]

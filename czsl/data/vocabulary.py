@@ -19,6 +19,8 @@ def as_words(name: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Vocabulary:
+    """The attributes and objects, whose positions are their indices everywhere, and the pairs of each split."""
+
     attributes: tuple[str, ...]
     objects: tuple[str, ...]
     pairs: Mapping[str, np.ndarray]  # split -> int64 [P, 2] of (attribute, object) indices, sorted
@@ -36,15 +38,18 @@ class Vocabulary:
 
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> "Vocabulary":
+        """The inverse of `to_dict`."""
         pairs = {split: np.array(content["pairs"][split], dtype=np.int64).reshape(-1, 2) for split in SPLITS}
         return cls(tuple(content["attributes"]), tuple(content["objects"]), pairs)
 
     def to_dict(self) -> dict[str, Any]:
+        """Plain lists, as a checkpoint stores them."""
         pairs = {split: self.pairs[split].tolist() for split in SPLITS}
         return {"attributes": list(self.attributes), "objects": list(self.objects), "pairs": pairs}
 
     @property
     def shape(self) -> tuple[int, int]:
+        """(A, O)."""
         return len(self.attributes), len(self.objects)
 
     @cached_property
@@ -64,4 +69,5 @@ class Vocabulary:
         return np.argwhere(self.grid("train", *splits) if world == "closed" else np.ones(self.shape, dtype=bool))
 
     def pair_name(self, attribute: int, obj: int) -> str:
+        """Such as `red shoes`, from the two indices."""
         return f"{self.attributes[attribute]} {self.objects[obj]}"

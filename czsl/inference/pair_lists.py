@@ -3,7 +3,7 @@
 from collections.abc import Set
 from pathlib import Path
 
-from czsl.data.layout import Pair, is_comment, read_pairs
+from czsl.data.pair_files import Pair, is_comment, read_pairs
 from czsl.preparation.config import TableSettings
 from czsl.preparation.sheets import open_sheet
 from czsl.utils.errors import CzslError

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 from tqdm import tqdm
 
 from czsl.data.images import load_image, map_threaded
-from czsl.data.layout import Pair
+from czsl.data.pair_files import Pair
 
 Link = tuple[bytes, bytes]  # the digests of two images that belong in one split
 

@@ -11,7 +11,8 @@ from czsl.config.schema import DatasetSettings
 from czsl.data.checks import Finding
 from czsl.data.dataset import Dataset
 from czsl.data.digests import inspect_images, memory_file
-from czsl.data.layout import METADATA, Pair, has_layout, read_layout, read_manifest, read_metadata
+from czsl.data.layout import METADATA, has_layout, read_layout, read_manifest, read_metadata
+from czsl.data.pair_files import Pair
 from czsl.data.text import as_label
 from czsl.preparation.config import SplitSettings
 from czsl.preparation.entries import Entry

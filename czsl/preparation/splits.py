@@ -11,7 +11,7 @@ from itertools import combinations, cycle
 
 import numpy as np
 
-from czsl.data.layout import Pair
+from czsl.data.pair_files import Pair
 from czsl.preparation.config import SplitSettings
 from czsl.utils.errors import CzslError, first_few
 

@@ -45,6 +45,7 @@ class Bf16Products(TorchFunctionMode):
 
     @contextmanager
     def enabled(self) -> Iterator[None]:
+        """Linear layers that are called in the block multiply in bf16."""
         with torch.autocast("cpu", torch.bfloat16), self:
             yield
 

@@ -25,7 +25,8 @@ CPU_BATCH = 256
 # Free bytes -> images. The steps are few and far apart, since the size of a batch can change its rounding.
 _GPU_BATCHES = {16e9: 1024, 2e9: 256, 0: 64}
 
-CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+CGROUPS = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
 # Controller -> the files of the limit and the use, and the statistic of cached files. Version 2 names no controller.
 _FILES = {
     "": ("memory.max", "memory.current", "inactive_file"),
@@ -35,6 +36,8 @@ _FILES = {
 
 @dataclass(frozen=True)
 class Runtime:
+    """The device and precision in which a model computes, and the number of threads that read ahead for it."""
+
     device: torch.device
     dtype: torch.dtype = torch.float32
     workers: int = 0
@@ -44,6 +47,7 @@ class Runtime:
     def choose(
         cls, device: str = "auto", precision: str = "auto", workers: int | Literal["auto"] = "auto"
     ) -> "Runtime":
+        """From the config keys of the same names. Under torchrun, `cuda` means this process's own GPU."""
         chosen = _device(device)
         on_cuda = chosen.type == "cuda"
         if precision == "auto" and on_cuda:
@@ -68,8 +72,8 @@ class Runtime:
         """The bytes that this process could still allocate on the device."""
         if self.device.type != "cuda":
             return self.free_host_memory()
-        idle = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
-        return torch.cuda.mem_get_info(self.device)[0] + idle
+        unused = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        return torch.cuda.mem_get_info(self.device)[0] + unused
 
     def free_host_memory(self) -> int:
         """This process's part of the main memory that is free, in bytes."""
@@ -85,29 +89,14 @@ class Runtime:
 
 
 def cores_per_process() -> int:
+    """This process's part of the cores that it may run on."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(cores // torchrun.local_world_size(), 1)
 
 
-def _has_usable_gpu() -> bool:
-    """Warns of a GPU that is there and does not work."""
-    with warnings.catch_warnings(record=True, action="always") as complaints:
-        is_available = torch.cuda.is_available()
-    if is_available and torchrun.local_world_size() > 1:
-        return True  # one process alone must not move to the CPU
-    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if not is_available and (is_hidden or not (complaints or any(map(glob, _GPU_FILES)))):
-        return False
-    try:
-        torch.ones(1, device="cuda").item()  # a GPU that this build has no kernels for still counts as available
-    except (RuntimeError, AssertionError) as error:
-        log.warning(
-            "Running on the CPU: this machine has a GPU, but PyTorch cannot use it. "
-            f"PyTorch says: {brief(Warning(complaints[0].message) if complaints else error)}\n"
-            "Install a build of PyTorch that fits the GPU and its driver, or set device=cpu to silence this."
-        )
-        return False
-    return is_available
+def free_main_memory() -> int:
+    """The free bytes of main memory, within the limit of a container or a SLURM job, which psutil does not see."""
+    return max(min([psutil.virtual_memory().available, *_room_in_control_groups()]), 0)
 
 
 def _device(name: str) -> torch.device:
@@ -135,9 +124,25 @@ def _device(name: str) -> torch.device:
     return device
 
 
-def free_main_memory() -> int:
-    """In bytes. psutil sees only the whole machine."""
-    return max(min([psutil.virtual_memory().available, *_room_in_control_groups()]), 0)
+def _has_usable_gpu() -> bool:
+    """Warns of a GPU that is there and does not work."""
+    with warnings.catch_warnings(record=True, action="always") as complaints:
+        is_available = torch.cuda.is_available()
+    if is_available and torchrun.local_world_size() > 1:
+        return True  # one process alone must not move to the CPU
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if not is_available and (is_hidden or not (complaints or any(map(glob, _GPU_FILES)))):
+        return False
+    try:
+        torch.ones(1, device="cuda").item()  # a GPU that this build has no kernels for still counts as available
+    except (RuntimeError, AssertionError) as error:
+        log.warning(
+            "Running on the CPU: this machine has a GPU, but PyTorch cannot use it. "
+            f"PyTorch says: {brief(Warning(complaints[0].message) if complaints else error)}\n"
+            "Install a build of PyTorch that fits the GPU and its driver, or set device=cpu to silence this."
+        )
+        return False
+    return is_available
 
 
 def _room_in_control_groups() -> Iterator[int]:

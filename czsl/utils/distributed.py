@@ -22,7 +22,10 @@ PATIENCE = timedelta(hours=2)  # a rank may wait this long while another downloa
 
 @contextmanager
 def process_group(device: torch.device) -> Iterator[None]:
-    """The group outlives the block: in a sweep, a second one would find the first one's addresses in the store."""
+    """Joins torchrun's processes, if there are several.
+
+    The group outlives the block: in a sweep, a second one would find the first one's addresses in the store.
+    """
     if torchrun.world_size() > 1 and count() == 1:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
         atexit.register(_leave_group)
@@ -39,18 +42,22 @@ def _leave_group() -> None:
 
 
 def count() -> int:
+    """The number of processes that share the work: 1 until `process_group` has joined them."""
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
 
 
 def rank() -> int:
+    """This process's number among them."""
     return dist.get_rank() if count() > 1 else 0
 
 
 def is_main() -> bool:
+    """Whether this is the process that writes files and prints."""
     return rank() == 0
 
 
 def barrier() -> None:
+    """Waits until every process has got here."""
     if count() > 1:
         dist.barrier()
 
@@ -111,6 +118,7 @@ def gather_shares(results: list[T]) -> list[T]:
 
 
 def copy_from_main(tensors: Iterable[torch.Tensor]) -> None:
+    """Overwrites the tensors with rank 0's, in place."""
     if count() > 1:
         for tensor in tensors:
             dist.broadcast(tensor, 0)

@@ -15,6 +15,7 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 
 def first_few(items: Sequence[object], limit: int = 5) -> str:
+    """Such as `a, b, c and 4 more`."""
     shown = ", ".join(str(item) for item in items[:limit])
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
 

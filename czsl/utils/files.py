@@ -1,4 +1,4 @@
-"""Paths, and writing files and folders so that a crash or a full disk never leaves half of one."""
+"""Writing so that a crash or a full disk never leaves half a file, locks between processes, and paths of models."""
 
 import hashlib
 import json
@@ -50,69 +50,15 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         ) from error
 
 
-@contextmanager
-def partial_folder(path: Path) -> Iterator[Path]:
-    """Yields a hidden folder beside `path`, and deletes it afterwards."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    clear_partials(path.parent)
-    with _partial_beside(path, Path.mkdir) as partial:
-        yield partial
+def write_text(path: Path, text: str) -> None:
+    """Writes UTF-8, through `atomic_write`."""
+    with atomic_write(path) as file:
+        file.write(text.encode())
 
 
-@contextmanager
-def _partial_beside(path: Path, create: Callable[[Path], None]) -> Iterator[Path]:
-    while True:
-        partial = path.with_name(f".{path.name}.{uuid4().hex[:8]}.partial")
-        try:
-            create(partial)
-            with in_use(partial):
-                if partial.exists():  # or another process cleared it in the instant before it was locked
-                    yield partial
-                    return
-        finally:
-            with suppress(OSError):
-                _delete(partial)
-
-
-def clear_partials(folder: Path) -> None:
-    """Deletes the unfinished files of writers that were killed."""
-    with suppress(OSError):
-        for name in filter(_PARTIAL.fullmatch, os.listdir(folder)):
-            with suppress(OSError), unused(folder / name):
-                _delete(folder / name)
-
-
-def _delete(partial: Path) -> None:
-    if partial.is_dir():
-        shutil.rmtree(partial)
-    else:
-        partial.unlink()
-
-
-@contextmanager
-def in_use(path: Path) -> Iterator[None]:
-    """Makes `unused(path)` fail in every process, until the block ends or this process dies."""
-    with ExitStack() as stack:
-        with suppress(OSError):  # on a file system without locks, `unused` always fails
-            stack.enter_context(_locked(path, exclusive=False))
-        yield
-
-
-@contextmanager
-def unused(path: Path) -> Iterator[None]:
-    """Raises OSError if a process holds a lock on the file or folder."""
-    with _locked(path, exclusive=True):
-        yield
-
-
-@contextmanager
-def _locked(path: Path, exclusive: bool) -> Iterator[None]:
-    with ExitStack() as stack:
-        if sys.platform != "win32":  # Windows itself refuses to delete an open file
-            descriptor = os.open(path, os.O_RDWR if exclusive and path.is_file() else os.O_RDONLY)  # as NFS wants it
-            stack.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if exclusive else fcntl.LOCK_SH)
-        yield
+def write_json(path: Path, content: Any) -> None:
+    """Writes indented JSON, through `atomic_write`."""
+    write_text(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
 
 def write_to_cache(cache_dir: Path, path: Path, *parts: bytes | memoryview) -> bool:
@@ -132,18 +78,87 @@ def write_to_cache(cache_dir: Path, path: Path, *parts: bytes | memoryview) -> b
     return True
 
 
-def write_text(path: Path, text: str) -> None:
-    with atomic_write(path) as file:
-        file.write(text.encode())
+@contextmanager
+def partial_folder(path: Path) -> Iterator[Path]:
+    """Yields a hidden folder beside `path`, and deletes it afterwards."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    clear_partials(path.parent)
+    with _partial_beside(path, Path.mkdir) as partial:
+        yield partial
 
 
-def write_json(path: Path, content: Any) -> None:
-    write_text(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+def clear_partials(folder: Path) -> None:
+    """Deletes the unfinished files of writers that were killed."""
+    with suppress(OSError):
+        for name in filter(_PARTIAL.fullmatch, os.listdir(folder)):
+            with suppress(OSError), unused(folder / name):
+                _delete(folder / name)
+
+
+@contextmanager
+def staged(root: Path) -> Iterator[Path]:
+    """Yields an empty folder that replaces `root` if the block succeeds. Call it under `locked(root)`."""
+    root = root.resolve()  # through a link, so that the dataset lands on the disk that it points to
+    partial = _beside(root, "partial")
+    replaced = _beside(root, "replaced")
+    shutil.rmtree(partial, ignore_errors=True)  # left by a killed run
+    partial.mkdir()
+    try:
+        yield partial
+        if root.exists():
+            shutil.rmtree(replaced, ignore_errors=True)
+            os.rename(root, replaced)
+        os.rename(partial, root)
+        shutil.rmtree(replaced, ignore_errors=True)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+@contextmanager
+def locked(target: Path) -> Iterator[None]:
+    """One process at a time may make `target`. The lock dies with its process."""
+    lock = FileLock(_beside(target, "lock"))
+    try:
+        target.resolve().parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire(timeout=0)
+    except Timeout:
+        log.info(f"Waiting for another process that is making {target}.")
+        lock.acquire()
+    except OSError as error:
+        raise CzslError(
+            f"Cannot write in {target.parent}: {error.strerror}. Choose a folder you can write to."
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def in_use(path: Path) -> Iterator[None]:
+    """Makes `unused(path)` fail in every process, until the block ends or this process dies."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # on a file system without locks, `unused` always fails
+            stack.enter_context(_flock(path, exclusive=False))
+        yield
+
+
+@contextmanager
+def unused(path: Path) -> Iterator[None]:
+    """Raises OSError if a process holds a lock on the file or folder."""
+    with _flock(path, exclusive=True):
+        yield
 
 
 def file_sha256(path: Path) -> str:
+    """The hash of a file's content, in hex."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def is_vacant(root: Path) -> bool:
+    """Whether `root` is absent, or an empty folder."""
+    return not root.exists() or (root.is_dir() and all(entry.name == ".DS_Store" for entry in root.iterdir()))
 
 
 def refuse_inside(dataset_root: Path, **folders: Path) -> None:
@@ -179,46 +194,36 @@ def absolute_name(name: str) -> str:
     return name if path is None else f"{FOLDER_SCHEME if name.startswith(FOLDER_SCHEME) else ''}{path}"
 
 
-def is_vacant(root: Path) -> bool:
-    return not root.exists() or (root.is_dir() and all(entry.name == ".DS_Store" for entry in root.iterdir()))
+@contextmanager
+def _partial_beside(path: Path, create: Callable[[Path], None]) -> Iterator[Path]:
+    while True:
+        partial = path.with_name(f".{path.name}.{uuid4().hex[:8]}.partial")
+        try:
+            create(partial)
+            with in_use(partial):
+                if partial.exists():  # or another process cleared it in the instant before it was locked
+                    yield partial
+                    return
+        finally:
+            with suppress(OSError):
+                _delete(partial)
+
+
+def _delete(partial: Path) -> None:
+    if partial.is_dir():
+        shutil.rmtree(partial)
+    else:
+        partial.unlink()
 
 
 @contextmanager
-def locked(target: Path) -> Iterator[None]:
-    """One process at a time may make `target`. The lock dies with its process."""
-    lock = FileLock(_beside(target, "lock"))
-    try:
-        target.resolve().parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire(timeout=0)
-    except Timeout:
-        log.info(f"Waiting for another process that is making {target}.")
-        lock.acquire()
-    except OSError as error:
-        raise CzslError(
-            f"Cannot write in {target.parent}: {error.strerror}. Choose a folder you can write to."
-        ) from error
-    try:
+def _flock(path: Path, exclusive: bool) -> Iterator[None]:
+    with ExitStack() as stack:
+        if sys.platform != "win32":  # Windows itself refuses to delete an open file
+            descriptor = os.open(path, os.O_RDWR if exclusive and path.is_file() else os.O_RDONLY)  # as NFS wants it
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if exclusive else fcntl.LOCK_SH)
         yield
-    finally:
-        lock.release()
-
-
-@contextmanager
-def staged(root: Path) -> Iterator[Path]:
-    """Yields an empty folder that replaces `root` if the block succeeds. Call it under `locked(root)`."""
-    root = root.resolve()  # through a link, so that the dataset lands on the disk that it points to
-    partial, replaced = _beside(root, "partial"), _beside(root, "replaced")
-    shutil.rmtree(partial, ignore_errors=True)  # left by a killed run
-    partial.mkdir()
-    try:
-        yield partial
-        if root.exists():
-            shutil.rmtree(replaced, ignore_errors=True)
-            os.rename(root, replaced)
-        os.rename(partial, root)
-        shutil.rmtree(replaced, ignore_errors=True)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
 
 
 def _beside(target: Path, suffix: str) -> Path:

@@ -1,4 +1,4 @@
-"""Where results go, and names made safe for a terminal or a spreadsheet."""
+"""Tables, and names made safe for a terminal or a spreadsheet."""
 
 import os
 import re

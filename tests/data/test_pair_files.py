@@ -1,6 +1,6 @@
 import pytest
 
-from czsl.data.layout import read_pairs
+from czsl.data.pair_files import read_pairs
 from czsl.data.text import as_label
 from czsl.utils.errors import CzslError
 from tests.helpers import SHARED, needs_shared
