@@ -1,5 +1,5 @@
 # @package _global_
-# ADE, with the values for C-GQA. docs/ade.md explains each key.
+# ADE, with the values for C-GQA.
 defaults:
   - override /backbone: dino
   - override /labels: word_tables
@@ -8,7 +8,7 @@ recipe: released  # these are the paper's values, and overlays/recipe_released h
 emd: exact  # or sinkhorn, an approximation that stays on the GPU
 
 model:
-  _target_: czsl.models.ade.Ade
+  _target_: czsl.models.ade.Ade  # its docstring explains each key
   pair_attention: self        # CA in Table 4
   primitive_attention: cross  # AA and OA
   hidden_width: 768

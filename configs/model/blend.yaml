@@ -8,7 +8,7 @@ labels:
   vectors: random
 
 model:
-  _target_: czsl.models.blend.Blend
+  _target_: czsl.models.blend.Blend  # its docstring explains each key
   hidden_width: 256
   linear_width: 64  # the rank of each linear head
   dropout: 0.5      # on the image vector, and inside the MLP

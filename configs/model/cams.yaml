@@ -13,7 +13,7 @@ labels:
   layout: shared
 
 model:
-  _target_: czsl.models.cams.Cams
+  _target_: czsl.models.cams.Cams  # its docstring explains each key
   queries: 32
   heads: 8            # of each path's block
   global_share: 0.85  # beta

@@ -1,5 +1,5 @@
 # @package _global_
-# CANet, with the values for UT-Zappos. docs/models.md explains each key.
+# CANet, with the values for UT-Zappos.
 defaults:
   - override /backbone: resnet18_tv
   - override /labels: word_vectors
@@ -9,7 +9,7 @@ labels:
   random_deviation: 0.01
 
 model:
-  _target_: czsl.models.canet.CaNet
+  _target_: czsl.models.canet.CaNet  # its docstring explains each key
   dropout: 0.5
   logit_scale: 50.0
   negatives: seen

@@ -8,7 +8,7 @@ labels:
   trained: false
 
 model:
-  _target_: czsl.models.cape.Cape
+  _target_: czsl.models.cape.Cape  # its docstring explains each key
   heads: 6
   hidden_width: 4096
   dropout: 0.5

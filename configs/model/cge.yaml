@@ -8,7 +8,7 @@ labels:
   trained: false
 
 model:
-  _target_: czsl.models.cge.Cge
+  _target_: czsl.models.cge.Cge  # its docstring explains each key
   negatives: seen  # the pairs of the graph; the loss is always over seen pairs
   hidden_width: 4096
   embedding_width: 512

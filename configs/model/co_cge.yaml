@@ -8,7 +8,7 @@ labels:
   trained: false
 
 model:
-  _target_: czsl.models.co_cge.CoCge
+  _target_: czsl.models.co_cge.CoCge  # its docstring explains each key
   negatives: seen  # the pairs of the graph; with open, also the classes of the loss
   hidden_width: 4096
   embedding_width: 512

@@ -5,7 +5,7 @@ defaults:
   - override /labels: word_tables
 
 model:
-  _target_: czsl.models.compcos.CompCos
+  _target_: czsl.models.compcos.CompCos  # its docstring explains each key
   hidden_width: 768
   dropout: 0.5
   logit_scale: 20.0

@@ -10,7 +10,7 @@ labels:
   dropout: 0.0
 
 model:
-  _target_: czsl.models.coop.Coop
+  _target_: czsl.models.coop.Coop  # its docstring explains each key
   negatives: seen
 
 trainer:

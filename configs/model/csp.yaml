@@ -5,7 +5,7 @@ defaults:
   - override /labels: csp_prompts
 
 model:
-  _target_: czsl.models.csp.Csp
+  _target_: czsl.models.csp.Csp  # its docstring explains each key
   negatives: seen
 
 trainer:

@@ -8,7 +8,7 @@ labels:
   train_prefix: true
 
 model:
-  _target_: czsl.models.dfsp.Dfsp
+  _target_: czsl.models.dfsp.Dfsp  # its docstring explains each key
   form: t2i          # or i2t, bif
   plain_share: 0.8   # of CLIP's own embeddings, in the mix on both sides
   dropout: 0.3

@@ -5,7 +5,7 @@ defaults:
   - override /labels: csp_prompts
 
 model:
-  _target_: czsl.models.drpt.Drpt
+  _target_: czsl.models.drpt.Drpt  # its docstring explains each key
   weight_direction: usual  # or unusual: the pairs that weigh more, by their primitives' numbers of partners
   weight_strength: 5.0
   stage_epochs: 3          # K; null trains both name tables throughout

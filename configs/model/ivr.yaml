@@ -1,5 +1,5 @@
 # @package _global_
-# IVR, with a cosine as its pair score. docs/models.md explains each key.
+# IVR, with a cosine as its pair score.
 defaults:
   - override /backbone: resnet18_tv
   - override /labels: word_tables
@@ -8,7 +8,7 @@ labels:
   vectors: random
 
 model:
-  _target_: czsl.models.ivr.Ivr
+  _target_: czsl.models.ivr.Ivr  # its docstring explains each key
   hidden_width: 1024
   dropout: 0.5
   logit_scale: 20.0

@@ -6,7 +6,7 @@ defaults:
   - override /labels: none
 
 model:
-  _target_: czsl.models.kg_sp.KgSp
+  _target_: czsl.models.kg_sp.KgSp  # its docstring explains each key
   hidden_width: 768
   embedding_width: 1024
   dropout: 0.5

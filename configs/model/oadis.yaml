@@ -1,11 +1,11 @@
 # @package _global_
-# OADis, with the layers and loss weights for UT-Zappos. docs/models.md explains each key.
+# OADis, with the layers and loss weights for UT-Zappos.
 defaults:
   - override /backbone: resnet18_tv
   - override /labels: word_vectors
 
 model:
-  _target_: czsl.models.oadis.Oadis
+  _target_: czsl.models.oadis.Oadis  # its docstring explains each key
   hidden_width: 1024
   channel_dropout: 0.35
   word_dropout: 0.1

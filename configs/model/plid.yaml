@@ -8,7 +8,7 @@ labels:
   train_prefix: true
 
 model:
-  _target_: czsl.models.plid.Plid
+  _target_: czsl.models.plid.Plid  # its docstring explains each key
   descriptions: null     # a file of scripts/describe_pairs.py; null takes fixed templates, unlike the paper
   sentences: 64          # M
   views: 8               # N

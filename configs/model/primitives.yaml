@@ -4,7 +4,7 @@ defaults:
   - override /labels: word_tables
 
 model:
-  _target_: czsl.models.primitives.Primitives
+  _target_: czsl.models.primitives.Primitives  # its docstring explains each key
   logit_scale: 20.0
 
 trainer:

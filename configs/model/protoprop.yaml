@@ -5,7 +5,7 @@ defaults:
   - override /labels: none
 
 model:
-  _target_: czsl.models.protoprop.ProtoProp
+  _target_: czsl.models.protoprop.ProtoProp  # its docstring explains each key
   negatives: seen  # the pairs of the graph, and the classes of the loss
   prototype_width: 256
   embedding_width: 512

@@ -1,5 +1,5 @@
 # @package _global_
-# RAPR, with the values for MIT-States. docs/rapr.md explains each key.
+# RAPR, with the values for MIT-States.
 defaults:
   - override /backbone: clip
   - override /labels: soft_prompts
@@ -7,7 +7,7 @@ defaults:
 recipe: released  # these are the paper's values, and overlays/recipe_released has what the authors' code changes
 
 model:
-  _target_: czsl.models.rapr.Rapr
+  _target_: czsl.models.rapr.Rapr  # its docstring explains each key
   adapter: mlp
   adapter_dropout: 0.3
   pair_plain_share: 0.9

@@ -1,11 +1,11 @@
 # @package _global_
-# SCEN, with the values for UT-Zappos. docs/models.md explains each key.
+# SCEN, with the values for UT-Zappos.
 defaults:
   - override /backbone: resnet18_tv
   - override /labels: word_tables
 
 model:
-  _target_: czsl.models.scen.Scen
+  _target_: czsl.models.scen.Scen  # its docstring explains each key
   hidden_width: 768
   head_width: 1024
   dropout: 0.5

@@ -1,5 +1,5 @@
 # @package _global_
-# SymNet, with the values for UT-Zappos. docs/models.md explains each key.
+# SymNet, with the values for UT-Zappos.
 defaults:
   - override /backbone: resnet18_tv
   - override /labels: word_vectors
@@ -8,7 +8,7 @@ labels:
   trained: false
 
 model:
-  _target_: czsl.models.symnet.SymNet
+  _target_: czsl.models.symnet.SymNet  # its docstring explains each key
   hidden_width: 512
   transformation_width: 768
   dropout: 0.5

@@ -14,7 +14,7 @@ labels:
   layout: shared
 
 model:
-  _target_: czsl.models.troika.Troika
+  _target_: czsl.models.troika.Troika  # its docstring explains each key
   layers: 3              # N
   traction_dropout: 0.1
   head_dropout: 0.5

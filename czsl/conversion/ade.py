@@ -34,7 +34,8 @@ def _names() -> dict[str, tuple[str, ...]]:
         "obj_embedder.weight": ("labels.objects",),
     }
     for path, suffix in SUFFIXES.items():
-        theirs, ours = f"cross_attn{suffix}", f"blocks.{path}"
+        theirs = f"cross_attn{suffix}"
+        ours = f"blocks.{path}"
         names[f"{theirs}.attn.q.weight"] = (f"{ours}.query.weight",)
         names[f"{theirs}.attn.kv.weight"] = (f"{ours}.key.weight", f"{ours}.value.weight")
         layers |= {f"{theirs}.{old}": f"{ours}.{new}" for old, new in BLOCK_LAYERS.items()}
@@ -46,11 +47,13 @@ NAMES = _names()
 
 
 def holds_ade(content: Any) -> bool:
+    """Whether a loaded file is one that ADE's code saved."""
     net = content.get("net") if isinstance(content, Mapping) else None
     return isinstance(net, Mapping) and any(str(key).startswith("cross_attn") for key in net)
 
 
 def read_ade(path: Path, content: Mapping[str, Any], wants_world: bool) -> Converted:
+    """The weights in a file's `content`. With `wants_world`, the .yml beside `path` says which world it trained for."""
     net = content["net"]
     if differing := sorted(map(str, net.keys() ^ NAMES.keys())) or [key for key in net if not is_weight(net[key])]:
         raise CzslError(
@@ -77,7 +80,8 @@ def read_ade(path: Path, content: Mapping[str, Any], wants_world: bool) -> Conve
 
 
 def _load(path: Path, tensors: Mapping[str, Tensor], model: Model) -> None:
-    attributes, objects = len(tensors["labels.attributes"]), len(tensors["labels.objects"])
+    attributes = len(tensors["labels.attributes"])
+    objects = len(tensors["labels.objects"])
     if (attributes, objects) != tuple(model.vocabulary.shape):
         raise wrong_dataset(path, f"{attributes} attributes and {objects} objects", model)
     if (width := len(tensors["blocks.pair.norm.weight"])) != model.backbone.width:

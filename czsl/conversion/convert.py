@@ -29,8 +29,13 @@ EXPECTED = "Give ADE's ckpt_best_auc.t7, or a soft_embeddings.pt of CSP or CoOp.
 
 
 def convert(path: Path, settings: RunSettings, chosen: Collection[str] = ()) -> RunFolder:
-    """Calibrates and tests the file's weights, and trains nothing. The file sets the keys that it implies, apart
-    from those in `chosen`."""
+    """Makes a run of weights that the authors' code saved: calibrates and tests them, and trains nothing.
+
+    Args:
+        path: ADE's `.t7` file, or a `soft_embeddings.pt` of CSP or CoOp.
+        settings: the config of the method and the dataset that the file was trained on.
+        chosen: the keys that the user set. Any other key that the file implies, such as a width, is taken from it.
+    """
     if settings.init_from:
         raise CzslError("init_from would replace the weights that this run is to be made of. Remove it.")
     converted = _read(path, settings.model_name, chosen)

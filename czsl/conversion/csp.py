@@ -18,11 +18,13 @@ log = logging.getLogger(__name__)
 
 
 def holds_csp(content: Any) -> bool:
+    """Whether a loaded file is one that CSP's code saved."""
     table = content.get("soft_embeddings") if isinstance(content, Mapping) else None
     return table is not None and is_weight(table) and table.ndim == 2
 
 
 def read_csp(path: Path, content: Mapping[str, Any]) -> Converted:
+    """The tokens in a file's `content`. The epoch is read from the name of `path`."""
     table = content["soft_embeddings"].detach()
     epoch = re.search(r"epoch_(\d+)", path.name)
     return Converted(partial(_load, path, table), table.shape[1], int(epoch[1]) if epoch else None)
@@ -31,7 +33,8 @@ def read_csp(path: Path, content: Mapping[str, Any]) -> Converted:
 def _load(path: Path, table: Tensor, model: Model) -> None:
     if not isinstance(model.labels, SoftPrompts):
         raise CzslError(f"{path} holds trained prompts, which these labels lack. Remove the override of labels.")
-    tokens, names = model.labels.pair_tokens, sum(model.vocabulary.shape)
+    tokens = model.labels.pair_tokens
+    names = sum(model.vocabulary.shape)
     if table.shape[1] != tokens.prefix.shape[1]:
         raise CzslError(
             f"{path} has tokens of width {table.shape[1]}, and this CLIP's have {tokens.prefix.shape[1]}. "

@@ -13,6 +13,8 @@ from czsl.utils.errors import CzslError, first_few
 
 @dataclass(frozen=True)
 class Converted:
+    """An authors' file once it is read: its weights, and what it says of the run."""
+
     load: Callable[[Model], None]  # puts the weights into a new model
     label_width: int
     epoch: int | None  # counted from 1
@@ -21,11 +23,12 @@ class Converted:
 
 
 def is_weight(value: object) -> bool:
+    """Whether `value` is a floating-point tensor with at least one axis."""
     return isinstance(value, Tensor) and value.is_floating_point() and value.ndim > 0
 
 
 def put(path: Path, tensors: Mapping[str, Tensor], model: Model) -> None:
-    """Every tensor must find its place, and no trainable one may stay as it started."""
+    """Loads the `tensors` of the file `path` into `model`. Each must fit, and no trainable one may be missing."""
     state = model.trained_state()
     trainable = {name for name, parameter in model.named_parameters() if parameter.requires_grad}
     if differing := sorted((tensors.keys() - state.keys()) | (trainable - tensors.keys())):
@@ -45,6 +48,7 @@ def put(path: Path, tensors: Mapping[str, Tensor], model: Model) -> None:
 
 
 def wrong_dataset(path: Path, rows: str, model: Model) -> CzslError:
+    """The error for a file with another vocabulary. `rows` says what it has, such as "28 names"."""
     attributes, objects = model.vocabulary.shape
     return CzslError(
         f"{path} has {rows}, but the dataset has {attributes} attributes and {objects} objects. "

@@ -1,1 +1,1 @@
-"""Tokens and label tables -> losses, embeddings and a fusion rule."""
+"""The models: each turns image tokens and label embeddings into losses and pair scores. Start at base.py."""

@@ -1,6 +1,6 @@
 """The model contract. Training, evaluation, prediction and reports know a model by this alone.
 
-Shapes: B images, T tokens, D backbone width, E label width, P pairs, K neighbours.
+Shapes: B images, T tokens, D backbone width, E label width, P pairs, A attributes, O objects, K neighbours.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -22,33 +22,67 @@ from czsl.models.scoring import Scoring, cosine_scoring
 
 @dataclass(frozen=True)
 class Batch:
-    views: Tensor  # [1, B, T, D]; with partners [3, B, T, D]: the images, same-attribute and same-object partners
-    pairs: Tensor  # [B, 2]
-    rows: Tensor  # [B]: places in the training split
-    partner_pairs: Tensor | None = None  # with partners [2, B, 2]: their labels, in the order of the views
+    """A training batch, as `Model.losses` gets it. All tensors are on the model's device.
+
+    Attributes:
+        views: the backbone's tokens, [1, B, T, D]. With `needs_partners` they are [3, B, T, D]: the images, for each a
+            partner with the same attribute, and a partner with the same object.
+        pairs: [B, 2], each image's attribute index and object index.
+        rows: [B], each image's position in the training split.
+        partner_pairs: with `needs_partners`, [2, B, 2]: the partners' labels, in the order of `views`.
+    """
+
+    views: Tensor
+    pairs: Tensor
+    rows: Tensor
+    partner_pairs: Tensor | None = None
 
     @property
     def tokens(self) -> Tensor:
+        """[B, T, D]: the images' own tokens, with the global token first."""
         return self.views[0]
 
 
 @dataclass(frozen=True)
 class Losses:
-    terms: dict[str, Tensor]  # already weighted; their sum is minimised
-    diagnostics: dict[str, Tensor] = field(default_factory=dict)  # only logged
+    """What `Model.losses` returns.
+
+    Attributes:
+        terms: scalar losses by name, already weighted. Their sum is minimised, and each is logged as `train/loss/NAME`.
+        diagnostics: scalars by name that are only logged, as `train/NAME`.
+    """
+
+    terms: dict[str, Tensor]
+    diagnostics: dict[str, Tensor] = field(default_factory=dict)
 
     @property
     def total(self) -> Tensor:
+        """The sum of the terms."""
         return torch.stack(list(self.terms.values())).sum()
 
 
 class Neighbours(NamedTuple):
-    names: list[list[str]]  # [B][K] training images, nearest first
-    pairs: Tensor  # [B, K, 2]
-    weights: Tensor  # [B, K]
+    """The training images that a model retrieves for each of B images, nearest first.
+
+    Attributes:
+        names: B lists of K image names, as in `TrainingImages.samples.names`.
+        pairs: [B, K, 2], their attribute and object indices.
+        weights: [B, K], how much each counts.
+    """
+
+    names: list[list[str]]
+    pairs: Tensor
+    weights: Tensor
 
 
 class TrainingImages(Protocol):
+    """The training split, as `Model.refresh` and `Model.before_epoch` get it.
+
+    Attributes:
+        samples: the images' names, files and labels.
+        seed: the run's seed, for any random choice among them.
+    """
+
     samples: Samples
     seed: int
 
@@ -57,33 +91,80 @@ class TrainingImages(Protocol):
 
 
 class Model(nn.Module):
-    """A subclass takes `(backbone, labels, *, options)`; its keyword-only arguments are its config keys."""
+    """The base class of every model.
+
+    A subclass takes `(backbone, labels, *, options)`, and its keyword-only arguments are its config keys under `model`.
+    It defines `losses`, and either `embed`, for scores that are cosines with the label embeddings, or `scoring`, for
+    any other score. All other methods are optional.
+
+        class Probe(czsl.Model):
+            paths = ("pair",)
+
+            def __init__(self, backbone, labels, *, scale: float = 20.0):
+                super().__init__(backbone, labels)
+                self.head = torch.nn.Linear(backbone.width, labels.width)
+                self.classes = czsl.PairClasses(self.vocabulary)
+                self.scale = scale
+
+            def embed(self, tokens):
+                return czsl.Paths(pair=self.head(tokens[:, 0]))
+
+            def losses(self, batch):
+                images = self.embed(batch.tokens).pair
+                table = self.labels.pair_table(self.classes.pairs)
+                targets = self.classes.targets(batch.pairs)
+                return czsl.Losses({"pair": czsl.cosine_cross_entropy(images, table, targets, self.scale)})
+
+    Args:
+        backbone: turns images into tokens [B, T, D], with the global token first. D is `backbone.width`.
+        labels: embeds attributes, objects and pairs. E is `labels.width`.
+
+    Attributes:
+        vocabulary: the attributes, the objects, and the pairs of each split.
+        paths: the label embeddings that the model reads: `pair`, or `attribute` and `object`, or all three.
+        needs_prompts: the model compares CLIP's own image embedding with the labels, so they must be prompts.
+        reads_patches: the model needs the patch tokens. Otherwise T is 1, and only the global token is cached.
+        needs_partners: each training image comes with two partners (see `Batch`).
+        reads_pixels: `tokens` must be given images, and never cached tokens.
+        token_sets: how many [T, D] `tokens` returns for an image. An evaluation batch shrinks by this factor.
+        syncs_in_step: a training step waits for the GPU, as it does for a solver on the CPU.
+    """
 
     paths: ClassVar[tuple[str, ...]] = Paths._fields
-    needs_prompts: ClassVar[bool] = False  # it compares CLIP's own image embedding with the labels
-    reads_patches = False  # False: T is 1, and only the global token is cached
+    needs_prompts: ClassVar[bool] = False
+    reads_patches = False
     needs_partners = False
-    reads_pixels = False  # True: `tokens` is always given images, never cached tokens
-    token_sets = 1  # how many [T, D] `tokens` returns for an image; an evaluation batch shrinks by as much
-    syncs_in_step = False  # True: a training step waits for the GPU, as for a solver on the CPU
+    reads_pixels = False
+    token_sets = 1
+    syncs_in_step = False
 
     def __init__(self, backbone: Backbone, labels: Labels) -> None:
         super().__init__()
-        self.backbone, self.labels, self.vocabulary = backbone, labels, labels.vocabulary
+        self.backbone = backbone
+        self.labels = labels
+        self.vocabulary = labels.vocabulary
 
     # What a model defines: `losses`, and either `embed` or `scoring`.
 
     def losses(self, batch: Batch) -> Losses:
+        """The loss terms of one training batch, each a mean over its images. It may run under autocast."""
         raise NotImplementedError
 
     def embed(self, tokens: Tensor) -> Paths:
-        """[B, T, D] -> an embedding [B, E] for each of `paths`. Beside its own `scoring`, it serves only searches."""
+        """Tokens [B, T, D] -> an embedding [B, E] for each of `paths`. They need not be normalised.
+
+        A model with its own `scoring` needs this only for image search, which otherwise takes the global token.
+        """
         if not self.has_own_scoring:
             raise NotImplementedError(f"{type(self).__name__} defines neither embed nor scoring.")
         return Paths(pair=tokens[:, 0])
 
     def scoring(self, world: World) -> Scoring:
-        """Called once per world, in eval mode without gradients. By default, the cosines on each of `paths`."""
+        """How images are scored against pairs in `world`, which is `closed` or `open`.
+
+        Called once per world and evaluation, in eval mode and without gradients, so work on the labels belongs here. By
+        default, the scores are the cosines between `embed` and the label embeddings, on each of `paths`.
+        """
 
         def pair_table(pairs: Tensor) -> Tensor:
             return self.label_tables(pairs.cpu().numpy()).get("pair")
@@ -94,7 +175,10 @@ class Model(nn.Module):
     # What a model may define.
 
     def fusions(self) -> list[Fusion]:
-        """The first picks the epoch. After training, validation chooses among all, for each world."""
+        """The candidate rules for joining the paths' scores into one per pair. By default, their sum.
+
+        The first is used while the best epoch is chosen. After training, validation picks one for each world.
+        """
         return [Fusion(primitive_weight=1.0)]
 
     @property
@@ -108,35 +192,44 @@ class Model(nn.Module):
 
     @staticmethod
     def idle_options(options: Mapping[str, Any]) -> dict[str, str]:
-        """The options that do nothing beside the others, each with what it needs. Setting one is an error."""
+        """The options that are unused, given the values of all `options`. A run that sets one is refused.
+
+        Each maps to what would put it to use, as in `{"margin": "model.negatives=open"}`.
+        """
         return {}
 
     def before_epoch(self, training: TrainingImages, epoch: int) -> None:
-        """Called in eval mode without gradients as an epoch, counted from 1, begins."""
+        """A hook before each epoch, counted from 1. Called in eval mode and without gradients."""
 
     def refresh(self, training: TrainingImages, epochs_done: int) -> None:
-        """Called in eval mode without gradients, before the first epoch and after each."""
+        """Updates what the model derives from its weights or the training images, such as a retrieval database.
+
+        Called in eval mode and without gradients: before the first epoch, and after each, ahead of its validation. Keep
+        the result in a buffer, so that checkpoints hold it.
+        """
 
     def neighbours(self, tokens: Tensor) -> dict[str, Neighbours]:
-        """Per path, the training images that it retrieves."""
+        """For reports: by path, the training images that the model retrieves for tokens [B, T, D]."""
         return {}
 
     def attention(self, tokens: Tensor) -> dict[str, Tensor]:
-        """Per path, [B, side, side]: where in the image it looks."""
+        """For reports: by path, a map [B, side, side] of where the model looks in tokens [B, T, D]."""
         return {}
 
     # What every model gets.
 
     @property
     def device(self) -> torch.device:
+        """Where the model's tensors are."""
         return self.backbone.mean.device
 
     @property
     def has_own_scoring(self) -> bool:
+        """Whether the class overrides `scoring`."""
         return type(self).scoring is not Model.scoring
 
     def world_pairs(self, world: World) -> Tensor:
-        """[P, 2]: every pair of the dataset, or all attribute x object, whichever pairs are then asked for."""
+        """[P, 2]: every pair of the dataset in the closed world, and all attribute x object in the open world."""
         return torch.from_numpy(self.vocabulary.candidates(world, "val", "test")).to(self.device)
 
     def tokens(self, inputs: Tensor) -> Tensor:
@@ -144,12 +237,16 @@ class Model(nn.Module):
         return self.backbone.tokens(inputs, self.reads_patches)
 
     def forward(self, inputs: Tensor, pairs: Tensor, rows: Tensor, partner_pairs: Tensor | None = None) -> Losses:
+        """The losses of a training batch. The trainer calls this, and a model overrides `losses` instead.
+
+        `inputs` holds pixels or cached tokens for each view, [views, B, ...]. The rest is as in `Batch`.
+        """
         views = self.tokens(inputs.flatten(0, 1)).unflatten(0, inputs.shape[:2])
         return self.losses(Batch(views, pairs, rows, partner_pairs))
 
     @torch.no_grad()
     def label_tables(self, pairs: np.ndarray) -> Paths:
-        """Unit vectors for `pairs` [P, 2] and for all primitives."""
+        """Unit vectors [P, E] for `pairs` [P, 2], [A, E] and [O, E]. Searches by text compare `embed` with them."""
         table = self.labels.pair_table(torch.from_numpy(pairs).to(self.device)) if "pair" in self.paths else None
         return Paths(table, *(self.labels.primitive_tables() if "attribute" in self.paths else ())).normalised()
 
@@ -162,6 +259,7 @@ class Model(nn.Module):
         return {name: v for name, v in self.state_dict().items() if name in tuned or not name.startswith("backbone.")}
 
     def load_trained_state(self, state: Mapping[str, Any]) -> None:
+        """Loads what `trained_state` returned. Any missing or extra key is an error."""
         if differing := sorted(state.keys() ^ self.trained_state().keys()):
             raise RuntimeError(f"{differing[0]} is in only one of the two")
         self.load_state_dict(state, strict=False)

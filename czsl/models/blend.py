@@ -1,8 +1,4 @@
-"""Blend, czsl's own model for a long, frozen image vector. docs/results.md says what each part is worth.
-
-An MLP is the better head where there are many images, and linear heads are where there are few. Both are trained, and
-validation chooses their shares.
-"""
+"""Blend, czsl's own model for a long, frozen image vector."""
 
 from dataclasses import replace
 
@@ -26,6 +22,22 @@ LEAST_DEVIATION = 1e-3
 
 
 class Blend(Model):
+    """An MLP and two linear heads on a standardised global token [B, D], made for `backbone=pooled`.
+
+    The MLP is compared with composed pair vectors, as in CompCos, and is the better head where there are many images.
+    The linear heads score the attribute and the object, and are better where there are few. All are trained, and
+    validation chooses the linear heads' weight for each world. No held-out pair name is used.
+
+    Args:
+        hidden_width: the MLP's hidden layer.
+        linear_width: the rank of each linear head.
+        dropout: on the global token, and in the MLP.
+        pair_scale: the factor on the MLP's cosines.
+        linear_scale: the factor on the linear heads' cosines.
+        prior_weight: in the open world, an unseen pair's logit gains this times the centred logs of its attribute's and
+            its object's numbers of training partners. 0 turns the prior off.
+    """
+
     mean: Tensor  # [D], over training images
     deviation: Tensor  # [D]
 
@@ -48,7 +60,9 @@ class Blend(Model):
             narrow = nn.Linear(backbone.width, linear_width)
             self.heads[path] = nn.Sequential(narrow, nn.Linear(linear_width, labels.width, bias=False))
         self.classes = PairClasses(self.vocabulary)
-        self.pair_scale, self.linear_scale, self.prior_weight = pair_scale, linear_scale, prior_weight
+        self.pair_scale = pair_scale
+        self.linear_scale = linear_scale
+        self.prior_weight = prior_weight
         self.register_buffer("mean", torch.zeros(backbone.width))
         self.register_buffer("deviation", torch.ones(backbone.width))
 
@@ -56,7 +70,8 @@ class Blend(Model):
         if epochs_done == 0:
             rows = np.random.default_rng(training.seed).permutation(len(training.samples))[:STATISTICS_IMAGES]
             features = training.encode(np.sort(rows), lambda tokens: tokens[:, 0])
-            self.mean, self.deviation = features.mean(dim=0), features.std(dim=0, correction=0) + LEAST_DEVIATION
+            self.mean = features.mean(dim=0)
+            self.deviation = features.std(dim=0, correction=0) + LEAST_DEVIATION
 
     def embed(self, tokens: Tensor) -> Paths:
         features = self.dropout((tokens[:, 0] - self.mean) / self.deviation)
@@ -64,7 +79,9 @@ class Blend(Model):
 
     def losses(self, batch: Batch) -> Losses:
         """Both softmaxes run over the seen pairs. One per primitive would learn that other pairs do not exist."""
-        embeddings, pairs, targets = self.embed(batch.tokens), self.classes.pairs, self.classes.targets(batch.pairs)
+        embeddings = self.embed(batch.tokens)
+        pairs = self.classes.pairs
+        targets = self.classes.targets(batch.pairs)
         pair = cosines(embeddings.get("pair"), self.labels.pair_table(pairs))
         attribute, obj = (
             cosines(embeddings.get(path), table).index_select(1, names)
@@ -75,7 +92,8 @@ class Blend(Model):
 
     def scoring(self, world: World) -> Scoring:
         """The open world adds a prior: the more partners two names have in training, the likelier their pair exists."""
-        cosine, seen = super().scoring(world), self.classes.index >= 0
+        cosine = super().scoring(world)
+        seen = self.classes.index >= 0
         if world == "closed":
             return cosine
         log_partners = (seen.sum(dim=axis).clamp(min=1).log() for axis in (1, 0))

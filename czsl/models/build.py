@@ -25,11 +25,14 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Part(Generic[T]):
+    """The class that a config section's `_target_` names, with its checked options."""
+
     kind: type[T]
     options: dict[str, Any]
 
     @classmethod
     def of(cls, section: str, values: Mapping[str, Any], base: type[T]) -> "Part[T]":
+        """Reads the `values` of the config's `section`, whose class must derive from `base`."""
         options = dict(values)
         target = str(options.pop("_target_", ""))
         kind = class_of(target, f"{section}._target_")
@@ -38,11 +41,15 @@ class Part(Generic[T]):
         return cls(kind, parse_options(kind, options, section))
 
     def build(self, *arguments: object) -> T:
+        """An instance, from the positional `arguments` and the options."""
         return self.kind(*arguments, **self.options)
 
 
 class ModelBuilder:
-    """Checks every option, and that the three parts fit, before any weights or data are loaded."""
+    """Builds the model of a run's `settings`, with its backbone and labels.
+
+    The constructor checks every option, and that the three parts fit, before any weights or data are loaded.
+    """
 
     def __init__(self, settings: RunSettings) -> None:
         self.settings = settings
@@ -62,7 +69,7 @@ class ModelBuilder:
             )
 
     def idle_model_options(self) -> dict[str, str]:
-        """A subclass with a constructor of its own has other options than its base class speaks of."""
+        """`Model.idle_options`, unless a subclass's own constructor has replaced the options that it speaks of."""
         kind = self.model.kind
         nearest = next(vars(base) for base in kind.__mro__ if vars(base).keys() & {"__init__", "idle_options"})
         return kind.idle_options(self.model.options) if "idle_options" in nearest else {}
@@ -95,7 +102,7 @@ class ModelBuilder:
             return self._assemble(vocabulary, backbone, lambda sources: blank)
 
     def build_twins(self, vocabulary: Vocabulary, backbone: Backbone) -> tuple[Model, Model]:
-        """Two new models. Where they differ, a model starts at random."""
+        """Two new models on one backbone. The weights in which they differ are those initialised at random."""
         look_up = cache(self._words(vocabulary, backbone).__call__)
 
         def words(sources: WordSources) -> Tensor:

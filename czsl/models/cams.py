@@ -1,4 +1,4 @@
-"""CAMS (Yang et al., 2025): learnt queries gather from the top image blocks, for a pair, attribute and object path.
+"""CAMS: learnt queries gather from the top image blocks, for a pair, an attribute and an object path.
 
 Shapes: B images, M tuned blocks, T tokens, D image width, Q queries, E embedding width.
 """
@@ -21,24 +21,25 @@ from czsl.models.scoring import Scoring, dot_products
 from czsl.utils.errors import CzslError
 
 
-class GatedCrossAttention(nn.Module):
-    def __init__(self, width: int, dropout: float) -> None:
-        super().__init__()
-        self.heads, self.dropout, self.norm = heads_for(width), dropout, nn.LayerNorm(width)
-        self.query, self.keys_and_values = nn.Linear(width, width, bias=False), nn.Linear(width, 2 * width, bias=False)
-        self.query_gate, self.value_gate, self.out = (nn.Linear(width, width) for _ in range(3))
-        self.mlp = nn.Sequential(nn.LayerNorm(width), *mlp(width, dropout))
-
-    def forward(self, queries: Tensor, tokens: Tensor) -> Tensor:
-        """[Q, D] for all images or [B, Q, D], and one block's output [B, T, D] -> [B, Q, D]."""
-        asked = self.query(self.norm(queries))
-        keys, values = self.keys_and_values(self.norm(tokens)).chunk(2, dim=-1)
-        found = attention(asked, keys, values, self.heads, self.dropout * self.training)
-        queries = queries + self.out((self.query_gate(asked) * self.value_gate(found)).sigmoid() * found)
-        return queries + self.mlp(queries)
-
-
 class Cams(Prompted):
+    """CAMS: Yang et al., 2025.
+
+    "CAMS: Towards Compositional Zero-Shot Learning via Gated Cross-Attention and Multi-Space Disentanglement". Learnt
+    queries attend in turn to the tokens [B, M, T, D] of the blocks that `backbone.adapter_blocks` tunes. Three small
+    transformers turn them into a pair, an attribute and an object embedding [B, E]. A pair's score is its logit plus
+    p(attribute) p(object).
+
+    Args:
+        queries: how many there are (Q).
+        heads: the attention heads of each path's transformer.
+        global_share: the share of CLIP's own image embedding in the pair's logit (beta).
+        attribute_weight: the weight of the attribute loss.
+        object_weight: the weight of the object loss.
+        dropout: on the queries and on each path's embedding.
+        block_dropout: inside the attention layers.
+        negatives: the pairs among which the pair losses choose.
+    """
+
     paths = Paths._fields
     reads_patches = True
 
@@ -48,11 +49,11 @@ class Cams(Prompted):
         labels: Labels,
         *,
         queries: Count = 32,
-        heads: Count = 8,  # of each path's block
-        global_share: Fraction = 0.85,  # beta
+        heads: Count = 8,
+        global_share: Fraction = 0.85,
         attribute_weight: Weight = 0.5,
         object_weight: Weight = 0.5,
-        dropout: Dropout = 0.5,  # of the queries and of each path's embedding
+        dropout: Dropout = 0.5,
         block_dropout: Dropout = 0.1,
         negatives: Negatives = "seen",
     ) -> None:
@@ -62,7 +63,8 @@ class Cams(Prompted):
             raise CzslError("CAMS reads the tuned blocks of its backbone. Set backbone.adapter_blocks above 0.")
         if width % heads:
             raise CzslError(f"model.heads={heads} does not divide the backbone's width, {width}. Use a divisor of it.")
-        self.global_share, self.token_sets = global_share, len(backbone.top_blocks)
+        self.global_share = global_share
+        self.token_sets = len(backbone.top_blocks)
         self.loss_weights = {"pair": 1.0, "attribute": attribute_weight, "object": object_weight}
         self.logit_scale = nn.Parameter(torch.tensor(self.clip.logit_scale))
         self.queries = nn.Parameter(torch.randn(queries, width))
@@ -70,7 +72,8 @@ class Cams(Prompted):
         self.blocks = nn.ModuleDict(
             {path: SelfBlock(width, block_dropout, block_dropout, heads) for path in self.paths}
         )
-        self.norm, self.dropout = nn.LayerNorm(width), nn.Dropout(dropout)
+        self.norm = nn.LayerNorm(width)
+        self.dropout = nn.Dropout(dropout)
         self.projections = nn.ParameterDict(
             {path: nn.Parameter(torch.randn(width, labels.width) * width**-0.5) for path in self.paths}
         )
@@ -85,7 +88,8 @@ class Cams(Prompted):
         return paths._replace(pair=torch.lerp(unit(paths.get("pair")), unit(plain), self.global_share))
 
     def losses(self, batch: Batch) -> Losses:
-        (plain, embeddings), tables = self._embeddings(batch.tokens), self.labels(self.classes.pairs)
+        plain, embeddings = self._embeddings(batch.tokens)
+        tables = self.labels(self.classes.pairs)
         targets = Paths(self.classes.targets(batch.pairs), *batch.pairs.T)
 
         def loss(images: Tensor, path: str) -> Tensor:
@@ -118,3 +122,27 @@ class Cams(Prompted):
         pooled = {path: self.norm(block(queries).mean(dim=1)) for path, block in self.blocks.items()}
         paths = Paths(**{path: self.dropout(pooled[path] @ self.projections[path]) for path in self.paths})
         return self.clip.project(tokens[:, -1, 0]), paths
+
+
+class GatedCrossAttention(nn.Module):
+    """A cross-attention block whose output is gated by the queries and by what they found."""
+
+    def __init__(self, width: int, dropout: float) -> None:
+        super().__init__()
+        self.heads = heads_for(width)
+        self.dropout = dropout
+        self.norm = nn.LayerNorm(width)
+        self.query = nn.Linear(width, width, bias=False)
+        self.keys_and_values = nn.Linear(width, 2 * width, bias=False)
+        self.query_gate = nn.Linear(width, width)
+        self.value_gate = nn.Linear(width, width)
+        self.out = nn.Linear(width, width)
+        self.mlp = nn.Sequential(nn.LayerNorm(width), *mlp(width, dropout))
+
+    def forward(self, queries: Tensor, tokens: Tensor) -> Tensor:
+        """[Q, D] for all images or [B, Q, D], and one block's output [B, T, D] -> [B, Q, D]."""
+        projected = self.query(self.norm(queries))
+        keys, values = self.keys_and_values(self.norm(tokens)).chunk(2, dim=-1)
+        found = attention(projected, keys, values, self.heads, self.dropout * self.training)
+        queries = queries + self.out((self.query_gate(projected) * self.value_gate(found)).sigmoid() * found)
+        return queries + self.mlp(queries)

@@ -1,4 +1,4 @@
-"""CANet (Wang et al., 2023): attribute embeddings generated for each image and the object recognised in it.
+"""CANet: attribute embeddings generated for each image and the object recognised in it.
 
 Shapes: B images, P pairs, A attributes, O objects, W the width of word vectors and embeddings.
 """
@@ -20,28 +20,20 @@ from czsl.models.scoring import Scoring, dot_products
 ROWS_AT_A_TIME = 2**13  # images x attributes, when scoring
 
 
-def to_unit_interval(cosine: Tensor) -> Tensor:
-    return (cosine + 1).div_(2)
-
-
-class AttributeGenerator(nn.Module):
-    """Two layers on the attributes' word vectors, each scaled channel by channel by a function of the context."""
-
-    def __init__(self, width: int, dropout: float) -> None:
-        super().__init__()
-        self.hidden, self.hidden_scales = nn.Linear(width, 2 * width), nn.Linear(width, 2 * width)  # H1
-        self.activation = nn.Sequential(nn.LayerNorm(2 * width), nn.ReLU(), nn.Dropout(dropout))
-        self.output, self.output_scales = nn.Linear(2 * width, width), nn.Linear(width, width)  # H2
-
-    def forward(self, words: Tensor, context: Tensor) -> Tensor:
-        """[A, W], [B, W] -> [B, A, W]. Outside mixed precision: the entries start near 1e-7, below float16's range."""
-        words, context = full_precision(words), full_precision(context)[:, None]
-        with torch.autocast(words.device.type, enabled=False):
-            hidden = self.activation(self.hidden(words) * self.hidden_scales(context))
-            return self.output(hidden) * self.output_scales(context)
-
-
 class CaNet(Model):
+    """CANet: Wang et al., "Learning Conditional Attributes for Compositional Zero-Shot Learning", CVPR 2023.
+
+    It recognises the object from the global token, and then generates attribute embeddings [B, A, W] for that object
+    and that image. The pair, attribute and object cosines are mapped to [0, 1], and the score mixes the pair's with the
+    product of the other two.
+
+    Args:
+        dropout: in every MLP.
+        logit_scale: the factor on the cosines in the losses.
+        negatives: the pairs among which the pair loss chooses.
+        primitive_weight: the product's share of the score (alpha).
+    """
+
     paths = ("pair",)  # an attribute has no vector apart from an image
 
     def __init__(
@@ -52,16 +44,18 @@ class CaNet(Model):
         dropout: Dropout = 0.5,
         logit_scale: Positive = 50.0,
         negatives: Negatives = "seen",
-        primitive_weight: Fraction = 0.4,  # alpha
+        primitive_weight: Fraction = 0.4,
     ) -> None:
         super().__init__(backbone, labels)
-        features, width = backbone.width, labels.width
+        features = backbone.width
+        width = labels.width
         self.embedders = nn.ModuleDict({path: embedder(features, features, width, dropout) for path in Paths._fields})
         self.context = embedder(width + features, width, width, dropout).append(nn.ReLU())
         self.generator = AttributeGenerator(width, dropout)
         self.composer = embedder(2 * width, 2 * width, width, dropout).append(nn.ReLU())
         self.classes = PairClasses(self.vocabulary, negatives)
-        self.scale, self.primitive_weight = logit_scale, primitive_weight
+        self.scale = logit_scale
+        self.primitive_weight = primitive_weight
 
         scales = self.generator.hidden_scales, self.generator.output_scales
         for part in self.embedders, self.context, self.generator, self.composer:
@@ -74,7 +68,8 @@ class CaNet(Model):
         return Paths(pair=self.embedders["pair"](tokens[:, 0]))
 
     def losses(self, batch: Batch) -> Losses:
-        pair, table = self.embed(batch.tokens).get("pair"), self.pair_table(self.classes.pairs)
+        pair = self.embed(batch.tokens).get("pair")
+        table = self.pair_table(self.classes.pairs)
         attribute, obj = self.primitive_cosines(batch.tokens[:, 0], *self.labels.primitive_tables())
         return Losses(
             {
@@ -93,6 +88,7 @@ class CaNet(Model):
         return (tables * unit[:, None]).sum(dim=-1) / tables.norm(dim=-1).clamp(min=1e-12), object_cosines
 
     def pair_table(self, pairs: Tensor) -> Tensor:
+        """The embeddings [P, W] of `pairs` [P, 2]."""
         # The first layer is a sum of two terms, each needed once per primitive and not per pair.
         first, *rest = self.composer
         assert isinstance(first, nn.Linear)
@@ -125,3 +121,28 @@ class CaNet(Model):
     @torch.no_grad()
     def label_tables(self, pairs: np.ndarray) -> Paths:
         return Paths(pair=self.pair_table(torch.from_numpy(pairs).to(self.device))).normalised()
+
+
+def to_unit_interval(cosine: Tensor) -> Tensor:
+    """From [-1, 1] to [0, 1]."""
+    return (cosine + 1).div_(2)
+
+
+class AttributeGenerator(nn.Module):
+    """Two layers on the attributes' word vectors, each scaled per channel by a function of the context (H1, H2)."""
+
+    def __init__(self, width: int, dropout: float) -> None:
+        super().__init__()
+        self.hidden = nn.Linear(width, 2 * width)
+        self.hidden_scales = nn.Linear(width, 2 * width)
+        self.activation = nn.Sequential(nn.LayerNorm(2 * width), nn.ReLU(), nn.Dropout(dropout))
+        self.output = nn.Linear(2 * width, width)
+        self.output_scales = nn.Linear(width, width)
+
+    def forward(self, words: Tensor, context: Tensor) -> Tensor:
+        """[A, W], [B, W] -> [B, A, W]. Outside mixed precision: the entries start near 1e-7, below float16's range."""
+        words = full_precision(words)
+        context = full_precision(context)[:, None]
+        with torch.autocast(words.device.type, enabled=False):
+            hidden = self.activation(self.hidden(words) * self.hidden_scales(context))
+            return self.output(hidden) * self.output_scales(context)

@@ -1,4 +1,4 @@
-"""CGE (Naeem et al., 2021): a graph over attributes, objects and pairs turns word vectors into pair classifiers."""
+"""CGE: a graph over attributes, objects and pairs turns word vectors into pair classifiers."""
 
 from collections.abc import Callable
 
@@ -20,7 +20,18 @@ IMAGE_HIDDEN_WIDTHS = (768, 1024)
 
 
 class Cge(PairClassifier):
-    """`negatives` are the pairs of the graph. The classes of the loss are always the seen pairs."""
+    """CGE: Naeem et al., "Learning Graph Embeddings for Compositional Zero-shot Learning", CVPR 2021.
+
+    Two graph layers over the word vectors give each pair a unit vector [P, E]. Its score is the dot product with the
+    image embedding [B, E], which is not normalised. A pair outside the graph can be scored too.
+
+    Args:
+        negatives: the pairs of the graph. The loss always chooses among the seen pairs.
+        hidden_width: the first graph layer's output.
+        embedding_width: E.
+        dropout: before each graph layer, and in the image's MLP.
+        image_form: `frozen` puts an MLP on the global token, and `tuned` does not. `auto` follows the backbone.
+    """
 
     normalises_images = False  # an embedding's length changes no ranking, but it does change the calibration curve
 

@@ -1,4 +1,4 @@
-"""CLIP as it comes: the image embedding against each pair's prompt."""
+"""Zero-shot CLIP."""
 
 from torch import Tensor
 
@@ -9,11 +9,17 @@ from czsl.models.fusion import Fusion
 
 
 class ClipZeroShot(Model):
+    """Zero-shot CLIP: Radford et al., "Learning Transferable Visual Models From Natural Language Supervision", 2021.
+
+    A pair's score is CLIP's logit for the image and "a photo of {attribute} {object}". Nothing is trained.
+    """
+
     paths = ("pair",)
     needs_prompts = True
 
     @property
     def clip(self) -> TextBackbone:
+        """The backbone, with its text tower, image projection and logit scale."""
         return text_backbone(self.backbone)
 
     def embed(self, tokens: Tensor) -> Paths:

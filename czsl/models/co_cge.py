@@ -1,4 +1,4 @@
-"""Co-CGE (Mancini et al., 2022): CGE with cosine logits, and with each pair's feasibility in its open form."""
+"""Co-CGE: CGE with cosine logits, and with each pair's feasibility in its open form."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -22,8 +22,23 @@ FIRST_MARGIN = 10.0  # on a cosine, so it shuts unseen pairs out of the first ep
 
 
 class CoCge(PairClassifier):
-    """`negatives` are the pairs of the graph. With `open`, they are also the classes of the loss, and an unseen pair's
-    feasibility is both its weight in the graph and its margin. Otherwise the classes are the seen pairs."""
+    """Co-CGE: Mancini et al., "Learning Graph Embeddings for Open World Compositional Zero-Shot Learning", TPAMI 2022.
+
+    CGE, scored by cosine. The open form is `model.negatives=open trainer.select_world=open`: after each epoch, the
+    graph's outputs give each unseen pair a feasibility, which becomes its weight in the graph and sets its margin.
+
+    Args:
+        negatives: the pairs of the graph. With `open` they are also the classes of the loss, which are otherwise the
+            seen pairs.
+        hidden_width: the first graph layer's output.
+        open_hidden_width: the same in the open form, which has no dropout after that layer.
+        embedding_width: the width of the image and pair embeddings.
+        dropout: before each graph layer, and in the image's MLP.
+        logit_scale: the factor on the cosines in the loss.
+        margin: in the open form's loss, an unseen pair's cosine loses this times its feasibility.
+        margin_epochs: the epochs over which the margin grows.
+        image_form: `frozen` puts an MLP on the global token, and `tuned` does not. `auto` follows the backbone.
+    """
 
     margins: Tensor  # m, for each class
 
@@ -38,14 +53,16 @@ class CoCge(PairClassifier):
         embedding_width: Count = 512,
         dropout: Dropout = 0.5,
         logit_scale: Positive = 20.0,
-        margin: Weight = 0.4,  # M
+        margin: Weight = 0.4,
         margin_epochs: Count = 15,
         image_form: ImageForm = "auto",
     ) -> None:
         super().__init__(backbone, labels)
         require_bare_words(labels)
-        self.is_open, self.scale = negatives == "open", logit_scale
-        self.margin, self.margin_epochs = margin, margin_epochs
+        self.is_open = negatives == "open"
+        self.scale = logit_scale
+        self.margin = margin
+        self.margin_epochs = margin_epochs
         self.embedder = image_embedder(backbone, image_form, IMAGE_HIDDEN_WIDTHS, embedding_width, dropout)
         widths = labels.width, open_hidden_width if self.is_open else hidden_width, embedding_width
         self.graph = PairGraph(self.vocabulary, negatives, widths, dropout, 0.0 if self.is_open else dropout)

@@ -1,4 +1,4 @@
-"""CompCos (Mancini et al., 2021): an embedded image against composed word vectors."""
+"""CompCos: an embedded image against composed word vectors."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,7 +17,20 @@ from czsl.models.parts import Negatives, PairClasses, cosines, embedder
 
 
 class CompCos(Model):
-    """Its open-world form is `negatives="open"`: each unseen pair's cosine then loses feasibility x margin."""
+    """CompCos: Mancini et al., "Open World Compositional Zero-Shot Learning", CVPR 2021.
+
+    An MLP embeds the global token [B, D], and a pair's score is the cosine with its composed word vectors [P, E]. The
+    open-world form is `model.negatives=open trainer.select_world=open`: in the loss, each unseen pair's cosine then
+    loses its feasibility times a margin. Feasibility is recomputed from the word vectors after each epoch.
+
+    Args:
+        hidden_width: the MLP's hidden layer.
+        dropout: in the MLP.
+        logit_scale: the factor on the cosines in the loss.
+        negatives: the pairs among which the loss chooses.
+        margin: the full margin on unseen pairs.
+        margin_epochs: the epochs over which the margin grows from 0.
+    """
 
     paths = ("pair",)
     margins: Tensor
@@ -37,7 +50,9 @@ class CompCos(Model):
         super().__init__(backbone, labels)
         self.embedder = embedder(backbone.width, hidden_width, labels.width, dropout)
         self.classes = PairClasses(self.vocabulary, negatives)
-        self.scale, self.margin, self.margin_epochs = logit_scale, margin, margin_epochs
+        self.scale = logit_scale
+        self.margin = margin
+        self.margin_epochs = margin_epochs
         self.register_buffer("margins", torch.zeros(len(self.classes.pairs)))
 
     def embed(self, tokens: Tensor) -> Paths:
@@ -45,9 +60,8 @@ class CompCos(Model):
 
     def losses(self, batch: Batch) -> Losses:
         scores = cosines(self.embed(batch.tokens).get("pair"), self.labels.pair_table(self.classes.pairs))
-        return Losses(
-            {"pair": F.cross_entropy(self.scale * (scores - self.margins), self.classes.targets(batch.pairs))}
-        )
+        logits = self.scale * (scores - self.margins)
+        return Losses({"pair": F.cross_entropy(logits, self.classes.targets(batch.pairs))})
 
     def fusions(self) -> list[Fusion]:
         return [Fusion()]

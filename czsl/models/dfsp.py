@@ -1,7 +1,7 @@
-"""DFSP (Lu et al., 2023): the prompts' states, averaged per primitive, are cross-attended with the image's tokens.
+"""DFSP: the prompts' states, averaged per primitive, are cross-attended with the image's tokens.
 
-Shapes: B images, T tokens, D image width, L prompt positions, W text width, E embedding width, P pairs,
-A + O primitives.
+Shapes: B images, T tokens, D image width, L prompt positions, W text width, E embedding width, P pairs, A + O
+primitives.
 """
 
 from functools import partial
@@ -25,20 +25,23 @@ from czsl.models.scoring import Scoring, dot_products
 POOLED_AT_ONCE = 2**14  # pairs
 
 
-class Bridge(nn.Module):
-    """From one side's sequence to the other's: a Linear across the width, then one along the sequence."""
-
-    def __init__(self, source: tuple[int, int], target: tuple[int, int], dropout: float) -> None:
-        super().__init__()
-        self.across, self.along = nn.Linear(source[1], target[1]), nn.Linear(source[0], target[0])
-        self.dropout = nn.Dropout(dropout)
-
-    def forward(self, sequence: Tensor) -> Tensor:
-        return self.dropout(self.along(self.across(sequence).mT).mT)
-
-
 class Dfsp(Prompted):
-    """In t2i the image attends to the prompts, in i2t the prompts attend to the image, and BiF does both."""
+    """DFSP: Lu et al., CVPR 2023.
+
+    "Decomposed Soft Prompt Guided Fusion Enhancing for Compositional Zero-Shot Learning". The text tower's states are
+    averaged into one sequence per attribute and object, [A + O, L, W], and cross-attended with the image's tokens [B,
+    T, D]. The averages are over the pair loss's classes in training, and over the world's pairs in evaluation. The
+    layers tie a checkpoint to its vocabulary and image size.
+
+    Args:
+        form: in `t2i` the image attends to the prompts, in `i2t` the prompts attend to the image, and `bif` does both.
+            The last two compose each pair anew for each image, so their open world is slower.
+        plain_share: the share of CLIP's own embeddings in the mix on both sides.
+        dropout: in the self-attention blocks, and on the sequence that passes to the other side.
+        plain_weight: the weight of the loss on CLIP's own pair scores.
+        primitive_weight: the weight of the losses on those scores' means per attribute and per object.
+        negatives: the pairs among which the pair losses choose.
+    """
 
     reads_patches = True
 
@@ -48,28 +51,36 @@ class Dfsp(Prompted):
         labels: Labels,
         *,
         form: Literal["t2i", "i2t", "bif"] = "t2i",
-        plain_share: Fraction = 0.8,  # of CLIP's own embeddings, in the mix on both sides
+        plain_share: Fraction = 0.8,
         dropout: Dropout = 0.3,
         plain_weight: Weight = 0.1,
         primitive_weight: Weight = 0.01,
         negatives: Negatives = "seen",
     ) -> None:
         super().__init__(backbone, labels, negatives=negatives)
-        self.plain_share, self.plain_weight, self.primitive_weight = plain_share, plain_weight, primitive_weight
-        self.fuses_image, self.fuses_text = form != "i2t", form != "t2i"
+        self.plain_share = plain_share
+        self.plain_weight = plain_weight
+        self.primitive_weight = primitive_weight
+        self.fuses_image = form != "i2t"
+        self.fuses_text = form != "t2i"
         self.end = self.labels.end_position
         with torch.no_grad():
             image = backbone.tuned_tokens(backbone.encode(backbone.test_pattern())).shape[1], backbone.width
         text = sum(self.vocabulary.shape) * (self.end + 2), self.labels.tower.width
-        self.image_self, self.text_self = SelfBlock(image[1], dropout), SelfBlock(text[1], dropout)
+        self.image_self = SelfBlock(image[1], dropout)
+        self.text_self = SelfBlock(text[1], dropout)
         if self.fuses_image:
-            self.to_image, self.image_cross = Bridge(text, image, dropout), CrossBlock(image[1])
+            self.to_image = Bridge(text, image, dropout)
+            self.image_cross = CrossBlock(image[1])
         if self.fuses_text:
-            self.to_text, self.text_cross = Bridge(image, text, dropout), CrossBlock(text[1])
+            self.to_text = Bridge(image, text, dropout)
+            self.text_cross = CrossBlock(text[1])
             self.composer = nn.Linear(text[1], text[1])
 
     def losses(self, batch: Batch) -> Losses:
-        pairs, shape, scale = self.classes.pairs, self.vocabulary.shape, self.clip.logit_scale
+        pairs = self.classes.pairs
+        shape = self.vocabulary.shape
+        scale = self.clip.logit_scale
         plain_table, table, sums = self._read_prompts(pairs)
         pooled = means_from_sums(sums, pairs, shape)
         images = self._images(batch.tokens, pooled)
@@ -83,10 +94,8 @@ class Dfsp(Prompted):
         else:
             scores = cosines(images, table)
 
-        plain, targets = (
-            scale * cosines(self.embed(batch.tokens).get("pair"), plain_table),
-            self.classes.targets(batch.pairs),
-        )
+        plain = scale * cosines(self.embed(batch.tokens).get("pair"), plain_table)
+        targets = self.classes.targets(batch.pairs)
         terms = {
             "pair": F.cross_entropy(scale * scores, targets),
             "plain": self.plain_weight * F.cross_entropy(plain, targets),
@@ -97,7 +106,8 @@ class Dfsp(Prompted):
         return Losses(terms)
 
     def scoring(self, world: World) -> Scoring:
-        listed, shape = self.world_pairs(world), self.vocabulary.shape
+        listed = self.world_pairs(world)
+        shape = self.vocabulary.shape
         tables, sums = zip(*(self._read_prompts(part)[1:] for part in listed.split(POOLED_AT_ONCE)), strict=True)
         pooled = means_from_sums(torch.stack(sums).sum(dim=0), listed, shape)
         table = reusing(torch.cat(tables), listed, shape, lambda pairs: self._read_prompts(pairs)[1])
@@ -145,10 +155,24 @@ class Dfsp(Prompted):
 
     def _composed_cosines(self, images: tuple[Tensor, Tensor], labels: tuple[Tensor, Tensor]) -> Tensor:
         """[B, P] from the image side and g, and from t_c and its pairs."""
-        (embeddings, primitives), (table, pairs) = images, labels
+        embeddings, primitives = images
+        table, pairs = labels
         attributes, objects = primitives.split(list(self.vocabulary.shape), dim=1)
         composed = self.composer(attributes[:, pairs[:, 0]] * objects[:, pairs[:, 1]])
         return own_cosines(embeddings, self._mixed(table, self.labels.tower.read(composed)))
 
     def _mixed(self, plain: Tensor, fused: Tensor) -> Tensor:
         return torch.add(self.plain_share * plain, fused, alpha=1 - self.plain_share)
+
+
+class Bridge(nn.Module):
+    """From one side's sequence to the other's: a Linear across the width, then one along the sequence."""
+
+    def __init__(self, source: tuple[int, int], target: tuple[int, int], dropout: float) -> None:
+        super().__init__()
+        self.across = nn.Linear(source[1], target[1])
+        self.along = nn.Linear(source[0], target[0])
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, sequence: Tensor) -> Tensor:
+        return self.dropout(self.along(self.across(sequence).mT).mT)

@@ -1,4 +1,4 @@
-"""DRPT (Lu et al., 2023): CSP with the two name tables trained in turns, and a weight on each pair's loss."""
+"""DRPT: CSP with the two name tables trained in turns, and a weight on each pair's loss."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
@@ -16,13 +16,19 @@ from czsl.models.parts import Negatives, cosines
 from czsl.models.prompted import Prompted
 
 
-def entanglement(seen: np.ndarray) -> np.ndarray:
-    """[A, O] from the training pairs, bool [A, O]: how unusually many or few partners both primitives have, 0 to 1."""
-    product = np.outer(*(abs(partners - partners.mean()) for partners in (seen.sum(axis=1), seen.sum(axis=0)))) * seen
-    return product / (product.max() or 1)
-
-
 class Drpt(Prompted):
+    """DRPT: Lu et al., "DRPT: Disentangled and Recurrent Prompt Tuning for Compositional Zero-Shot Learning", 2023.
+
+    CSP, whose training cycles through three stages: the object tokens, the attribute tokens, and both. Each pair's loss
+    is weighted by its `entanglement` e, from 0 to 1.
+
+    Args:
+        weight_direction: `usual` weighs a pair by 1 + strength (1 - e), and `unusual` by 1 + strength e.
+        weight_strength: 0 weighs all pairs alike.
+        stage_epochs: the length of a stage (K). None trains both tables throughout.
+        negatives: the pairs among which the loss chooses.
+    """
+
     weights: Tensor  # one per class
 
     def __init__(
@@ -30,9 +36,9 @@ class Drpt(Prompted):
         backbone: Backbone,
         labels: Labels,
         *,
-        weight_direction: Literal["usual", "unusual"] = "usual",  # the pairs that weigh more
+        weight_direction: Literal["usual", "unusual"] = "usual",
         weight_strength: Weight = 5.0,
-        stage_epochs: Count | None = 3,  # K; None trains both tables throughout
+        stage_epochs: Count | None = 3,
         negatives: Negatives = "seen",
     ) -> None:
         super().__init__(backbone, labels, negatives=negatives)
@@ -56,3 +62,9 @@ class Drpt(Prompted):
     @staticmethod
     def idle_options(options: Mapping[str, Any]) -> dict[str, str]:
         return {} if options["weight_strength"] else {"weight_direction": "model.weight_strength above 0"}
+
+
+def entanglement(seen: np.ndarray) -> np.ndarray:
+    """[A, O] from the training pairs, bool [A, O]: how unusually many or few partners both primitives have, 0 to 1."""
+    product = np.outer(*(abs(partners - partners.mean()) for partners in (seen.sum(axis=1), seen.sum(axis=0)))) * seen
+    return product / (product.max() or 1)

@@ -1,4 +1,4 @@
-"""KG-SP (Karthik et al., 2022): two independent classifiers. Its outside knowledge is the run's feasibility filter."""
+"""KG-SP: two independent classifiers, with outside knowledge of which pairs are feasible."""
 
 import numpy as np
 import torch
@@ -16,6 +16,18 @@ from czsl.models.scoring import Scoring, dot_products
 
 
 class KgSp(Model):
+    """KG-SP: Karthik et al., CVPR 2022.
+
+    "KG-SP: Knowledge Guided Simple Primitives for Open World Compositional Zero-Shot Learning". Two MLPs on the global
+    token classify the attribute and the object, and a pair's score is p(attribute) p(object). The knowledge is the
+    run's filter: `feasibility.vectors=numberbatch feasibility.measure=relatedness feasibility.threshold=0.0`.
+
+    Args:
+        hidden_width: each MLP's hidden layer.
+        embedding_width: each MLP's output, which its classifier reads.
+        dropout: in both MLPs.
+    """
+
     paths = PRIMITIVES
 
     def __init__(
@@ -38,8 +50,9 @@ class KgSp(Model):
         return Paths(**{path: layers(tokens[:, 0]).relu() for path, layers in self.embedders.items()})
 
     def logits(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """[B, A] and [B, O]."""
-        embeddings, classifiers = self.embed(tokens), (self.attribute_classifier, self.object_classifier)
+        """Tokens [B, T, D] -> the attribute logits [B, A] and the object logits [B, O]."""
+        embeddings = self.embed(tokens)
+        classifiers = (self.attribute_classifier, self.object_classifier)
         attribute, obj = (
             dot_products(embeddings.get(path), classifier.weight) + classifier.bias
             for path, classifier in zip(PRIMITIVES, classifiers, strict=True)

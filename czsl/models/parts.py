@@ -1,4 +1,7 @@
-"""Pieces that several models are built from."""
+"""Building blocks for models: cosine losses, an MLP, the classes of the pair loss, and work in chunks.
+
+Shapes: B images, N labels, P pairs, A attributes, O objects, E embedding width.
+"""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -12,26 +15,38 @@ from torch.utils.checkpoint import checkpoint
 
 from czsl.data.vocabulary import SPLITS, Vocabulary
 
+# The pairs that training knows of: its own, every pair of the dataset, or all attribute x object.
 Negatives = Literal["seen", "closed", "open"]
 
-# In one of a chunk's tensors. A transformer block holds about 20 such at once.
+# The most numbers in one tensor of `in_chunks`. A transformer block holds about 20 such tensors at once.
 CPU_NUMBERS = 2**22
 GPU_NUMBERS = 2**25
 
 
 def cosines(embeddings: Tensor, table: Tensor) -> Tensor:
-    """[B, E], [N, E] -> [B, N]. Outside mixed precision: a logit scale of 100 would magnify its rounding."""
-    dtype = torch.promote_types(embeddings.dtype, torch.float32)
+    """The cosines [B, N] between `embeddings` [B, E] and the rows of `table` [N, E].
+
+    They are computed outside mixed precision, whose rounding a logit scale of 100 would magnify.
+    """
+    embeddings = full_precision(embeddings)
     with torch.autocast(embeddings.device.type, enabled=False):
-        return F.normalize(embeddings.to(dtype), dim=-1) @ F.normalize(table.to(dtype), dim=-1).T
+        return F.normalize(embeddings, dim=-1) @ F.normalize(table.to(embeddings.dtype), dim=-1).T
 
 
 def cosine_cross_entropy(embeddings: Tensor, table: Tensor, targets: Tensor, scale: float) -> Tensor:
+    """The mean cross-entropy of the logits `scale * cosines(embeddings, table)`.
+
+    Args:
+        embeddings: [B, E], one per image.
+        table: [N, E], one row per class.
+        targets: [B], each image's row of `table`.
+        scale: 1 / temperature.
+    """
     return F.cross_entropy(scale * cosines(embeddings, table), targets)
 
 
 class UniformDropout(nn.Dropout):
-    """On a CPU, comparing uniform draws takes a quarter of the time of PyTorch's Bernoulli draws."""
+    """`nn.Dropout` by comparing uniform draws, which on a CPU takes a quarter of the time of Bernoulli draws."""
 
     def forward(self, features: Tensor) -> Tensor:
         if not (self.training and features.is_cpu and 0 < self.p < 1):
@@ -40,7 +55,14 @@ class UniformDropout(nn.Dropout):
 
 
 def embedder(width: int, hidden_width: int | Sequence[int], label_width: int, dropout: float = 0.5) -> nn.Sequential:
-    """An MLP into the labels' space: Linear, LayerNorm, ReLU and dropout for each hidden width, then a Linear."""
+    """An MLP [..., width] -> [..., label_width]: Linear, LayerNorm, ReLU and dropout per hidden layer, then a Linear.
+
+    Args:
+        width: the input's width, usually `backbone.width`.
+        hidden_width: the width of the hidden layer, or a list of widths for several.
+        label_width: the output's width, usually `labels.width`.
+        dropout: the probability of dropping a hidden unit.
+    """
     widths = [width, *([hidden_width] if isinstance(hidden_width, int) else hidden_width)]
     layers: list[nn.Module] = []
     for before, after in pairwise(widths):
@@ -49,7 +71,10 @@ def embedder(width: int, hidden_width: int | Sequence[int], label_width: int, dr
 
 
 class BatchNorm(nn.BatchNorm1d):
-    """Over every axis but the last. A lone row, as an epoch's last batch may be, takes the running statistics."""
+    """`nn.BatchNorm1d` for features [..., width], with statistics over every axis but the last.
+
+    A single row, as an epoch's last batch may be, is normalised with the running statistics.
+    """
 
     def forward(self, features: Tensor) -> Tensor:
         rows = features.flatten(0, -2)
@@ -59,10 +84,20 @@ class BatchNorm(nn.BatchNorm1d):
 
 
 class PairClasses(nn.Module):
-    """The classes of the pair loss: the training pairs, every pair of the dataset, or all attribute x object."""
+    """The classes of the pair loss. Tables mark a model that has any classes beyond the training pairs.
 
-    pairs: Tensor  # [P, 2]
-    index: Tensor  # [A, O]: a pair's class, or -1
+    Args:
+        vocabulary: the model's vocabulary.
+        negatives: `seen` for the training pairs, `closed` for every pair of the dataset, or `open` for all attribute x
+            object.
+
+    Attributes:
+        pairs: [P, 2], each class's attribute and object index.
+        index: [A, O], each pair's class, or -1.
+    """
+
+    pairs: Tensor
+    index: Tensor
 
     def __init__(self, vocabulary: Vocabulary, negatives: Negatives = "seen") -> None:
         super().__init__()
@@ -75,6 +110,7 @@ class PairClasses(nn.Module):
         self.register_buffer("index", torch.from_numpy(index), persistent=False)
 
     def targets(self, pairs: Tensor) -> Tensor:
+        """The classes [B] of `pairs` [B, 2], with -1 for a pair that is not a class."""
         return self.index[pairs[:, 0], pairs[:, 1]]
 
 

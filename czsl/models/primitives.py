@@ -1,4 +1,4 @@
-"""Independent attribute and object classifiers; a pair's score is the product of their probabilities."""
+"""The baseline of independent attribute and object classifiers."""
 
 from torch import Tensor, nn
 
@@ -11,6 +11,14 @@ from czsl.models.parts import cosine_cross_entropy
 
 
 class Primitives(Model):
+    """Two linear probes on the global token. A pair's score is p(attribute) p(object).
+
+    Each probe's output [B, E] is compared with the attributes' or the objects' embeddings by cosine.
+
+    Args:
+        logit_scale: the factor on the cosines.
+    """
+
     paths = PRIMITIVES
 
     def __init__(self, backbone: Backbone, labels: Labels, *, logit_scale: Positive = 20.0) -> None:
@@ -23,13 +31,10 @@ class Primitives(Model):
 
     def losses(self, batch: Batch) -> Losses:
         embeddings = self.embed(batch.tokens)
-        paths = zip(self.paths, self.labels.primitive_tables(), batch.pairs.T, strict=True)
-        return Losses(
-            {
-                path: cosine_cross_entropy(embeddings.get(path), table, labels, self.scale)
-                for path, table, labels in paths
-            }
-        )
+        terms = {}
+        for path, table, targets in zip(self.paths, self.labels.primitive_tables(), batch.pairs.T, strict=True):
+            terms[path] = cosine_cross_entropy(embeddings.get(path), table, targets, self.scale)
+        return Losses(terms)
 
     def fusions(self) -> list[Fusion]:
         return [Fusion("probability", self.scale, pair_weight=0.0, primitive_weight=1.0)]

@@ -15,6 +15,12 @@ from czsl.utils.errors import CzslError
 
 
 class Prompted(Csp):
+    """The base of the methods on CSP's prompt, "a photo of [attribute] [object]". The labels must be soft prompts.
+
+    Args:
+        negatives: the pairs among which the pair loss chooses.
+    """
+
     paths: ClassVar[tuple[str, ...]] = ("pair",)  # type: ignore[assignment]  # a subclass may have all three
     labels: SoftPrompts
 
@@ -25,7 +31,7 @@ class Prompted(Csp):
 
 
 def unit(x: Tensor) -> Tensor:
-    """In at least single precision."""
+    """`x` with its last axis normalised, in at least float32."""
     return F.normalize(full_precision(x), dim=-1)
 
 

@@ -1,4 +1,4 @@
-"""SCEN (Li et al., 2022): an attribute head and an object head, trained by contrast with partner images.
+"""SCEN: an attribute head and an object head, trained by contrast with partner images.
 
 Shapes: B images, W the width of word vectors and embeddings.
 """
@@ -22,6 +22,23 @@ ATTRIBUTE_SHARE = 0.4  # of the primitive loss
 
 
 class Scen(Model):
+    """SCEN: Li et al., "Siamese Contrastive Embedding Network for Compositional Zero-Shot Learning", CVPR 2022.
+
+    Each head puts an image [B, W] nearer to the partner that shares its primitive than to the other partner. The two
+    outputs are joined, and scored by their cosine with composed word vectors. The paper's generator of virtual pairs
+    was never released, and is left out.
+
+    Args:
+        hidden_width: the hidden layer of the shared MLP on the global token.
+        head_width: the hidden layer of each head.
+        dropout: in all three MLPs.
+        logit_scale: the factor on all logits in the losses.
+        negatives: the pairs among which the pair loss chooses.
+        primitive_loss_weight: the weight of the heads' classification losses (alpha).
+        contrast_weight: the weight of the two triplet losses (gamma).
+        margin: their margin.
+    """
+
     needs_partners = True
 
     def __init__(
@@ -34,27 +51,29 @@ class Scen(Model):
         dropout: Dropout = 0.5,
         logit_scale: Positive = 100.0,
         negatives: Negatives = "seen",
-        primitive_loss_weight: Weight = 1.0,  # alpha
-        contrast_weight: Weight = 3.98,  # gamma
+        primitive_loss_weight: Weight = 1.0,
+        contrast_weight: Weight = 3.98,
         margin: Weight = 1.0,
     ) -> None:
         super().__init__(backbone, labels)
         width = labels.width
         self.embedder = embedder(backbone.width, hidden_width, width, dropout)
-        self.attribute_head, self.object_head = (
-            embedder(width, head_width, width, dropout).append(nn.ReLU()) for _ in range(2)
-        )
+        self.attribute_head = embedder(width, head_width, width, dropout).append(nn.ReLU())
+        self.object_head = embedder(width, head_width, width, dropout).append(nn.ReLU())
         self.joiner = nn.Linear(2 * width, width)
         self.classes = PairClasses(self.vocabulary, negatives)
-        self.scale, self.margin = logit_scale, margin
-        self.primitive_loss_weight, self.contrast_weight = primitive_loss_weight, contrast_weight
+        self.scale = logit_scale
+        self.margin = margin
+        self.primitive_loss_weight = primitive_loss_weight
+        self.contrast_weight = contrast_weight
 
     def embed(self, tokens: Tensor) -> Paths:
         attribute, obj = self._heads(tokens[:, 0])
         return Paths(self._join(attribute, obj), attribute, obj)
 
     def losses(self, batch: Batch) -> Losses:
-        heads, tables = self._heads(batch.views[:, :, 0]), self.labels(self.classes.pairs)
+        heads = self._heads(batch.views[:, :, 0])
+        tables = self.labels(self.classes.pairs)
         pair = self._join(*(views[0] for views in heads))
         attribute, obj = (F.normalize(full_precision(views), dim=-1) for views in heads)
         attribute_loss, object_loss = map(

@@ -18,14 +18,19 @@ def _as_they_are(pairs: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Scoring:
-    """A model's scores in one world, in steps that are each taken no more often than they must be.
+    """What `Model.scoring` returns: a model's scores in one world, as functions that the evaluator calls.
+
+    It calls `images` once per batch and `pair` on one tile of pairs at a time, so all scores are never held at once. A
+    score must not depend on the other images of its batch, nor on the other pairs of its tile.
 
     Args:
         images: tokens [B, T, D] -> whatever the scores need of a batch of images.
-        pair: that, and a tile of the table -> the pair scores [B, P]. None for a model that scores only primitives.
-        table: any pairs [P, 2] -> whatever `pair` needs of them. By default, the pairs themselves.
+        pair: the result of `images`, and a tile of the table -> the pair scores [B, P]. None for a model that scores
+            only primitives.
+        table: any pairs [P, 2] -> whatever `pair` needs of them: a tensor [P, ...], or a tuple of such. By default, the
+            pairs themselves.
         primitives: the result of `images` -> the attribute scores [B, A] and the object scores [B, O].
-        cost: the numbers that `pair` holds at once for each image and pair. Tiles shrink by it.
+        cost: how many numbers `pair` holds at once for each image and pair. Tiles shrink by this factor.
     """
 
     images: Callable[[Tensor], Any]
@@ -36,7 +41,10 @@ class Scoring:
 
 
 def dot_products(embeddings: Tensor, table: Tensor) -> Tensor:
-    """[B, E], [N, E] -> [B, N]. Outside mixed precision: a logit scale of 100 would magnify its rounding."""
+    """The dot products [B, N] between `embeddings` [B, E] and the rows of `table` [N, E].
+
+    They are computed outside mixed precision, whose rounding a logit scale of 100 would magnify.
+    """
     dtype = torch.promote_types(embeddings.dtype, torch.float32)
     with torch.autocast(embeddings.device.type, enabled=False):
         return (table.to(dtype) @ embeddings.to(dtype).T).T  # the evaluator reads scores pair by pair
@@ -45,7 +53,13 @@ def dot_products(embeddings: Tensor, table: Tensor) -> Tensor:
 def cosine_scoring(
     embed: Callable[[Tensor], Paths], pair_table: Callable[[Tensor], Tensor] | None, primitive_tables: Paths
 ) -> Scoring:
-    """The three-path form. All embeddings and tables are unit vectors."""
+    """The default `Scoring`: a cosine on each path. All embeddings and tables must be unit vectors.
+
+    Args:
+        embed: tokens [B, T, D] -> an embedding [B, E] for each path.
+        pair_table: pairs [P, 2] -> [P, E]. None without a pair path.
+        primitive_tables: [A, E] and [O, E], or an empty `Paths()` without those paths.
+    """
 
     def pair(images: Paths, table: Tensor) -> Tensor:
         return dot_products(images.get("pair"), table)

@@ -1,4 +1,4 @@
-"""SymNet (Li et al., 2020): an image has an attribute if adding it moves the embedding less than removing it does.
+"""SymNet: an image has an attribute if adding it moves the embedding less than removing it does.
 
 Shapes: B images, A attributes, O objects, W the width of word vectors and embeddings.
 """
@@ -24,6 +24,7 @@ MOVES_AT_A_TIME = 2**13  # images x attributes, when scoring
 
 
 def two_layers(width: int, hidden_width: int, out_width: int, dropout: float) -> nn.Sequential:
+    """An MLP with one hidden layer, and no norm."""
     return nn.Sequential(
         nn.Linear(width, hidden_width), nn.ReLU(), nn.Dropout(dropout), nn.Linear(hidden_width, out_width)
     )
@@ -80,6 +81,24 @@ def relative_distances(embeddings: Tensor, added: Tensor, removed: Tensor) -> Te
 
 
 class SymNet(Model):
+    """SymNet: Li et al., "Symmetry and Group in Attribute-Object Compositions", CVPR 2020.
+
+    One network adds an attribute to an image embedding [B, W], and one removes it. How much further removing moves the
+    embedding than adding gives the attribute's logit, and a classifier gives the object's. A pair's score is
+    p(attribute) p(object). SymNet embeds no names, so it cannot search by text.
+
+    Args:
+        hidden_width: the hidden layer of the classifiers and the gates.
+        transformation_width: the hidden layer of the two networks.
+        dropout: in all of them.
+        object_weight: the weight of the object's classification loss.
+        symmetry_weight: the weight of the loss that adding a present attribute, or removing an absent one, changes
+            nothing.
+        axiom_weight: the weight of the group axioms' loss.
+        triplet_weight: the weight of the triplet loss on the moving distances.
+        margin: its margin.
+    """
+
     paths = ("pair",)
     pairs_per_attribute: Tensor  # [A], among the seen pairs
 
@@ -88,7 +107,7 @@ class SymNet(Model):
         backbone: Backbone,
         labels: Labels,
         *,
-        hidden_width: Count = 512,  # of the classifiers and the gates
+        hidden_width: Count = 512,
         transformation_width: Count = 768,
         dropout: Dropout = 0.5,
         object_weight: Weight = 1.0,
@@ -98,27 +117,31 @@ class SymNet(Model):
         margin: Weight = 1.0,
     ) -> None:
         super().__init__(backbone, labels)
-        counts, width = self.vocabulary.seen.sum(axis=1), labels.width
+        counts = self.vocabulary.seen.sum(axis=1)
+        width = labels.width
         if np.count_nonzero(counts) < 2:
             raise CzslError("SymNet compares attributes, and training has only one. Add images of a second attribute.")
         self.register_buffer("pairs_per_attribute", torch.from_numpy(counts), persistent=False)
         self.embedder = nn.Linear(backbone.width, width)
-        self.attribute_classifier, self.object_classifier = (
-            two_layers(width, hidden_width, classes, dropout) for classes in self.vocabulary.shape
-        )
-        self.adding, self.removing = (
-            Transformation(width, hidden_width, transformation_width, dropout) for _ in range(2)
-        )
-        self.object_weight, self.symmetry_weight, self.axiom_weight = object_weight, symmetry_weight, axiom_weight
-        self.triplet_weight, self.margin = triplet_weight, margin
+        self.attribute_classifier = two_layers(width, hidden_width, len(self.vocabulary.attributes), dropout)
+        self.object_classifier = two_layers(width, hidden_width, len(self.vocabulary.objects), dropout)
+        self.adding = Transformation(width, hidden_width, transformation_width, dropout)
+        self.removing = Transformation(width, hidden_width, transformation_width, dropout)
+        self.object_weight = object_weight
+        self.symmetry_weight = symmetry_weight
+        self.axiom_weight = axiom_weight
+        self.triplet_weight = triplet_weight
+        self.margin = margin
 
     def embed(self, tokens: Tensor) -> Paths:
         return Paths(pair=full_precision(self.embedder(tokens[:, 0])))
 
     def losses(self, batch: Batch) -> Losses:
-        z, (attributes, objects) = self.embed(batch.tokens).get("pair"), batch.pairs.T
+        z = self.embed(batch.tokens).get("pair")
+        attributes, objects = batch.pairs.T
         add, remove = self._moves()
-        added, removed = add.by_all(z), remove.by_all(z)
+        added = add.by_all(z)
+        removed = remove.by_all(z)
         distances = relative_distances(z, added, removed)
 
         # R has already moved each image by every attribute, so by its own and by the absent one too.
@@ -152,7 +175,9 @@ class SymNet(Model):
         return -others.clamp(min=1e-8).log().mean()
 
     def axiom_loss(self, z: Tensor, own: Moved, absent: Moved, add: Moves, remove: Moves) -> Tensor:
-        a, b = own.attributes, absent.attributes
+        """Closure, invertibility and commutativity, for the embeddings `z` [B, W]."""
+        a = own.attributes
+        b = absent.attributes
         closed_a, inverted_b, added_first = remove.by((own.added, a), (absent.added, b), (own.added, b))
         closed_b, inverted_a, removed_first = add.by((absent.removed, b), (own.removed, a), (absent.removed, a))
         closure = F.mse_loss(closed_a, own.removed) + F.mse_loss(closed_b, absent.added)

@@ -3,8 +3,8 @@ import pytest
 import torch
 from scipy.optimize import linprog
 
+from czsl.models.ade import chunked_emd
 from czsl.models.ade import model as ade
-from czsl.models.ade import streaming
 from czsl.models.ade.attention import Disentangler
 from czsl.models.ade.emd import Transport, sinkhorn_flows, start_exact_flows
 from czsl.models.base import Batch
@@ -46,7 +46,7 @@ def test_loss_and_gradients_equal_algorithm_1(overrides, tokens):
 @pytest.mark.parametrize("chunk_images", [1, 2, 9, None])  # None: the whole batch through autograd, as on a GPU
 def test_the_regulariser_is_the_same_however_it_is_cut_and_reaches_a_tuned_backbone(chunk_images, tokens, monkeypatch):
     monkeypatch.setattr(ade, "can_stream", lambda unit: chunk_images is not None)
-    monkeypatch.setattr(streaming, "CHUNK_TOKENS", (chunk_images or 0) * tokens)
+    monkeypatch.setattr(chunked_emd, "CHUNK_TOKENS", (chunk_images or 0) * tokens)
     model = two_headed("model.regulariser_weight=3").double()
     model.views = torch.nn.Parameter(torch.randn(3, 5, tokens, 32).double())
     pairs = torch.from_numpy(model.vocabulary.pairs["train"][::5])

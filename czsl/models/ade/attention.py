@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-HEAD_WIDTH = 64
+from czsl.models.layers.transformer import HEAD_WIDTH
 
 MOST_UNPOOLED_TOKENS = 100
 # The views that give the queries and the keys: the image on each partner, then each partner on the image.
@@ -18,16 +18,21 @@ PAIRINGS = (0, 1), (0, 2), (1, 0), (2, 0)
 
 
 def unit_tokens(tokens: Tensor) -> Tensor:
+    """[..., D] after a LayerNorm without gain or bias."""
     return F.layer_norm(tokens, tokens.shape[-1:])
 
 
 class Disentangler(nn.Module):
+    """A pre-norm transformer block of `width` D, of which only the class token's output is computed."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.heads = width // HEAD_WIDTH if width % HEAD_WIDTH == 0 else 1
         self.scale = (width // self.heads) ** -0.5
         self.norm = nn.LayerNorm(width)
-        self.query, self.key, self.value = (nn.Linear(width, width, bias=False) for _ in range(3))
+        self.query = nn.Linear(width, width, bias=False)
+        self.key = nn.Linear(width, width, bias=False)
+        self.value = nn.Linear(width, width, bias=False)
         self.output = nn.Linear(width, width)
         self.mlp = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)

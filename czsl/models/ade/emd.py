@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from czsl.models.parts import full_precision
 from czsl.utils.device import cores_per_process
 
 Solver = Literal["exact", "sinkhorn"]
@@ -20,17 +21,22 @@ SINKHORN_STEPS = 100
 
 
 class Transport:
-    """Between [..., 1 + n, 1 + n] maps: image 1's attention on image 2, and the swap.
+    """The optimal transport between two images' patches.
 
     The exact solver starts at once, on threads, so other work can be done before `flows` or `similarity` is asked for.
+
+    Args:
+        forward: [..., 1 + n, 1 + n], the first image's attention on the second, with the class token first.
+        backward: the same for the second image on the first.
+        solver: `exact` or `sinkhorn`.
     """
 
     def __init__(self, forward: Tensor, backward: Tensor, solver: Solver) -> None:
-        forward, backward = (maps.to(torch.promote_types(maps.dtype, torch.float32)) for maps in (forward, backward))
-        self._likeness = (forward[..., 1:, 1:] + backward[..., 1:, 1:].mT) / 2
+        forward, backward = map(full_precision, (forward, backward))
+        self._similarities = (forward[..., 1:, 1:] + backward[..., 1:, 1:].mT) / 2
         with torch.no_grad(), torch.autocast(forward.device.type, enabled=False):
             supplies, demands = (_masses(attention[..., 0, 1:]).flatten(0, -2) for attention in (backward, forward))
-            problems = 1 - self._likeness.flatten(0, -3), supplies, demands
+            problems = 1 - self._similarities.flatten(0, -3), supplies, demands
             self._flows = start_exact_flows(*problems) if solver == "exact" else sinkhorn_flows(*problems)
 
     @torch.compiler.disable
@@ -38,11 +44,11 @@ class Transport:
         """[..., n, n], without a gradient."""
         if not isinstance(self._flows, Tensor):
             self._flows = self._flows()
-        return self._flows.view_as(self._likeness)
+        return self._flows.view_as(self._similarities)
 
     def similarity(self) -> Tensor:
         """Eq. 11, [...]."""
-        return (self.flows() * self._likeness).sum(dim=(-2, -1))
+        return (self.flows() * self._similarities).sum(dim=(-2, -1))
 
 
 def _masses(attention: Tensor) -> Tensor:
@@ -62,10 +68,10 @@ def start_exact_flows(costs: Tensor, supplies: Tensor, demands: Tensor) -> Calla
         arrival.record(torch.cuda.current_stream(costs.device))
     flows = torch.empty(costs.shape, dtype=costs.dtype, pin_memory=costs.is_cuda)
 
-    def solve(share: np.ndarray, solutions: np.ndarray) -> None:
+    def solve(part: np.ndarray, solutions: np.ndarray) -> None:
         if arrival is not None:
             arrival.synchronize()
-        problems = share.astype(np.float64)
+        problems = part.astype(np.float64)
         if not np.isfinite(problems).all():  # the trainer reports the loss that this makes
             solutions[:] = np.nan
             return
@@ -89,12 +95,13 @@ def start_exact_flows(costs: Tensor, supplies: Tensor, demands: Tensor) -> Calla
 
 
 def sinkhorn_flows(costs: Tensor, supplies: Tensor, demands: Tensor) -> Tensor:
-    """An approximation that stays on the device. docs/performance.md gives its error."""
+    """Approximate flows [N, n, n] for `costs` [N, n, n] and masses [N, n], without leaving the device."""
     # Shifting a row or a column leaves the optimum as it is, and puts a 1 in each of the kernel's.
     costs = costs - costs.amin(dim=2, keepdim=True)
     costs = costs - costs.amin(dim=1, keepdim=True)
     kernel = torch.exp(-costs / (SINKHORN_BLUR * costs.amax(dim=(1, 2), keepdim=True)).clamp(min=1e-30))
-    supplies, demands = supplies[:, :, None], demands[:, :, None]
+    supplies = supplies[:, :, None]
+    demands = demands[:, :, None]
     column_scales = torch.ones_like(demands)
     for _ in range(SINKHORN_STEPS):
         row_scales = supplies / (kernel @ column_scales)

@@ -12,8 +12,8 @@ from czsl.backbones.base import Backbone
 from czsl.config.validation import Count, Dropout, Positive, Weight
 from czsl.labels.base import PRIMITIVES, Labels, Paths
 from czsl.models.ade.attention import Disentangler, partner_maps, unit_tokens
+from czsl.models.ade.chunked_emd import can_chunk, chunked_emds
 from czsl.models.ade.emd import Solver, Transport
-from czsl.models.ade.streaming import can_stream, streamed_emds
 from czsl.models.base import Batch, Losses, Model
 from czsl.models.fusion import Fusion
 from czsl.models.parts import Negatives, PairClasses, cosine_cross_entropy, embedder
@@ -21,10 +21,32 @@ from czsl.utils.errors import CzslError
 
 BETAS = [step / 10 for step in range(10, -1, -1)]  # 1.0 first: it is the one used during training
 PARTNER_VIEW = {"attribute": 1, "object": 2}
-SIGNS = {"attribute": (-1, 1), "object": (1, -1)}  # Eq. 13: of a block's likeness with each of the two partners
+SIGNS = {"attribute": (-1, 1), "object": (1, -1)}  # Eq. 13: of a block's similarity with each of the two partners
 
 
 class Ade(Model):
+    """ADE: Hao et al., "Learning Attention as Disentangler for Compositional Zero-shot Learning", CVPR 2023.
+
+    Each training image gets a partner with its attribute and one with its object. Cross-attention between their tokens
+    [B, T, D] draws out what the two share, and an MLP embeds it [B, E]. A regulariser on the earth mover's distance
+    (EMD) rewards each attention block for matching the right partner. At test time an image attends to itself.
+
+    Args:
+        pair_attention: the pair path's block (CA in Table 4). With `none`, the global token goes straight to the MLP.
+        primitive_attention: the attribute and the object path's blocks (AA and OA in Table 4).
+        hidden_width: the hidden layer of the pair's and the attribute's MLP.
+        object_hidden_width: the hidden layer of the object's MLP.
+        dropout: in the three MLPs.
+        logit_scale: the factor on the cosines (1 / tau, Eq. 4).
+        negatives: the pairs among which the pair loss chooses.
+        regulariser: the similarity in Eq. 13 (Table 7). `cosine` and `euclidean` compare the class tokens' outputs.
+        regulariser_weight: its weight in the loss.
+        emd: the solver: `exact`, on the CPU, or `sinkhorn`, an approximation that stays on the GPU.
+        fusion: Eq. 15 on each path's `probability`, or on its raw `cosine`, as in the authors' code.
+        inference: the score (Table 5): the `pair` path, the `primitives`' product, their `sum`, or a sum whose weight
+            beta is `validated` for each world.
+    """
+
     needs_partners = True
 
     def __init__(
@@ -32,18 +54,18 @@ class Ade(Model):
         backbone: Backbone,
         labels: Labels,
         *,
-        pair_attention: Literal["self", "none"] = "self",  # CA in Table 4
-        primitive_attention: Literal["cross", "self", "none"] = "cross",  # AA and OA
+        pair_attention: Literal["self", "none"] = "self",
+        primitive_attention: Literal["cross", "self", "none"] = "cross",
         hidden_width: Count = 768,
         object_hidden_width: Count = 768,
         dropout: Dropout = 0.5,
-        logit_scale: Positive = 50.0,  # 1 / tau, Eq. 4
+        logit_scale: Positive = 50.0,
         negatives: Negatives = "seen",
-        regulariser: Literal["emd", "cosine", "euclidean", "none"] = "emd",  # Table 7
+        regulariser: Literal["emd", "cosine", "euclidean", "none"] = "emd",
         regulariser_weight: Weight = 1.0,
         emd: Solver = "exact",
         fusion: Literal["probability", "cosine"] = "probability",
-        inference: Literal["validated", "pair", "primitives", "sum"] = "validated",  # Table 5
+        inference: Literal["validated", "pair", "primitives", "sum"] = "validated",
     ) -> None:
         super().__init__(backbone, labels)
         if regulariser != "none" and primitive_attention != "cross":
@@ -61,9 +83,13 @@ class Ade(Model):
         )
         self.classes = PairClasses(self.vocabulary, negatives)
         self.reads_patches = len(self.blocks) > 0
-        self.crosses, self.scale = primitive_attention == "cross", logit_scale
-        self.regulariser, self.regulariser_weight, self.solver = regulariser, regulariser_weight, emd
-        self.fusion, self.inference = fusion, inference
+        self.crosses = primitive_attention == "cross"
+        self.scale = logit_scale
+        self.regulariser = regulariser
+        self.regulariser_weight = regulariser_weight
+        self.solver = emd
+        self.fusion = fusion
+        self.inference = inference
         self.syncs_in_step = regulariser == "emd" and emd == "exact"  # that solver runs on the processor
 
     def embed(self, tokens: Tensor) -> Paths:
@@ -73,7 +99,8 @@ class Ade(Model):
 
     def losses(self, batch: Batch) -> Losses:
         """Algorithm 1."""
-        class_tokens, unit = batch.views[:, :, 0], unit_tokens(batch.views)
+        class_tokens = batch.views[:, :, 0]
+        unit = unit_tokens(batch.views)
         regularises = self.regulariser != "none" and self.regulariser_weight
         # Started first, so that the solver works while the rest is computed.
         emds = [self._start_emds(path, unit) for path in PRIMITIVES if regularises and self.regulariser == "emd"]
@@ -89,8 +116,8 @@ class Ade(Model):
             terms[path] = 2 * cosine_cross_entropy(embeddings, tables.get(path), labels.repeat(2), self.scale)
 
         if regularises:
-            shares = [finish() for finish in emds] or self._output_likeness(outputs, class_tokens, unit)
-            terms["regulariser"] = self.regulariser_weight * torch.stack(shares).sum()
+            signed = [finish() for finish in emds] or self._output_similarities(outputs, class_tokens, unit)
+            terms["regulariser"] = self.regulariser_weight * torch.stack(signed).sum()
         return Losses(terms)
 
     def fusions(self) -> list[Fusion]:
@@ -111,7 +138,8 @@ class Ade(Model):
         return idle | ({"regulariser_weight": "a model.regulariser"} if options["regulariser"] == "none" else {})
 
     def attention(self, tokens: Tensor) -> dict[str, Tensor]:
-        unit, side = unit_tokens(tokens), math.isqrt(tokens.shape[1] - 1)
+        unit = unit_tokens(tokens)
+        side = math.isqrt(tokens.shape[1] - 1)
         return {
             path: block.class_attention(tokens[:, 0], unit).mean(dim=1)[:, 1:].unflatten(1, (side, side))
             for path, block in self._blocks().items()
@@ -130,21 +158,22 @@ class Ade(Model):
         return self._attend(path, queries, *(unit[view] for view in views))
 
     def _start_emds(self, path: str, unit: Tensor) -> Callable[[], Tensor]:
-        """A function that gives a block's share of Eq. 13, from Eq. 12 with each partner."""
-        block, signs = self._blocks()[path], SIGNS[path]
-        if can_stream(unit):
-            return lambda: streamed_emds(block, unit, signs, self.solver)
+        """A function that gives a block's part of Eq. 13, from Eq. 12 with each partner."""
+        block = self._blocks()[path]
+        signs = SIGNS[path]
+        if can_chunk(unit):
+            return lambda: chunked_emds(block, unit, signs, self.solver)
         forward, backward = partner_maps(block, unit)
         transport = Transport(forward, backward, self.solver)
         return lambda: torch.stack(list(map(torch.mul, transport.similarity().mean(dim=1), signs))).sum()
 
-    def _output_likeness(self, outputs: dict[str, Tensor], class_tokens: Tensor, unit: Tensor) -> list[Tensor]:
+    def _output_similarities(self, outputs: dict[str, Tensor], class_tokens: Tensor, unit: Tensor) -> list[Tensor]:
         """Table 7: Eq. 13's four terms, with the cosine or the negative distance between two class-token outputs."""
-        shares = []
+        signed = []
         for path in PRIMITIVES:
             for (shared, partner), sign in zip(PARTNER_VIEW.items(), SIGNS[path], strict=True):
                 both = outputs[path] if shared == path else self._attend_with_partner(path, partner, class_tokens, unit)
                 own, other = both.chunk(2)
                 alike = F.cosine_similarity(own, other) if self.regulariser == "cosine" else -(own - other).norm(dim=1)
-                shares.append(sign * alike.mean())
-        return shares
+                signed.append(sign * alike.mean())
+        return signed

@@ -18,25 +18,39 @@ PAIRS_AT_A_TIME = 2048  # whose hidden states are held at once outside training:
 
 
 class PairGraph(nn.Module):
+    """Two graph convolutions over attributes, objects and pairs, computed without an adjacency matrix.
+
+    Args:
+        vocabulary: the model's vocabulary.
+        negatives: the pairs that are nodes.
+        widths: W, H and E.
+        dropout: before the first layer.
+        hidden_dropout: before the second layer.
+    """
+
     weights: Tensor  # [G]: r, each pair's weight in its primitives' averages
 
     def __init__(
         self,
         vocabulary: Vocabulary,
         negatives: Negatives,
-        widths: tuple[int, int, int],  # W, H, E
+        widths: tuple[int, int, int],
         dropout: float,
         hidden_dropout: float,
     ) -> None:
         super().__init__()
-        self.nodes, self.attribute_count = PairClasses(vocabulary, negatives), len(vocabulary.attributes)
-        self.first, self.second = nn.Linear(*widths[:2]), nn.Linear(*widths[1:])
-        self.dropout, self.hidden_dropout = nn.Dropout(dropout), nn.Dropout(hidden_dropout)
+        self.nodes = PairClasses(vocabulary, negatives)
+        self.attribute_count = len(vocabulary.attributes)
+        self.first = nn.Linear(*widths[:2])
+        self.second = nn.Linear(*widths[1:])
+        self.dropout = nn.Dropout(dropout)
+        self.hidden_dropout = nn.Dropout(hidden_dropout)
         self.register_buffer("weights", torch.ones(len(self.nodes.pairs)))
 
     def forward(self, words: Tensor, pairs: Tensor) -> Tensor:
         """Training's table: [N, W], and pairs [P, 2] of the graph -> [P, E]. Only these pairs get hidden states."""
-        primitives, own = self.dropout(words), self.dropout(self._sum_of_ends(words, self.nodes.pairs) / 2)
+        primitives = self.dropout(words)
+        own = self.dropout(self._sum_of_ends(words, self.nodes.pairs) / 2)
         averages = [
             self._primitive_averages(primitives, self._inflow(primitives, own)),
             self._pair_averages(primitives, own.index_select(0, self.nodes.targets(pairs)), pairs),
@@ -78,7 +92,8 @@ class PairGraph(nn.Module):
 
     def _inflow(self, primitives: Tensor, own: Tensor, rows: slice = slice(None)) -> Tensor:
         """For each primitive, the sum of r (its companion's state + the pair's own) over the graph's `rows`."""
-        ends, inflow = self._ends(self.nodes.pairs[rows]), torch.zeros_like(primitives)
+        ends = self._ends(self.nodes.pairs[rows])
+        inflow = torch.zeros_like(primitives)
         for end, companion in ends, ends[::-1]:
             inflow.index_add_(0, end, self.weights[rows, None] * (primitives.index_select(0, companion) + own))
         return inflow

@@ -20,7 +20,10 @@ ImageForm = Literal["auto", "frozen", "tuned"]  # auto: tuned if any part of the
 
 
 class PairClassifier(Model):
-    """A subclass sets `embedder`, and defines `pair_table` and `losses`. The score is their dot product."""
+    """The base of models whose score is the dot product of an embedded global token with a vector per pair.
+
+    A subclass sets `embedder`, [B, D] -> [B, E], and defines `pair_table` and `losses`.
+    """
 
     paths = ("pair",)
     normalises_images: ClassVar[bool] = True
@@ -48,14 +51,17 @@ class PairClassifier(Model):
 def image_embedder(
     backbone: Backbone, form: ImageForm, hidden_widths: Sequence[int], width: int, dropout: float
 ) -> nn.Module:
-    """An MLP does the learning that a frozen backbone cannot. A tuned one needs at most a change of width."""
+    """The layers from the global token [B, D] to an embedding [B, width].
+
+    On a frozen backbone they are an MLP of `hidden_widths`. A tuned backbone needs at most a change of width.
+    """
     if form == "frozen" or (form == "auto" and not backbone.is_tuned):
         return embedder(backbone.width, hidden_widths, width, dropout).append(nn.ReLU())
     return nn.Identity() if width == backbone.width else nn.Sequential(nn.Linear(backbone.width, width), nn.ReLU())
 
 
 def require_bare_words(labels: Labels) -> None:
-    """Labels that compose pairs themselves would have weights that nothing reads or trains."""
+    """Refuses labels that compose pairs themselves, as nothing would read or train those weights."""
     kind = type(labels)
     if kind.pair_table is not Labels.pair_table or kind.primitive_tables is Labels.primitive_tables:
         raise CzslError(f"This model composes pairs from word vectors, not {kind.__name__}. Use labels=word_vectors.")

@@ -16,12 +16,13 @@ def primitive_sums(values: Tensor, pairs: Tensor, shape: tuple[int, int]) -> Ten
 
 
 def means_from_sums(sums: Tensor, pairs: Tensor, shape: tuple[int, int]) -> Tensor:
-    """Zeros for a primitive that has no pair in the list."""
+    """[A + O, ...]: the means, from `primitive_sums`. A primitive without a pair in the list gets zeros."""
     counts = primitive_sums(sums.new_ones(len(pairs)), pairs, shape).clamp_min(1)
     return sums / counts.view(-1, *[1] * (sums.ndim - 1))
 
 
 def primitive_means(values: Tensor, pairs: Tensor, shape: tuple[int, int]) -> Tensor:
+    """[P, ...] -> [A + O, ...]: for each attribute and then each object, the mean over its pairs."""
     return means_from_sums(primitive_sums(values, pairs, shape), pairs, shape)
 
 

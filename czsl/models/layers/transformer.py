@@ -8,16 +8,19 @@ HEAD_WIDTH = 64
 
 
 class QuickGelu(nn.Module):
+    """The activation of OpenAI's CLIP."""
+
     def forward(self, x: Tensor) -> Tensor:
         return F.silu(1.702 * x) / 1.702  # x sigmoid(1.702 x), with one tensor fewer kept for the backward pass
 
 
 def mlp(width: int, dropout: float = 0.0) -> nn.Sequential:
+    """A transformer's MLP, [..., E] -> [..., E], with 4E hidden units."""
     return nn.Sequential(nn.Linear(width, 4 * width), QuickGelu(), nn.Dropout(dropout), nn.Linear(4 * width, width))
 
 
 def heads_for(width: int) -> int:
-    """One per 64 of the width, or the next fewer that divide it."""
+    """The number of attention heads: one per 64 of the width, or the next fewer that divide it."""
     return next(heads for heads in range(max(1, width // HEAD_WIDTH), 0, -1) if width % heads == 0)
 
 
@@ -30,14 +33,16 @@ def attention(queries: Tensor, keys: Tensor, values: Tensor, heads: int, dropout
 
 
 class Attention(nn.MultiheadAttention):
-    """PyTorch's parameters and result, by two cheaper routes."""
+    """`nn.MultiheadAttention`'s parameters and result, by two cheaper routes: `of_many` and `of_one`."""
 
     def __init__(self, width: int, heads: int | None = None, dropout: float = 0.0) -> None:
         super().__init__(width, heads or heads_for(width), dropout, batch_first=True)
 
     def of_many(self, x: Tensor, y: Tensor) -> Tensor:
         """[..., Q, E], [..., L, E] -> [..., Q, E]. Queries that lack leading axes are projected only once."""
-        width, weight, bias = self.embed_dim, self.in_proj_weight, self.in_proj_bias
+        width = self.embed_dim
+        weight = self.in_proj_weight
+        bias = self.in_proj_bias
         queries = F.linear(x, weight[:width], bias[:width])
         keys, values = F.linear(y, weight[width:], bias[width:]).chunk(2, dim=-1)
         return self.out_proj(attention(queries, keys, values, self.num_heads, self.dropout * self.training))
@@ -73,7 +78,8 @@ class SelfBlock(nn.Module):
         self, width: int, dropout: float = 0.0, attention_dropout: float = 0.0, heads: int | None = None
     ) -> None:
         super().__init__()
-        self.norm, self.attention = nn.LayerNorm(width), Attention(width, heads, attention_dropout)
+        self.norm = nn.LayerNorm(width)
+        self.attention = Attention(width, heads, attention_dropout)
         self.mlp = nn.Sequential(nn.LayerNorm(width), *mlp(width, dropout))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -96,7 +102,8 @@ class CrossBlock(nn.Module):
 
     def __init__(self, width: int, dropout: float = 0.0) -> None:
         super().__init__()
-        self.query_norm, self.key_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.query_norm = nn.LayerNorm(width)
+        self.key_norm = nn.LayerNorm(width)
         self.attention = Attention(width, dropout=dropout)
         widen, activation, drop, narrow = mlp(width, dropout)
         self.mlp = nn.Sequential(nn.LayerNorm(width), widen, drop, activation, narrow, nn.Dropout(dropout))

@@ -40,11 +40,22 @@ EXAMPLE = '{"attribute": "red", "object": "car", "descriptions": ["a red car in 
 
 
 class Descriptions(nn.Module):
-    """The file is read at first use, so that a checkpoint can first say where it was, or stand in for it."""
+    """Frozen CLIP's embeddings of the sentences about each pair.
+
+    The file is read at first use, so that a checkpoint can first say where it was, or stand in for it.
+
+    Args:
+        labels: the prompts, for their text tower and vocabulary.
+        file: the JSON Lines file, or None for `TEMPLATES`.
+        count: M.
+    """
 
     def __init__(self, labels: SoftPrompts, file: str | None, count: int) -> None:
         super().__init__()
-        self.tower, self.vocabulary, self.count, self.given = labels.tower, labels.vocabulary, count, file
+        self.tower = labels.tower
+        self.vocabulary = labels.vocabulary
+        self.count = count
+        self.given = file
         self.path = None if file is None else Path(file).expanduser().absolute()
         self._packed: list[bytes] = []
         self._stored: dict[str, Any] = {}
@@ -53,7 +64,8 @@ class Descriptions(nn.Module):
     @torch.no_grad()
     def forward(self, pairs: Tensor) -> Tensor:
         """F [P, M, E] in float16, the same at any `precision`. A pair's sentences repeat if it has fewer than M."""
-        embed, parts = self._templates if self.path is None else self._sentences, []
+        embed = self._templates if self.path is None else self._sentences
+        parts = []
         for part in pairs.split(PAIRS_AT_ONCE):
             with torch.autocast(pairs.device.type, torch.float16, enabled=pairs.is_cuda):
                 parts.append(embed(part).half())
@@ -64,7 +76,8 @@ class Descriptions(nn.Module):
         """Refuses a faulty file, also where only the open world would read the fault."""
         if self.path is None:
             return
-        packed, room = self._read(), self.tower.text.context_length - SPARE_TOKENS
+        packed = self._read()
+        room = self.tower.text.context_length - SPARE_TOKENS
         with self._naming_the_file():
             for sentence in chain.from_iterable(map(unpacked, packed)):
                 if len(sentence.encode()) > room:  # a token is at least a byte, and tokenising all is slow
@@ -87,7 +100,9 @@ class Descriptions(nn.Module):
         return torch.stack([distinct[index % len(distinct)] for index in range(self.count)], dim=1)
 
     def _sentences(self, pairs: Tensor) -> Tensor:
-        packed, rows, places = self._read(), [], dict[str, int]()
+        packed = self._read()
+        rows = []
+        places = dict[str, int]()
         for attribute, obj in pairs.tolist():
             sentences = unpacked(packed[attribute * len(self.vocabulary.objects) + obj])
             rows.append([places.setdefault(sentences[at % len(sentences)], len(places)) for at in range(self.count)])
@@ -140,10 +155,13 @@ class Descriptions(nn.Module):
     def set_extra_state(self, state: dict[str, Any]) -> None:
         """What is stored counts only while `model.descriptions` is as it was."""
         if state.get("identity") == self._identity():
-            self._stored, self.path = state, Path(state["path"])
+            self._stored = state
+            self.path = Path(state["path"])
 
 
 class Entry(BaseModel):
+    """One line of a descriptions file."""
+
     model_config = ConfigDict(coerce_numbers_to_str=True, str_strip_whitespace=True)
 
     attribute: str
@@ -170,8 +188,10 @@ def described_pairs(path: Path, vocabulary: Vocabulary, count: int) -> dict[int,
 
     Each pair's are compressed, since C-GQA has 18 million in all.
     """
-    attributes, objects = _indices(vocabulary.attributes), _indices(vocabulary.objects)
-    width, found = len(vocabulary.objects), dict[int, bytes]()
+    attributes = _indices(vocabulary.attributes)
+    objects = _indices(vocabulary.objects)
+    width = len(vocabulary.objects)
+    found = dict[int, bytes]()
     for number, entry in _entries(path):
         attribute = attributes.get(entry.attribute, attributes.get(_spelling(entry.attribute)))
         obj = objects.get(entry.object, objects.get(_spelling(entry.object)))
@@ -186,8 +206,9 @@ def described_pairs(path: Path, vocabulary: Vocabulary, count: int) -> dict[int,
 
 
 def read_descriptions(path: Path, vocabulary: Vocabulary, count: int) -> list[bytes]:
-    """Those of every attribute with every object, row by row."""
-    found, width = described_pairs(path, vocabulary, count), len(vocabulary.objects)
+    """The compressed sentences of every attribute with every object, row by row. A missing pair is an error."""
+    found = described_pairs(path, vocabulary, count)
+    width = len(vocabulary.objects)
     rows = range(len(vocabulary.attributes) * width)
     if missing := [vocabulary.pair_name(*divmod(row, width)) for row in rows if row not in found]:
         raise CzslError(
@@ -198,6 +219,7 @@ def read_descriptions(path: Path, vocabulary: Vocabulary, count: int) -> list[by
 
 
 def unpacked(packed: bytes) -> list[str]:
+    """One pair's sentences, from their compressed form."""
     return json.loads(zlib.decompress(packed))
 
 

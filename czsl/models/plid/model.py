@@ -1,7 +1,6 @@
 """PLID: sentences about each pair refine its embedding, and their spread sets a margin in the loss.
 
-Shapes: B images, N views, P pairs, A + O primitives, M descriptions, D image width, E embedding width.
-Shapes: B images, C classes, M descriptions, E embedding width.
+Shapes: B images, N views, P pairs, C classes, A + O primitives, M descriptions, D image width, E embedding width.
 """
 
 from collections.abc import Callable
@@ -31,6 +30,24 @@ HEAD_DROPOUT = 0.1
 
 
 class Plid(Prompted):
+    """PLID: Bao et al., "Prompting Language-Informed Distribution for Compositional Zero-Shot Learning", ECCV 2024.
+
+    Each pair's prompt embedding attends to CLIP's embeddings [P, M, E] of sentences about the pair, and each image's
+    embedding attends to those of its random views [B, N, E]. An attribute's or object's embedding is the mean over its
+    pairs. No tokens are cached. In evaluation an image's own pixels seed its views, so its scores are repeatable.
+
+    Args:
+        descriptions: a JSON Lines file with sentences for every attribute with every object, as
+            scripts/describe_pairs.py writes it. None takes fixed templates, which is not PLID as published.
+        sentences: how many are used for each pair (M). Fewer are repeated.
+        views: random views per image (N): a resized crop and a flip, then AugMix.
+        dropout: in both cross-attention blocks.
+        primitive_weight: the weight of the attribute and object losses (w).
+        smoothing: the share of the target that goes to the other pairs with the same attribute (eps).
+        grouped_margin: take the margin between objects, and not between pairs, as the authors do on C-GQA.
+        negatives: the pairs among which the pair loss chooses.
+    """
+
     reads_pixels = True
     # Frozen CLIP's embeddings of the descriptions, made at first use.
     of_dataset: Tensor | None  # [P, M, E] for every pair of the dataset, which each validation needs
@@ -42,20 +59,23 @@ class Plid(Prompted):
         backbone: Backbone,
         labels: Labels,
         *,
-        descriptions: str | None = None,  # a JSON Lines file; None takes fixed templates
-        sentences: Count = 64,  # M
-        views: Count = 8,  # N
-        dropout: Dropout = 0.5,  # of both cross-attention blocks
-        primitive_weight: Weight = 0.1,  # w
-        smoothing: Dropout = 0.0,  # eps
+        descriptions: str | None = None,
+        sentences: Count = 64,
+        views: Count = 8,
+        dropout: Dropout = 0.5,
+        primitive_weight: Weight = 0.1,
+        smoothing: Dropout = 0.0,
         grouped_margin: bool = False,
         negatives: Negatives = "seen",
     ) -> None:
         super().__init__(backbone, labels, negatives=negatives)
-        self.views, self.primitive_weight = views, primitive_weight
-        self.smoothing, self.grouped_margin = smoothing, grouped_margin
+        self.views = views
+        self.primitive_weight = primitive_weight
+        self.smoothing = smoothing
+        self.grouped_margin = grouped_margin
         self.descriptions = Descriptions(self.labels, descriptions, sentences)
-        self.text_cross, self.image_cross = CrossBlock(labels.width, dropout), CrossBlock(labels.width, dropout)
+        self.text_cross = CrossBlock(labels.width, dropout)
+        self.image_cross = CrossBlock(labels.width, dropout)
         self.heads = nn.ModuleDict({path: mlp(labels.width, HEAD_DROPOUT) for path in PRIMITIVES})
         for name in "of_dataset", "of_classes", "of_primitives":
             self.register_buffer(name, None, persistent=False)
@@ -74,8 +94,11 @@ class Plid(Prompted):
         return Paths(pair=views[:, 0] + self.image_cross.one(views[:, 0], views[:, 1:]))
 
     def losses(self, batch: Batch) -> Losses:
-        pairs, shape, scale = self.classes.pairs, self.vocabulary.shape, self.clip.logit_scale
-        images, targets = self._paths(batch.tokens), self.classes.targets(batch.pairs)
+        pairs = self.classes.pairs
+        shape = self.vocabulary.shape
+        scale = self.clip.logit_scale
+        images = self._paths(batch.tokens)
+        targets = self.classes.targets(batch.pairs)
         of_classes, of_primitives = self._training_descriptions()
         table = self._refined(pairs, of_classes)
         means = primitive_means(table, pairs, shape)
@@ -83,14 +106,17 @@ class Plid(Prompted):
             Paths(None, *both.split(list(shape))) for both in (means, unit(means[:, None] + of_primitives))
         )
 
-        terms, composed = {}, []
+        terms = {}
+        composed = []
         for column, path in enumerate(PRIMITIVES):
-            logits, names = scale * cosines(images.get(path), tables.get(path)), batch.pairs[:, column]
+            logits = scale * cosines(images.get(path), tables.get(path))
+            names = batch.pairs[:, column]
             margin = margins(images.get(path), samples.get(path), names, scale)
             terms[path] = self.primitive_weight * F.cross_entropy(logits + margin, names)
             composed.append(logits[:, pairs[:, column]])
 
-        embeddings, pair_samples = images.get("pair"), unit(table[:, None] + of_classes)
+        embeddings = images.get("pair")
+        pair_samples = unit(table[:, None] + of_classes)
         if self.grouped_margin:
             by_object = primitive_means(pair_samples, pairs, shape)[shape[0] :]
             margin = margins(embeddings, by_object, batch.pairs[:, 1], scale)[:, pairs[:, 1]]
@@ -104,7 +130,8 @@ class Plid(Prompted):
         return [Fusion("sum", self.clip.logit_scale, 1 - PRIMITIVE_SHARE, PRIMITIVE_SHARE)]
 
     def scoring(self, world: World) -> Scoring:
-        listed, shape = self.world_pairs(world), self.vocabulary.shape
+        listed = self.world_pairs(world)
+        shape = self.vocabulary.shape
         compute = partial(self._pair_table, describe=self._describer() if world == "closed" else self.descriptions)
         whole = compute(listed)
         primitives = Paths(None, *unit(primitive_means(whole, listed, shape)).split(list(shape)))
@@ -165,7 +192,8 @@ class Plid(Prompted):
 
 def margins(embeddings: Tensor, samples: Tensor, targets: Tensor, scale: float) -> Tensor:
     """h [B, C] from the classes' `samples` [C, M, E]. The square is expanded, so nothing of [B, C, M, E] is built."""
-    spread, weights = samples - samples.mean(dim=1, keepdim=True), unit(embeddings).square()
+    spread = samples - samples.mean(dim=1, keepdim=True)
+    weights = unit(embeddings).square()
     squares = dot_products(weights, spread.square().sum(dim=1))
     products = dot_products((weights[:, None] * spread[targets]).flatten(1), spread.flatten(1))
     distances = squares.gather(1, targets[:, None]) + squares - 2 * products

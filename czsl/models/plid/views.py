@@ -18,7 +18,8 @@ OPERATIONS = (
     *("autocontrast", "equalise", "posterise", "solarise"),
     *("rotate", "shear_x", "shear_y", "translate_x", "translate_y"),
 )
-CHAINS, STEPS = 3, 3
+CHAINS = 3
+STEPS = 3
 CROP_DRAWS = 2 * CROP_TRIES + 3  # an area and a ratio for each try, the place, the flip
 CHAIN_DRAWS = 2 + 3 * STEPS  # its weight and length; each step's operation, level and sign
 DRAWS = CROP_DRAWS + 1 + CHAINS * CHAIN_DRAWS
@@ -38,7 +39,8 @@ def random_views(pixels: Tensor, count: int, repeatable: bool) -> Tensor:
 
 def _views(pixels: Tensor, draws: Tensor) -> Tensor:
     crop, share, chains = draws.split([CROP_DRAWS, 1, CHAINS * CHAIN_DRAWS], dim=1)
-    cropped, chains = resized_crops(pixels, crop), chains.unflatten(1, (CHAINS, CHAIN_DRAWS))
+    cropped = resized_crops(pixels, crop)
+    chains = chains.unflatten(1, (CHAINS, CHAIN_DRAWS))
     weights = -chains[:, :, 0].clamp_min(1e-9).log()
     weights = (1 - share) * weights / weights.sum(dim=1, keepdim=True)  # Dirichlet(1, 1, 1)
     mixed = share[:, :, None, None] * cropped
@@ -59,7 +61,8 @@ def resized_crops(pixels: Tensor, draws: Tensor) -> Tensor:
     tries = F.pad(torch.stack([areas * ratios, areas / ratios], dim=2).sqrt(), (0, 0, 0, 1), value=1.0)
     first = (tries <= 1).all(dim=2).byte().argmax(dim=1)
     sizes = tries.take_along_dim(first[:, None, None], dim=1)[:, 0]
-    (wide, high), (x, y) = sizes.T, ((2 * place - 1) * (1 - sizes)).T
+    wide, high = sizes.T
+    x, y = ((2 * place - 1) * (1 - sizes)).T
     zero = torch.zeros_like(x)
     return _warped(pixels, [torch.where(flip[:, 0] < 0.5, -wide, wide), zero, x, zero, high, y], "border")
 
@@ -71,18 +74,21 @@ def operated(pixels: Tensor, operations: Tensor, levels: Tensor) -> Tensor:
     angle = (3 * levels).trunc().deg2rad() * chosen["rotate"]
     shear_x, shear_y = (0.03 * levels * chosen[name] for name in ("shear_x", "shear_y"))
     x, y = ((levels * side / 30).trunc() * 2 / side * chosen[name] for name in ("translate_x", "translate_y"))
-    cos, sin = angle.cos(), angle.sin()
+    cos = angle.cos()
+    sin = angle.sin()
     matrices = [cos, shear_x - sin, x + shear_x, shear_y + sin, cos, y + shear_y]  # a shear is about the corner
     return _warped(_recoloured(pixels, chosen, levels.abs()), matrices, "zeros")
 
 
 def _recoloured(pixels: Tensor, chosen: dict[str, Tensor], levels: Tensor) -> Tensor:
     """Pillow's four operations, each as a table [V, 3, 256] of what a value becomes."""
-    values, same = pixels.flatten(2).long(), torch.arange(256, device=pixels.device)
+    values = pixels.flatten(2).long()
+    same = torch.arange(256, device=pixels.device)
     counts = values.new_zeros(*values.shape[:2], 256).scatter_add_(2, values, values.new_ones(()).expand_as(values))
     darkest = torch.where(counts > 0, same, 255).amin(dim=2, keepdim=True)
     brightest = torch.where(counts > 0, same, 0).amax(dim=2, keepdim=True)
-    span, step = brightest - darkest, (values.shape[2] - counts.gather(2, brightest)) // 255
+    span = brightest - darkest
+    step = (values.shape[2] - counts.gather(2, brightest)) // 255
     tables = {
         "autocontrast": torch.where(span > 0, (same - darkest) * 255 // span.clamp_min(1), same),
         "equalise": torch.where(step > 0, (counts.cumsum(dim=2) - counts + step // 2) // step.clamp_min(1), same),

@@ -17,6 +17,14 @@ PROMPTS_AT_A_TIME = 512
 
 
 class Anchor(nn.Module):
+    """A loss that holds the pair embeddings of unseen pairs to zero-shot CLIP.
+
+    Args:
+        backbone: a frozen CLIP.
+        labels: its prompts.
+        most_pairs: how many pairs outside training are drawn, at most.
+    """
+
     pairs: Tensor  # [P, 2]: drawn from all pairs outside training, so it says nothing of which are in val or test
 
     def __init__(self, backbone: Backbone, labels: Labels, most_pairs: int) -> None:
@@ -33,7 +41,9 @@ class Anchor(nn.Module):
             raise CzslError("Every pair is a training pair, so there is none to anchor. Set model.anchor_weight=0.")
         self.register_buffer("pairs", torch.from_numpy(unseen), persistent=False)
         clip = text_backbone(backbone)
-        self.vocabulary, self.tower, self.scale = labels.vocabulary, clip.text_tower, clip.logit_scale
+        self.vocabulary = labels.vocabulary
+        self.tower = clip.text_tower
+        self.scale = clip.logit_scale
 
     @cached_property
     def zero_shot_table(self) -> Tensor:

@@ -164,7 +164,8 @@ class Rapr(Model):
 
     @staticmethod
     def idle_options(options: Mapping[str, Any]) -> dict[str, str]:
-        has_loss, either = options["retrieval_loss_weight"], "model.retrieval=true or a model.retrieval_loss_weight"
+        has_loss = options["retrieval_loss_weight"]
+        either = "model.retrieval=true or a model.retrieval_loss_weight"
         rules = [
             (
                 ("neighbours", "neighbour_scale", "neighbour_gradient", "retrieved_share"),
@@ -192,7 +193,8 @@ class Rapr(Model):
 
     def _augment(self, adapted: Paths, batch: Batch | None = None) -> tuple[Paths, dict[str, Tensor]]:
         """The embeddings after retrieval and, in training, the percentage of neighbours with the right primitive."""
-        augmented, precisions = {}, {}
+        augmented = {}
+        precisions = {}
         for path in PRIMITIVES if self.retrieves else ():
             weights, entries = self.retrieval.retrieve(path, adapted.get(path), batch)
             augmented[path] = self.retrieval.augment(path, adapted.get(path), weights, entries)

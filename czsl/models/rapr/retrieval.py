@@ -24,9 +24,11 @@ RetrievalLoss = Literal["sigmoid", "sigmoid_mean", "balanced"]
 
 
 class Database(nn.Module):
+    """The embeddings [N, E] of some training images, with their names and labels. Checkpoints hold all of it."""
+
     embeddings: Tensor  # [N, E], not normalised
     pairs: Tensor  # [N, 2]
-    rows: Tensor  # [N]: places in the training split
+    rows: Tensor  # [N]: positions in the training split
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -37,6 +39,7 @@ class Database(nn.Module):
         self.register_load_state_dict_pre_hook(_resize_to_saved)
 
     def choose(self, samples: Samples, rows: np.ndarray) -> None:
+        """Takes the training images at `rows` [N] as the entries. Their embeddings are set apart."""
         self.names = [samples.names[row] for row in rows]
         self.pairs = torch.from_numpy(samples.pairs[rows]).to(self.rows.device)
         self.rows = torch.from_numpy(rows).to(self.rows.device)
@@ -63,6 +66,11 @@ def _resize_to_saved(database: Database, state: dict[str, Any], prefix: str, *_:
 
 
 class Retrieval(nn.Module):
+    """The attribute and the object database. `path` names one of them, and `queries` are [B, E].
+
+    `width` is E, and the other arguments are those of `Rapr`.
+    """
+
     def __init__(
         self,
         width: int,
@@ -74,9 +82,14 @@ class Retrieval(nn.Module):
         exclude: Exclusion,
     ) -> None:
         super().__init__()
-        self.attribute, self.object = Database(width), Database(width)
-        self.images_per_primitive, self.count, self.exclude = images_per_primitive, neighbours, exclude
-        self.scale, self.weights_carry_gradient, self.share = neighbour_scale, neighbour_gradient, retrieved_share
+        self.attribute = Database(width)
+        self.object = Database(width)
+        self.images_per_primitive = images_per_primitive
+        self.neighbour_count = neighbours
+        self.exclude = exclude
+        self.neighbour_scale = neighbour_scale
+        self.neighbour_gradient = neighbour_gradient
+        self.retrieved_share = retrieved_share
 
     def rebuild(self, training: TrainingImages, embed: Callable[[Tensor], Paths]) -> None:
         """Draws the images on the first call, and encodes each once, even if both databases hold it."""
@@ -95,28 +108,33 @@ class Retrieval(nn.Module):
 
     def retrieve(self, path: str, queries: Tensor, batch: Batch | None = None) -> tuple[Tensor, Tensor]:
         """The weights (Eq. 2) and entries [B, K] of the neighbours. `batch` is given in training."""
-        similarities, entries = getattr(self, path).search(queries, self.count, self._excluded(path, batch))
-        if not self.weights_carry_gradient:
+        similarities, entries = getattr(self, path).search(queries, self.neighbour_count, self._excluded(path, batch))
+        if not self.neighbour_gradient:
             similarities = similarities.detach()
-        return (self.scale * similarities).softmax(dim=1), entries
+        return (self.neighbour_scale * similarities).softmax(dim=1), entries
 
     def augment(self, path: str, queries: Tensor, weights: Tensor, entries: Tensor) -> Tensor:
+        """`queries` mixed with the neighbours that `retrieve` found, [B, E]."""
         retrieved = (weights[..., None] * getattr(self, path).embeddings[entries]).sum(dim=1)  # Eq. 2
-        return self.share * retrieved + (1 - self.share) * queries  # Eq. 3
+        return self.retrieved_share * retrieved + (1 - self.retrieved_share) * queries  # Eq. 3
 
     def matches(self, path: str, entries: Tensor, batch: Batch) -> Tensor:
+        """bool [B, K]: the `entries` that have their image's attribute, or object."""
         column = PRIMITIVES.index(path)
         return getattr(self, path).pairs[entries, column] == batch.pairs[:, column, None]
 
     def loss(self, path: str, queries: Tensor, batch: Batch, count: int, form: RetrievalLoss) -> Tensor:
+        """The retrieval loss over each query's `count` nearest entries."""
         similarities, entries = getattr(self, path).search(queries, count, self._excluded(path, batch))
-        matches, counted = self.matches(path, entries, batch), similarities > EXCLUDED
+        matches = self.matches(path, entries, batch)
+        counted = similarities > EXCLUDED
         if form == "balanced":
             return balanced_retrieval_loss(similarities, matches & counted, ~matches & counted)
         summed = sigmoid_retrieval_loss(similarities, matches & counted, ~matches & counted)
         return summed / similarities.shape[1] if form == "sigmoid_mean" else summed
 
     def neighbours(self, embeddings: Paths) -> dict[str, Neighbours]:
+        """What each database retrieves, for reports."""
         found = {}
         for path in PRIMITIVES:
             database = getattr(self, path)

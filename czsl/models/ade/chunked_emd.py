@@ -1,7 +1,7 @@
-"""The EMD regulariser on a CPU: a few images at a time, each few from their tokens through to the gradient.
+"""ADE's EMD regulariser on a CPU, with the loss and its gradient computed together for a few images at a time.
 
 Autograd would hold a whole batch's queries, keys and [H, T, T] probabilities, and writing that much fresh memory takes
-a good part of a step. The regulariser is a sum over images, so its gradient can be added up as they pass.
+a good part of a step. The regulariser is a sum over images, so its gradient can be added up chunk by chunk.
 
 Shapes: C images of a chunk, T tokens, D width, H heads, d head width.
 """
@@ -21,15 +21,15 @@ from czsl.models.ade.emd import Solver, Transport
 CHUNK_TOKENS = 400  # images x tokens: the probabilities stay in the processor's cache
 
 
-def can_stream(unit: Tensor) -> bool:
-    """Not in mixed precision, where a gradient must wait for the loss scale."""
+def can_chunk(unit: Tensor) -> bool:
+    """Whether `chunked_emds` applies. It does not in mixed precision, where a gradient waits for the loss scale."""
     is_plain = not (torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling())
     return unit.is_cpu and is_plain and torch.is_grad_enabled()
 
 
-def streamed_emds(block: Disentangler, unit: Tensor, signs: Sequence[int], solver: Solver) -> Tensor:
+def chunked_emds(block: Disentangler, unit: Tensor, signs: Sequence[int], solver: Solver) -> Tensor:
     """For `unit` [3, B, T, D]: the mean EMD similarity with each partner, times its sign, summed."""
-    return _Streamed.apply(unit, *block.projections(), block.heads, signs, solver)
+    return _ChunkedEmds.apply(unit, *block.projections(), block.heads, signs, solver)
 
 
 class _Chunk:
@@ -37,14 +37,16 @@ class _Chunk:
 
     def __init__(self, unit: Tensor, projections: Sequence[Tensor], heads: int, pool: Tensor | None, solver: Solver):
         query_weight, query_bias, key_weight = projections
-        self.images, self.pool = unit.shape[1], pool
+        self.images = unit.shape[1]
+        self.pool = pool
         # [3, T, C, D]: with the images beside the heads, [3, C H, T, d] is a view.
         self.unit = unit.transpose(1, 2).contiguous()
         self.queries, self.keys = (
             projected.view(*self.unit.shape[:2], self.images * heads, -1).transpose(1, 2)
             for projected in (F.linear(self.unit, query_weight, query_bias), F.linear(self.unit, key_weight))
         )
-        self.probabilities, summed = [], []
+        self.probabilities = []
+        summed = []
         for one, other in PAIRINGS:
             logits = torch.bmm(self.queries[one], self.keys[other].mT).unflatten(0, (self.images, heads))
             self.probabilities.append(logits.softmax(dim=-1))
@@ -57,7 +59,8 @@ class _Chunk:
         by_map = F.pad(self.transport.flows() * (factors[..., None, None] / 2), (1, 0, 1, 0))
         if self.pool is not None:
             by_map = self.pool.T @ by_map @ self.pool
-        by_queries, by_keys = both = self.unit.new_empty(2, *self.queries.shape)
+        both = self.unit.new_empty(2, *self.queries.shape)
+        by_queries, by_keys = both
         by_maps = torch.cat([by_map, by_map.mT])
         for index, (one, other) in enumerate(PAIRINGS):
             probabilities = self.probabilities[index]
@@ -69,13 +72,15 @@ class _Chunk:
         return both.transpose(2, 3).reshape(2, -1, self.unit.shape[-1])
 
 
-class _Streamed(torch.autograd.Function):
+class _ChunkedEmds(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, unit: Tensor, *arguments: Any) -> Tensor:
         *projections, heads, signs, solver = arguments
         images, tokens, width = unit.shape[1:]
-        size, pool = max(CHUNK_TOKENS // tokens, 1), pooling_matrix(tokens, unit)
-        factors, total = unit.new_tensor(signs)[:, None] / images, unit.new_zeros(())
+        size = max(CHUNK_TOKENS // tokens, 1)
+        pool = pooling_matrix(tokens, unit)
+        factors = unit.new_tensor(signs)[:, None] / images
+        total = unit.new_zeros(())
         by_query_weight, by_query_bias, by_key_weight = map(torch.zeros_like, projections)
         by_unit = torch.empty_like(unit) if ctx.needs_input_grad[0] else None  # only a tuned backbone needs it
 
