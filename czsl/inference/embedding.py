@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from io import TextIOBase
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import torch
 from PIL import Image
@@ -34,8 +34,8 @@ def is_picture(value: object) -> bool:
 
 
 def read_pixels(trained: LoadedModel, image: Picture) -> Tensor:
-    source = image.read() if hasattr(image, "read") and not isinstance(image, TextIOBase) else image
-    if not isinstance(source, str | os.PathLike | bytes | Image.Image):
+    source: Any = image.read() if hasattr(image, "read") and not isinstance(image, TextIOBase) else image
+    if not is_picture(source) or isinstance(source, TextIOBase):
         raise CzslError(
             f"Cannot label a {type(source).__name__}. Give a path or a PIL image, bytes, or a file opened with 'rb'."
         )
