@@ -7,12 +7,14 @@ __version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from czsl.api import Run, fit, list_models, load
-    from czsl.backbones.base import Backbone, TextBackbone
+    from czsl.backbones.base import Backbone, TextBackbone, loading_weights, text_backbone
+    from czsl.backbones.tunable import TunableBackbone, with_global_token
+    from czsl.backbones.tuning import Blocks, Tuning
     from czsl.data.transforms import Preprocessing
     from czsl.evaluation.score_files import evaluate_scores
     from czsl.inference.predictor import Predictor
     from czsl.labels.base import LabelContext, Labels, Paths
-    from czsl.models.base import Batch, Losses, Model
+    from czsl.models.base import Batch, Losses, Model, Neighbours
     from czsl.models.fusion import Fusion
     from czsl.models.parts import BatchNorm, Negatives, PairClasses, cosine_cross_entropy, cosines, embedder
     from czsl.models.scoring import Scoring, dot_products
@@ -21,13 +23,15 @@ if TYPE_CHECKING:
 # Imported on first use, so that `--help` and the evaluator start without torch.
 _MODULES = {
     "czsl.api": ("Run", "fit", "list_models", "load"),
-    "czsl.backbones.base": ("Backbone", "TextBackbone"),
+    "czsl.backbones.base": ("Backbone", "TextBackbone", "loading_weights", "text_backbone"),
+    "czsl.backbones.tunable": ("TunableBackbone", "with_global_token"),
+    "czsl.backbones.tuning": ("Blocks", "Tuning"),
     "czsl.data.transforms": ("Preprocessing",),
     "czsl.utils.errors": ("CzslError",),
     "czsl.evaluation.score_files": ("evaluate_scores",),
     "czsl.inference.predictor": ("Predictor",),
     "czsl.labels.base": ("LabelContext", "Labels", "Paths"),
-    "czsl.models.base": ("Batch", "Losses", "Model"),
+    "czsl.models.base": ("Batch", "Losses", "Model", "Neighbours"),
     "czsl.models.fusion": ("Fusion",),
     "czsl.models.parts": ("BatchNorm", "Negatives", "PairClasses", "cosine_cross_entropy", "cosines", "embedder"),
     "czsl.models.scoring": ("Scoring", "dot_products"),
@@ -38,6 +42,7 @@ __all__ = [
     "Backbone",
     "Batch",
     "BatchNorm",
+    "Blocks",
     "CzslError",
     "Fusion",
     "LabelContext",
@@ -45,6 +50,7 @@ __all__ = [
     "Losses",
     "Model",
     "Negatives",
+    "Neighbours",
     "PairClasses",
     "Paths",
     "Predictor",
@@ -52,6 +58,8 @@ __all__ = [
     "Run",
     "Scoring",
     "TextBackbone",
+    "TunableBackbone",
+    "Tuning",
     "cosine_cross_entropy",
     "cosines",
     "dot_products",
@@ -60,6 +68,9 @@ __all__ = [
     "fit",
     "list_models",
     "load",
+    "loading_weights",
+    "text_backbone",
+    "with_global_token",
 ]
 
 

@@ -111,7 +111,7 @@ def test_saved_scores_give_the_results_again_and_embeddings_give_the_scores():
 
 
 def test_the_reference_has_every_public_name():
-    page = (REPOSITORY / "docs/api.md").read_text()
+    page = (REPOSITORY / "docs/reference.md").read_text()
     assert [name for name in czsl.__all__ if f"`{name}" not in page or not getattr(czsl, name)] == []
     assert {"ade", "rapr", "compcos"} <= set(czsl.list_models())
 

@@ -1,4 +1,4 @@
-"""The examples of docs/adding-a-model.md, as printed."""
+"""The examples of docs/extending.md, as printed."""
 
 import re
 import sys
@@ -15,10 +15,11 @@ from czsl.data.pixels import Pixels
 from czsl.runs.folder import RunFolder
 from tests.data.builders import write_files
 from tests.helpers import REPOSITORY, arguments, miniature_dataset, overrides_for_fit
-from tests.models.support import dataset
+from tests.models.support import assert_same_value_and_gradients, dataset, dense_scores, shaken
+from tests.plain.prompts import pair_states
 from tests.plain.protocol import dense_metrics
 
-PAGE = (REPOSITORY / "docs/adding-a-model.md").read_text()
+PAGE = (REPOSITORY / "docs/extending.md").read_text()
 FILES = dict(re.findall(r"`(my_\S+)`:\n\n```\w+\n(.*?)```", PAGE, flags=re.DOTALL))
 LONG_ENOUGH_TO_LEARN = {"trainer.epochs": 30, "trainer.lr": 3e-3, "seed": 1}  # an AUC of 0 would compare nothing
 
@@ -80,3 +81,24 @@ def test_the_first_example_trains_from_the_command_line_and_predicts():
     train.main(["--config-dir", "my_configs", "model=two_heads", "output_dir=run", *small])
     assert RunFolder(Path("run")).config()["model"] == {"_target_": "my_models.two_heads.TwoHeads", "scale": 20.0}
     assert len(Predictor("run").predict(next(miniature_dataset().rglob("images/*/*")), topk=3)) == 3
+
+
+def test_the_prompt_example_trains_and_agrees_with_whole_prompts():
+    overrides = {key: value for key, value in overrides_for_fit().items() if key != "labels.vectors"}
+    model = czsl.fit("csp_custom", overrides, model=import_module("my_models.name_prompts").NamePrompts).model
+    assert model.shares.all()
+
+    model = shaken(model).double()
+    clip, pairs = model.labels.tower.clip, model.classes.pairs
+    tokens = torch.randn(len(pairs), 1, model.backbone.width, dtype=torch.float64)
+    attribute, obj, end, _ = pair_states(model.labels, pairs)[:, -4:].unbind(dim=1)
+    table = clip.ln_final(end + model.shares[0] * attribute + model.shares[1] * obj) @ clip.text_projection
+    logits = model.backbone.logit_scale * F.cosine_similarity(model.backbone.project(tokens), table, dim=-1)
+    rows = torch.arange(len(pairs))
+    loss = model.losses(czsl.Batch(tokens[None], pairs, rows)).total
+    assert_same_value_and_gradients(model, loss, F.cross_entropy(logits, rows))
+    torch.testing.assert_close(dense_scores(model, tokens, pairs.numpy()), logits.float())
+
+
+def test_the_examples_import_only_public_names():
+    assert set(re.findall(r"^(?:from|import) (czsl\S*)", PAGE, flags=re.MULTILINE)) == {"czsl"}
