@@ -1,4 +1,4 @@
-"""Training and opening runs from Python. docs/api.md describes it."""
+"""Training and opening runs from Python. docs/reference.md describes it."""
 
 import os
 from collections.abc import Mapping

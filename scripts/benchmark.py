@@ -1,4 +1,4 @@
-"""Times czsl's fast paths beside their plain forms. docs/performance.md describes each case.
+"""Times czsl's fast paths beside their plain forms. docs/results.md describes each case.
 
 python scripts/benchmark.py --json FILE [--device cuda] [CASE ...]
 """

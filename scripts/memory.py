@@ -1,4 +1,4 @@
-"""Measures peak memory with untrained models, each in a process of its own. docs/performance.md gives the figures.
+"""Measures peak memory with untrained models, each in a process of its own. docs/results.md gives the figures.
 
 python scripts/memory.py step [METHOD ...] [KEY=VALUE ...]
     A training step of each method's C-GQA experiment, at full size. By default, RAPR's.

@@ -1,4 +1,4 @@
-"""Runs a table of the papers and prints it beside the published one. docs/reproducing.md describes each table.
+"""Runs a table of the papers and prints it beside the published one. docs/results.md describes each table.
 
 python scripts/reproduce.py rapr-4
 python scripts/reproduce.py ade-4 dataset.root=DIR trainer.epochs=5 --datasets fashion --seeds 0,1,2

@@ -207,7 +207,7 @@ def loading_weights(name: str, key: str = "backbone.name") -> Iterator[None]:
             fix = f"Check the name and your access to the model, or set {key} to a local copy"
         elif any(map(_is_connection_failure, chain)):
             fix = f"Check your connection to the model hub, or set {key} to a local copy"
-        raise CzslError(f"Cannot load the pretrained weights of {name}: {cause}\n{fix} (docs/backbones.md).") from error
+        raise CzslError(f"Cannot load the pretrained weights of {name}: {cause}\n{fix} (docs/methods.md).") from error
 
 
 def _causes(error: BaseException | None) -> Iterator[Any]:

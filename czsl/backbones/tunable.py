@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 class TunableBackbone(Backbone):
     """A backbone around an image network, whose top blocks can be fine-tuned while the rest is cached.
 
-    A subclass defines `features` and `as_tokens`, and ends its constructor with `set_up`. docs/backbones.md has an
+    A subclass defines `features` and `as_tokens`, and ends its constructor with `set_up`. docs/extending.md has an
     example.
     """
 

@@ -1,4 +1,4 @@
-"""The difference between two methods on the same test images. Shapes: S seeds, R resamples. See docs/reports.md."""
+"""The difference between two methods on the same test images. Shapes: S seeds, R resamples. See docs/evaluation.md."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple

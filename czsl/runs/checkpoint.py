@@ -1,4 +1,4 @@
-"""A checkpoint: all that a trained model needs but its pretrained backbone. docs/runs.md describes the format."""
+"""A checkpoint: all that a trained model needs but its pretrained backbone. docs/reference.md describes the format."""
 
 import io
 import pickle

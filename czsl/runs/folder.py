@@ -1,4 +1,4 @@
-"""The files of a run folder. Nothing here imports torch. docs/runs.md describes the format."""
+"""The files of a run folder. Nothing here imports torch. docs/reference.md describes the format."""
 
 import json
 import os
