@@ -11,6 +11,13 @@ os.environ |= {"HF_HUB_OFFLINE": "1", "WANDB_ERROR_REPORTING": "false", "OMP_NUM
 # Configs and tokenizers are many small objects, and at the default rate the collector keeps scanning all of torch.
 gc.set_threshold(100_000)
 
+from tests import shortcuts  # noqa: E402  (it imports NumPy, which reads the number of threads)
+
+
+@pytest.fixture
+def all_resamples(monkeypatch):
+    monkeypatch.setattr("czsl.evaluation.metrics.BOOTSTRAP_RESAMPLES", shortcuts.ALL_RESAMPLES)
+
 
 @pytest.fixture(autouse=True, scope="session")
 def _one_tokenizer_per_name():

@@ -174,7 +174,7 @@ def test_a_one_sided_split_has_its_accuracy_and_a_reason(kept, lacking):
     assert f"no {lacking} images" in metrics["note"]
 
 
-def test_intervals_hold_the_estimate_and_narrow_with_more_images():
+def test_intervals_hold_the_estimate_and_narrow_with_more_images(all_resamples):
     few, many = (evaluate_scores(**random_problem(0, images)) for images in (200, 3200))
     for name in "auc", "hm":
         assert all(m[f"{name}_interval"][0] < m[name] < m[f"{name}_interval"][1] for m in (few, many))

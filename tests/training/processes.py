@@ -8,6 +8,7 @@ import socket
 import sys
 import tempfile
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ PATIENCE = 600  # seconds; only so that a deadlock fails instead of hanging
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
-    ["czsl.cli.launch", "czsl.training.run", "czsl.models.ade", "open_clip", "peft", "ot", "pytest"]
+    ["czsl.cli.launch", "czsl.training.run", "czsl.models.ade", "open_clip", "peft", "ot", "pytest", "tests.shortcuts"]
 )
 
 
@@ -39,7 +40,7 @@ class Command:
     def wait(self):
         self.process.join(PATIENCE)
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGKILL)  # its loader workers, or all of it after a deadlock
+            os.killpg(self.process.pid, signal.SIGKILL)  # after a deadlock
         self.process.join()
         return Ended(self.process.exitcode, Path(self.log).read_text())
 
@@ -74,6 +75,7 @@ def _child(module, arguments, prepare, environment, log):
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    import_module("tests.shortcuts")  # in case it could not be preloaded
     if prepare:
         prepare()
     sys.argv = [module, *arguments]
@@ -81,7 +83,7 @@ def _child(module, arguments, prepare, environment, log):
 
 
 def signal_at_step(number, step, whole_group=True):
-    """For `prepare`: the run gets the signal after `step` optimiser steps, while its loader workers are busy."""
+    """For `prepare`: the run gets the signal after `step` optimiser steps."""
     from czsl.training.trainer import Trainer
 
     train_step = Trainer.train_step
