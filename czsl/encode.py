@@ -6,15 +6,21 @@ from typing import Any
 from czsl.cli.console import logging_to
 from czsl.cli.launch import run_command
 from czsl.config.schema import RunSettings
-from czsl.data.layout import refuse_inside_datasets
+from czsl.data.layout import refuse_inside_datasets, require_dataset
+from czsl.utils.errors import CzslError
 
 
 def encode_from_config(config: Mapping[str, Any]) -> None:
+    """Encodes the images that a run with this resolved config would read from the cache."""
     settings = RunSettings.of(config)
-    from czsl.training.precompute import precompute  # here, so that --help starts without torch
-
+    if not settings.cache_tokens:
+        raise CzslError("cache_tokens=false leaves nothing to encode. Remove it.")
+    require_dataset(settings.dataset)
     folder = settings.output_dir or settings.cache_dir
     refuse_inside_datasets(**{"output_dir" if settings.output_dir else "cache_dir": folder})
+
+    from czsl.training.precompute import precompute  # here, so that a mistake is refused before PyTorch loads
+
     with logging_to(folder / "encode.log"):
         precompute(settings)
 

@@ -1,4 +1,4 @@
-"""python -m czsl.prepare: fetch a benchmark or word vectors, make or check a dataset, or list the cache."""
+"""czsl prepare: fetch a benchmark or word vectors, make or check a dataset, or list the cache."""
 
 from collections.abc import Sequence
 from typing import Any

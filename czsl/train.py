@@ -1,4 +1,4 @@
-"""python -m czsl.train +experiment=NAME, or resume=RUN_DIR"""
+"""czsl train +experiment=NAME, or resume=RUN_DIR. The run itself is in `training/run.py`."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from czsl.cli.console import format_results
-from czsl.cli.launch import run_command, sweep_job_dir, sweep_name, swept_by_config, swept_keys
+from czsl.cli.launch import run_command, sweep_has_runs, sweep_job_dir, sweep_name, swept_by_config, swept_keys
 from czsl.cli.overrides import as_changes, typed_keys
+from czsl.config.migrations import settings_here
 from czsl.config.schema import RunSettings
 from czsl.config.validation import Settings, UserPath, parse
-from czsl.runs.folder import RunFolder
+from czsl.data.layout import refuse_inside_datasets, require_dataset
+from czsl.runs.folder import RunFolder, checkpoint_file, run_to_resume
 from czsl.training.selection import objective
 
 
@@ -19,18 +21,32 @@ class _ResumeSettings(Settings):
 
 
 def train_from_config(config: Mapping[str, Any], swept: Sequence[str] = ()) -> float:
-    """Returns the validation metric that picked the epoch, for Hydra's optimising sweepers."""
+    """Trains a run, or a sweep's job, from a resolved `configs/train.yaml`. `swept` are the keys that the sweep varies.
+
+    Returns the validation metric that picked the epoch, for Hydra's optimising sweepers.
+    """
     settings = RunSettings.of(config)
-    from czsl.training.run import fit  # here, so that --help starts without torch
+    job_dir = sweep_job_dir()
+    require_dataset(settings.dataset)
+    if settings.output_dir:
+        refuse_inside_datasets(output_dir=settings.output_dir)
+    if settings.init_from and not (job_dir and sweep_has_runs()):  # a job that has begun no longer needs it
+        checkpoint_file(settings.init_from, "init_from")
+
+    # Imported here, so that a mistake in the arguments is refused before PyTorch loads.
+    from czsl.training.run import fit
     from czsl.training.sweep import job_folder, run_job
 
-    if job_dir := sweep_job_dir():
+    if job_dir:
         with job_folder(settings, job_dir, [*swept, *swept_by_config()], typed_keys()) as folder:
             return _shown(run_job(settings, folder, sweep_name(), typed_keys()), settings)
     return _shown(fit(settings, given=typed_keys()), settings)
 
 
 def resume_run(path: Path, changes: Mapping[str, Any]) -> float:
+    """Continues the run at `path` with the dotted keys of `changes`, and returns what `train_from_config` does."""
+    require_dataset(settings_here(run_to_resume(path, changes).config(), changes).dataset)
+
     from czsl.training.resume import resumed_settings
     from czsl.training.run import fit
 

@@ -88,6 +88,11 @@ def sweep_name() -> str:
     return _sweep_dir().name
 
 
+def sweep_has_runs() -> bool:
+    """Whether any job has begun in the running sweep's folder, now or in an earlier start of the sweep."""
+    return any(_sweep_dir().rglob("config.yaml"))
+
+
 def swept_keys(arguments: Sequence[str]) -> list[str]:
     """The keys and groups to which a command gives several values."""
     split = [text.partition("=") for text in arguments]

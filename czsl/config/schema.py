@@ -200,6 +200,13 @@ class MachineSettings(Settings):
     trust_code: Annotated[bool, Role.MACHINE | Role.LOCAL] = False
     output_dir: Annotated[UserPath | None, Role.MACHINE | Role.LOCAL] = None
 
+    @field_validator("device")
+    @classmethod
+    def _known_device(cls, device: str) -> str:
+        if not re.fullmatch(r"auto|(cpu|cuda)(:\d+)?", device):
+            raise ValueError("it should be auto, cpu, cuda or cuda:N")
+        return device
+
 
 class RunSettings(MachineSettings):
     """The whole config of a training run. `configs/train.yaml` describes each key."""

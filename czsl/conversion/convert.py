@@ -36,8 +36,6 @@ def convert(path: Path, settings: RunSettings, chosen: Collection[str] = ()) -> 
         settings: the config of the method and the dataset that the file was trained on.
         chosen: the keys that the user set. Any other key that the file implies, such as a width, is taken from it.
     """
-    if settings.init_from:
-        raise CzslError("init_from would replace the weights that this run is to be made of. Remove it.")
     converted = _read(path, settings.model_name, chosen)
     implied = {key: value for key, value in converted.implied.items() if key not in chosen}
     if "feasibility.vectors" not in chosen:
@@ -78,8 +76,6 @@ def _without_missing_filter(settings: RunSettings) -> dict[str, Any]:
 
 
 def _read(path: Path, model: str, chosen: Collection[str]) -> Converted:
-    if not path.is_file():
-        raise CzslError(f"There is no file at {path}. {EXPECTED}")
     content = load_plain(path, EXPECTED)
     if holds_ade(content):
         if model != "ade":

@@ -120,6 +120,12 @@ def find_root(settings: DatasetSettings) -> Path:
     return next(filter(has_layout, [root, *(root / name for name in names), *beside]), root)
 
 
+def require_dataset(settings: DatasetSettings) -> None:
+    """Raises if the dataset's files are missing, and reads none. The demo is generated on first use, so it passes."""
+    if settings.name != "demo":
+        _require_layout(find_root(settings), settings)
+
+
 def refuse_inside_datasets(**folders: Path) -> None:
     """Raises if a folder lies inside any dataset, where czsl never writes. Keywords name the config keys."""
     for key, folder in folders.items():
@@ -215,7 +221,7 @@ def _require_layout(root: Path, settings: DatasetSettings) -> None:
         arguments = f"dataset={settings.name}" if settings.published else "source=TABLE_OR_FOLDER dataset.root=OUT"
         raise CzslError(
             f"{problem}. Point dataset.root at a folder that holds {METADATA}, "
-            f"or make one with: python -m czsl.prepare {arguments}"
+            f"or make one with: czsl prepare {arguments}"
         )
 
 

@@ -12,10 +12,11 @@ import numpy as np
 import yaml
 from filelock import FileLock, Timeout
 
+from czsl.config.compose import flatten
 from czsl.config.migrations import upgraded
 from czsl.data.vocabulary import WORLDS
 from czsl.runs.outputs import OutputFolder
-from czsl.utils.errors import CzslError, brief
+from czsl.utils.errors import CzslError, brief, did_you_mean
 from czsl.utils.files import atomic_write, clear_partials, write_json, write_text
 
 FORMAT_VERSION = 1
@@ -162,3 +163,18 @@ def find_runs(folder: Path) -> list[RunFolder]:
     started = {path.parent for path in folder.rglob("provenance.json") if path.parent.suffix != ".partial"}
     jobs = (job for sweep in folder.rglob("multirun.yaml") for job in sweep.parent.iterdir() if job.name.isdigit())
     return [RunFolder(path) for path in sorted(started.union(jobs))]
+
+
+def run_to_resume(path: Path, changes: Mapping[str, Any]) -> RunFolder:
+    """The training run at `path`, its folder or a checkpoint in it. Its config must have the keys of `changes`."""
+    folder = RunFolder(path.parents[1] if path.is_file() and path.parent.name == "checkpoints" else path)
+    if not folder.is_training_run:
+        raise CzslError(f"There is no training run at {path}. Set resume= to the folder that holds its config.yaml.")
+    if "output_dir" in changes:
+        raise CzslError("A resumed run stays in its folder. Remove output_dir, or copy the folder and resume the copy.")
+    stored = folder.config()
+    for key in changes:
+        if key.partition(".")[0] not in stored:
+            hint = did_you_mean(key, flatten(stored)) or " Use the names in that file."
+            raise CzslError(f"{key} is not a key of {folder.path / 'config.yaml'}.{hint}")
+    return folder

@@ -28,8 +28,6 @@ def cached_splits(settings: RunSettings, dataset: Dataset) -> dict[str, Sequence
 
 def precompute(settings: RunSettings) -> None:
     """Fills the token cache for a run. What is already there is kept, so a killed call carries on."""
-    if not settings.cache_tokens:
-        raise CzslError("cache_tokens=false leaves nothing to encode. Remove it.")
     builder = ModelBuilder(settings)
     runtime = runtime_for(settings)
     with distributed.process_group(runtime.device):

@@ -15,7 +15,7 @@ from czsl.config.compose import flatten
 from czsl.config.schema import Role, RunSettings, is_among, keys_with
 from czsl.data.dataset import Dataset
 from czsl.runs.checkpoint import Checkpoint, with_history
-from czsl.runs.folder import RunFolder
+from czsl.runs.folder import RunFolder, run_to_resume
 from czsl.runs.identity import Identity, image_digests, unread_on_restoring
 from czsl.runs.load import refuse_generating, restore, stored_settings
 from czsl.runs.provenance import describe_machine
@@ -24,7 +24,7 @@ from czsl.training.initialization import Initialization, Start
 from czsl.training.selection import has_run_out_of_patience
 from czsl.utils import distributed, torchrun
 from czsl.utils.device import Runtime
-from czsl.utils.errors import CzslError, did_you_mean
+from czsl.utils.errors import CzslError
 from czsl.utils.files import WriteError
 
 log = logging.getLogger(__name__)
@@ -82,16 +82,8 @@ class Resumption(Initialization):
 
 def resumed_settings(path: Path, changes: Mapping[str, Any]) -> RunSettings:
     """`path` is a run folder, or a checkpoint in one."""
-    folder = RunFolder(path.parents[1] if path.is_file() and path.parent.name == "checkpoints" else path)
-    if not folder.is_training_run:
-        raise CzslError(f"There is no training run at {path}. Set resume= to the folder that holds its config.yaml.")
-    if "output_dir" in changes:
-        raise CzslError("A resumed run stays in its folder. Remove output_dir, or copy the folder and resume the copy.")
+    folder = run_to_resume(path, changes)
     stored = folder.config()
-    for key in changes:
-        if key.partition(".")[0] not in stored:
-            hint = did_you_mean(key, flatten(stored)) or " Use the names in that file."
-            raise CzslError(f"{key} is not a key of {folder.path / 'config.yaml'}.{hint}")
     settings = stored_settings(stored, {**changes, "output_dir": folder.path}, folder.path)
     refuse_generating(settings, changes)
     refuse_calls(settings)
