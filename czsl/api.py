@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -30,7 +29,10 @@ class Run:
     """A trained run: its folder, its results and its best model."""
 
     def __init__(self, stored: "StoredRun") -> None:
-        self._stored, self.folder = stored, stored.folder
+        self.folder = stored.folder
+        self._stored = stored
+        self._evaluation: Evaluation | None = None
+        self._new_results: Results | None = None
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
@@ -42,7 +44,8 @@ class Run:
         They are those of results.json, unless the run was loaded with overrides that can change a score, or from
         another checkpoint than its best. Then the model is evaluated, and nothing is written.
         """
-        if not self._is_as_stored:
+        if not self._is_as_stored():
+            self._new_results = self._new_results or self._load_evaluation().evaluate().results
             return self._new_results
         if not RunFolder(self.folder).is_finished:
             raise CzslError(f"{self.folder} has no results yet. Finish the run with: czsl train resume={self.folder}")
@@ -51,7 +54,7 @@ class Run:
     @property
     def model(self) -> "Model":
         """In eval mode, on its device."""
-        return self._stored.trained.model
+        return self._stored.load_model().model
 
     def scores(self, split: str = "test", world: World = "closed") -> dict[str, np.ndarray]:
         """The arguments of `czsl.evaluate_scores`, with the fusion and the filter that validation chose."""
@@ -59,9 +62,10 @@ class Run:
 
         _require("split", split, ("val", "test"))
         _require("world", world, WORLDS)
-        evaluator = self._evaluation.evaluator
+        evaluation = self._load_evaluation()
+        evaluator = evaluation.evaluator
         calibration = self._stored.checkpoint.calibration.get(world)
-        if calibration is None or not self._is_as_stored or self._evaluation.provenance["changed_since_training"]:
+        if calibration is None or not self._is_as_stored() or evaluation.provenance["changed_since_training"]:
             calibration = evaluator.validate([world])[world].calibration
         return split_scores(evaluator, split, world, calibration)
 
@@ -70,22 +74,18 @@ class Run:
         from czsl.evaluation.export import split_embeddings
 
         _require("split", split, ("train", "val", "test"))
-        return split_embeddings(self._evaluation.evaluator, split)
+        return split_embeddings(self._load_evaluation().evaluator, split)
 
-    @property
     def _is_as_stored(self) -> bool:
         is_best = self._stored.file == RunFolder(self.folder).best_checkpoint
-        return is_best and not self._stored.is_scored_differently
+        return is_best and not self._stored.may_score_differently()
 
-    @cached_property
-    def _new_results(self) -> Results:
-        return self._evaluation.scores().results
-
-    @cached_property
-    def _evaluation(self) -> "Evaluation":
+    def _load_evaluation(self) -> "Evaluation":
         from czsl.inference.evaluation import Evaluation
 
-        return Evaluation.of(self._stored)
+        if self._evaluation is None:
+            self._evaluation = Evaluation.load(self._stored)
+        return self._evaluation
 
 
 def list_models() -> list[str]:

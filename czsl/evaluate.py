@@ -13,7 +13,7 @@ from czsl.config.schema import MachineSettings, RunSettings
 from czsl.config.validation import Count, UserPath, parse
 from czsl.data.layout import refuse_inside_datasets
 from czsl.evaluation.score_files import evaluate_score_file
-from czsl.runs.folder import RunFolder
+from czsl.runs.folder import RunFolder, checkpoint_file, evaluation_output
 from czsl.runs.outputs import OutputFolder
 from czsl.utils.errors import CzslError, first_few
 from czsl.utils.files import write_json
@@ -38,19 +38,25 @@ def evaluate_from_config(config: Mapping[str, Any]) -> dict[str, Any]:
     output_dir = sweep_job_dir() or settings.output_dir
     if output_dir is not None and RunFolder(output_dir).is_training_run:
         raise CzslError(f"{output_dir} holds a training run, whose results would be lost. Choose another output_dir.")
+    refuse_inside_datasets(output_dir=output_dir or new_output_dir("evaluate", create=False))
     if settings.scores is not None:
         machine = [key for key in typed_keys() if key in MachineSettings.model_fields and key != "output_dir"]
-        if idle := list(dict.fromkeys([*changes, *machine, *["save_scores"] * settings.save_scores])):
-            raise CzslError(f"{', '.join(idle)} applies to checkpoint=, not to scores=. Remove it.")
+        if unused := list(dict.fromkeys([*changes, *machine, *["save_scores"] * settings.save_scores])):
+            raise CzslError(f"{', '.join(unused)} applies to checkpoint=, not to scores=. Remove it.")
         return _evaluate_scores(settings.scores, settings.topk or 1, output_dir)
 
     from czsl.inference.evaluation import evaluate_checkpoint
-    from czsl.utils import distributed  # here, so that scores= needs no torch
 
     assert settings.checkpoint is not None
+    if output_dir is not None:
+        evaluation_output(output_dir).check()
+    checkpoint = checkpoint_file(settings.checkpoint)
+
+    from czsl.utils import distributed
+
     changes |= {key: getattr(settings, key) for key in MachineSettings.model_fields if key not in stored}
     changes |= {"output_dir": output_dir} | ({"topk": settings.topk} if settings.topk else {})
-    folder = evaluate_checkpoint(settings.checkpoint, changes, settings.save_scores)
+    folder = evaluate_checkpoint(checkpoint, changes, settings.save_scores)
     results = distributed.from_main(folder.results)
     if distributed.is_main():
         print(format_results(results))
@@ -62,7 +68,6 @@ def evaluate_from_config(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _evaluate_scores(path: Path, topk: int, output_dir: Path | None) -> dict[str, Any]:
-    refuse_inside_datasets(output_dir=output_dir or new_output_dir("evaluate", create=False))
     if output_dir is not None and (output_dir / "provenance.json").exists():
         raise CzslError(f"{output_dir} holds a checkpoint's results, which would be lost. Choose another output_dir.")
     files = ["results.json"]

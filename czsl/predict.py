@@ -9,15 +9,16 @@ from czsl.config.compose import new_output_dir
 from czsl.config.validation import Count, UserPath, parse
 from czsl.data.layout import refuse_inside_datasets
 from czsl.data.vocabulary import World
-from czsl.inference.image_files import ImageFiles
-from czsl.inference.settings import NewNames, UsingSettings, refuse_unused
+from czsl.inference.arguments import ImageFiles, InferenceSettings, NewNames, check_ranking, refuse_unused
+from czsl.inference.predictions import write_predictions
+from czsl.runs.folder import checkpoint_file
 from czsl.runs.outputs import OutputFolder
 from czsl.utils.output import printable, show
 
 TABLE = "predictions.csv"
 
 
-class PredictSettings(UsingSettings):
+class PredictSettings(InferenceSettings):
     checkpoint: UserPath
     images: UserPath
     topk: Count
@@ -38,18 +39,30 @@ def predict_from_config(config: Mapping[str, Any]) -> None:
     if output_dir:
         OutputFolder(output_dir, "predict", [TABLE]).check()
     files = ImageFiles.at(settings.images)
+    check_ranking(settings.world, settings.split, settings.pairs, settings.new_names, settings.bias)
+    checkpoint = checkpoint_file(settings.checkpoint)
 
-    from czsl.inference.labelling import label_images  # here, so that --help starts without torch
-    from czsl.inference.predictor import Predictor
+    from czsl.inference.predictor import Predictor  # here, so that no mistake above waits for torch
 
-    options = settings.model_dump(include={"world", "split", "pairs", "bias", "device", "precision", "workers"})
-    options |= {"new_names": settings.new_names, "trust_code": settings.trust_code, "cache_dir": settings.cache_dir}
-    options |= {"backbone": settings.backbone.name, "second_backbone": settings.backbone.second}
-    options["pretrained"] = settings.backbone.pretrained
-    predictor = Predictor(settings.checkpoint, **options)
+    predictor = Predictor(
+        checkpoint,
+        world=settings.world,
+        split=settings.split,
+        pairs=settings.pairs,
+        new_names=settings.new_names,
+        bias=settings.bias,
+        backbone=settings.backbone.name,
+        second_backbone=settings.backbone.second,
+        pretrained=settings.backbone.pretrained,
+        device=settings.device,
+        precision=settings.precision,
+        workers=settings.workers,
+        cache_dir=settings.cache_dir,
+        trust_code=settings.trust_code,
+    )
     output = OutputFolder(output_dir or new_output_dir("predict"), "predict", [TABLE])
     with output.writing() as staging:
-        summary = label_images(predictor, files, settings.topk, staging / TABLE)
+        summary = write_predictions(predictor, files, settings.topk, staging / TABLE)
     show(f"{summary} Saved in {printable(str(output.path / TABLE))}")
 
 

@@ -10,9 +10,8 @@ from czsl.config.validation import Count, UserPath, parse
 from czsl.data.images import verify_image
 from czsl.data.layout import refuse_inside_datasets
 from czsl.data.vocabulary import World
-from czsl.inference.image_files import ImageFiles
-from czsl.inference.matches import as_lines
-from czsl.inference.settings import MovedDataset, NewNames, UsingSettings, refuse_unused
+from czsl.inference.arguments import ImageFiles, InferenceSettings, MovedDataset, NewNames, refuse_unused
+from czsl.runs.folder import checkpoint_file
 from czsl.runs.outputs import OutputFolder
 from czsl.utils.errors import CzslError
 from czsl.utils.output import printable, show
@@ -20,7 +19,7 @@ from czsl.utils.output import printable, show
 SHEETS = ("matches.png", "matches.pdf")
 
 
-class RetrieveSettings(UsingSettings):
+class RetrieveSettings(InferenceSettings):
     checkpoint: UserPath
     text: str | None
     new_names: NewNames
@@ -43,26 +42,27 @@ def retrieve_from_config(config: Mapping[str, Any]) -> None:
         OutputFolder(output_dir, "retrieve", SHEETS).check()
     default_split = "train" if settings.image else "test"
     among = ImageFiles.at(settings.images) if settings.images else settings.split or default_split
+    checkpoint = checkpoint_file(settings.checkpoint)
 
-    from czsl.inference.retrieval import Retriever  # here, so that --help starts without torch
+    from czsl.inference.retrieval import Retriever, as_lines  # here, so that no mistake above waits for torch
     from czsl.reporting.figures.contact_sheets import retrieval_sheet
     from czsl.reporting.figures.style import figure_style, save_figure
 
-    retriever, truth = Retriever(settings.checkpoint, settings.changes()), None
+    retriever, truth = Retriever(checkpoint, settings.changes()), None
     if settings.image is None:
         found = retriever.by_text(str(settings.text), among, settings.topk, settings.new_names)
     else:
         truth, found = retriever.by_image(
             settings.image, settings.label, among, settings.topk, settings.world, settings.bias
         )
-    wording = retriever.wording
+    display = retriever.display
     if truth:
-        show(f"True pair: {printable(wording.of_pair(truth))}\n")
-    show("\n\n".join(as_lines(matches, wording.of_pair) for matches in found))
+        show(f"True pair: {printable(display.pair_text(truth))}\n")
+    show("\n\n".join(as_lines(matches, display.pair_text) for matches in found))
     output = OutputFolder(output_dir or new_output_dir("retrieve"), "retrieve", SHEETS)
     with output.writing() as staging, figure_style():
-        spelt = list(map(wording.for_sheet, found))
-        save_figure(retrieval_sheet(spelt, settings.image, truth and wording.spelt(truth)), staging / "matches")
+        spelt = [matches.spelt(display) for matches in found]
+        save_figure(retrieval_sheet(spelt, settings.image, truth and display.spelt(truth)), staging / "matches")
     show(f"\nSaved the contact sheet in {printable(str(output.path / SHEETS[0]))} and .pdf")
 
 

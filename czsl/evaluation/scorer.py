@@ -254,14 +254,14 @@ class Scorer:
         for tile, per_fusion in self._tiles.fused(*images, self.fusions, ends):
             group = bisect_right(ends, tile.start)
             if group > reached:
-                _carry_on(scores, rows, reached, group)
+                _copy_best(scores, rows, reached, group)
                 reached = group
             has_true_pairs = ((true_rows >= tile.start) & (true_rows < tile.stop)).any()
             for index, fused in enumerate(per_fusion):
                 _keep_best(scores[:, index, group], rows[:, index, group], fused, tile.start)
                 if has_true_pairs:  # read from the tile, as a score computed apart could miss a tie by a bit
                     true_scores[:, index] = _read(fused, true_rows_on_device - tile.start, true_scores[:, index])
-        _carry_on(scores, rows, reached, len(ends) - 1)
+        _copy_best(scores, rows, reached, len(ends) - 1)
         return Best(scores.cpu().numpy(), self.ids[rows.cpu().numpy()], true_scores.cpu().numpy())
 
     def summary(self, best: Best, true_pairs: np.ndarray, fusion: int = 0, threshold: int = 0) -> Summary:
@@ -273,7 +273,7 @@ class Scorer:
         return Summary(*best.rankings(fusion, threshold), true_scores, ids, seen[attributes, objects], seen.shape[1])
 
 
-def _carry_on(scores: Tensor, rows: Tensor, source: int, last: int) -> None:
+def _copy_best(scores: Tensor, rows: Tensor, source: int, last: int) -> None:
     for kept in scores, rows:
         kept[:, :, source + 1 : last + 1] = kept[:, :, source, None].clone()
 

@@ -13,14 +13,13 @@ import numpy as np
 from czsl.config.compose import new_output_dir, with_changes
 from czsl.config.schema import RunSettings
 from czsl.data.dataset import Dataset
-from czsl.data.layout import refuse_inside_datasets
 from czsl.data.vocabulary import WORLDS
 from czsl.evaluation.evaluator import Evaluator, FinalScores, Translation
 from czsl.evaluation.export import split_embeddings, split_scores
 from czsl.models.build import ModelBuilder
 from czsl.runs.folder import RunFolder, evaluation_output
 from czsl.runs.identity import IMAGES, Identity, agree, differ, image_digests, unread_on_restoring
-from czsl.runs.load import LoadedModel, StoredRun, open_run, require_vocabulary
+from czsl.runs.load import LoadedModel, StoredRun, open_run, require_vocabulary, runtime_for
 from czsl.runs.provenance import describe_run
 from czsl.runs.training_record import UNKNOWN_IMAGES
 from czsl.runs.vocabulary_resize import new_names, places_of, with_pairs
@@ -35,19 +34,19 @@ log = logging.getLogger(__name__)
 class Evaluation(NamedTuple):
     """A stored run, ready to score the images of a dataset that it was not trained on."""
 
-    trained: LoadedModel
+    loaded: LoadedModel
     evaluator: Evaluator
     epoch: int
     provenance: dict[str, Any]
 
     @classmethod
-    def of(cls, run: StoredRun) -> "Evaluation":
-        _refuse_idle_keys(run)
-        checkpoint = run.with_history
+    def load(cls, run: StoredRun) -> "Evaluation":
+        _refuse_unused_keys(run)
+        checkpoint = run.read_history()
         recorded = checkpoint.identity
-        dataset = run.dataset(checked_splits=("val", "test"))
+        dataset = run.open_dataset(checked_splits=("val", "test"))
         dataset = checkpoint.trained_on.held_out(dataset, checkpoint.vocabulary)
-        trained, evaluator = _evaluator_on(run, dataset)
+        loaded, evaluator = _evaluator_on(run, dataset)
 
         # Version 0.2 recorded one digest of all three splits, so only the training images can tell what has changed.
         reads_training = recorded.about(IMAGES).keys() == {IMAGES}
@@ -64,21 +63,21 @@ class Evaluation(NamedTuple):
             if not checkpoint.trained_on.is_complete:
                 log.warning(UNKNOWN_IMAGES, run.file)
 
-        unread = unread_on_restoring(run.settings, checkpoint.config) - run.other_vectors
-        now = Identity.of(run.settings, images, trained.model.backbone, unread)
+        unread = unread_on_restoring(run.settings, checkpoint.config) - run.find_changed_vectors()
+        now = Identity.of(run.settings, images, loaded.model.backbone, unread)
         changed = list(dict.fromkeys([IMAGES] * (not is_own) + now.changed_since(recorded)))
         if files := [key for key in changed if key.startswith(("backbone.", "labels.", "model."))]:
             log.warning("The files of %s have changed since this run was trained.", first_few(files))
         training_images = None if is_own else recorded.input_digests.get(IMAGES, checkpoint.split_fingerprint)
-        provenance = describe_run(trained.settings, trained.model, dataset, trained.runtime)
+        provenance = describe_run(loaded.settings, loaded.model, dataset, loaded.runtime)
         provenance |= asdict(recorded.evaluated_with(now, training_images))
         provenance |= {"changed_since_training": changed, "knows_training_images": checkpoint.trained_on.is_complete}
         provenance["comparability"] |= _unlike_a_whole_run(run)
         if is_own:  # training images are not checked here, so a run that skipped some has another fingerprint
             provenance["split_fingerprint"] = checkpoint.split_fingerprint
-        return cls(trained, evaluator, checkpoint.epoch, provenance)
+        return cls(loaded, evaluator, checkpoint.epoch, provenance)
 
-    def scores(self) -> FinalScores:
+    def evaluate(self) -> FinalScores:
         scores = FinalScores(self.evaluator, self.epoch)
         scores.add(WORLDS)
         if changed := self.provenance["changed_since_training"]:
@@ -100,7 +99,7 @@ def _unlike_a_whole_run(run: StoredRun) -> dict[str, Any]:
     return found
 
 
-def _refuse_idle_keys(run: StoredRun) -> None:
+def _refuse_unused_keys(run: StoredRun) -> None:
     """They would be recorded with results that they had no part in."""
     settings = run.settings
     needs = {f"model.{option}": need for option, need in ModelBuilder(settings).idle_model_options().items()}
@@ -116,7 +115,7 @@ def _refuse_idle_keys(run: StoredRun) -> None:
 
 def _refuse_unused_vectors(run: StoredRun) -> None:
     """For a dataset without new names."""
-    if unused := sorted(run.other_vectors - {f"word_vectors.{run.settings.feasibility.vectors}"}):
+    if unused := sorted(run.find_changed_vectors() - {f"word_vectors.{run.settings.feasibility.vectors}"}):
         raise CzslError(
             f"{unused[0]} does nothing in this evaluation: the checkpoint holds its labels' trained vectors, and the "
             "dataset has no new name to look up. Remove it, or train a run with those vectors."
@@ -129,13 +128,14 @@ def _evaluator_on(run: StoredRun, dataset: Dataset) -> tuple[LoadedModel, Evalua
     if not any(new_names(other, own).values()):
         _refuse_unused_vectors(run)
     if own.to_dict() == other.to_dict():
-        return run.trained, run.trained.evaluator(dataset)
+        loaded = run.load_model()
+        return loaded, loaded.evaluator(dataset)
     if "dataset.root" not in run.changes:  # the run's own dataset has changed, and nobody asked for another
         require_vocabulary(dataset, own)
 
     pairs = other.candidates("closed", "val", "test")
     vocabulary = with_pairs(own, [(other.attributes[a], other.objects[o]) for a, o in pairs.tolist()])
-    trained = replace(run.widened(vocabulary), settings=_renamed(run.settings, dataset))
+    loaded = replace(run.load_resized_model(vocabulary), settings=_renamed(run.settings, dataset))
     counts = np.zeros(vocabulary.shape, dtype=np.int64)
     counts[: own.shape[0], : own.shape[1]] = _train_images(run)
     places = places_of(other.attributes, vocabulary.attributes), places_of(other.objects, vocabulary.objects)
@@ -151,7 +151,7 @@ def _evaluator_on(run: StoredRun, dataset: Dataset) -> tuple[LoadedModel, Evalua
             log.warning(
                 "New %ss, which the model knows by their words alone: %s.", kind, printable(first_few(names, 20))
             )
-    return trained, trained.evaluator(dataset, translation)
+    return loaded, loaded.evaluator(dataset, translation)
 
 
 def _renamed(settings: RunSettings, dataset: Dataset) -> RunSettings:
@@ -174,13 +174,10 @@ def evaluate_checkpoint(path: Path, changes: Mapping[str, Any], save_scores: boo
     """Reads no training image. Returns the folder with the results."""
     run = open_run(path, changes)
     named = run.settings.output_dir
-    with distributed.process_group(run.runtime.device), ExitStack() as stack:
-        refuse_inside_datasets(output_dir=named or new_output_dir("evaluate", create=False))
-        if named is not None:
-            distributed.from_main(evaluation_output(named).check)
+    with distributed.process_group(runtime_for(run.settings).device), ExitStack() as stack:
         with distributed.main_first():
-            evaluation = Evaluation.of(run)
-        scores = evaluation.scores()
+            evaluation = Evaluation.load(run)
+        scores = evaluation.evaluate()
         output = evaluation_output(named or distributed.from_main(lambda: new_output_dir("evaluate")))
         staging = RunFolder(distributed.from_main(lambda: stack.enter_context(output.writing())))
         if save_scores:
@@ -188,7 +185,7 @@ def evaluate_checkpoint(path: Path, changes: Mapping[str, Any], save_scores: boo
 
         def write() -> None:
             origin = {"checkpoint": str(run.file), "checkpoint_sha256": file_sha256(run.file)}
-            config = evaluation.trained.settings.to_dict() | {"output_dir": str(output.path)}
+            config = evaluation.loaded.settings.to_dict() | {"output_dir": str(output.path)}
             staging.write_config(config, origin | evaluation.provenance)
             staging.write_results(scores.results, scores.test_predictions)
 

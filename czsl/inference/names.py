@@ -1,15 +1,18 @@
-"""From names as a user types them, in a query or a list of pairs, to a model's vocabulary."""
+"""Names between a user and a model: read from a query or a list of pairs, and shown. Nothing here imports torch."""
 
 from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, field
 from difflib import SequenceMatcher, get_close_matches
 from pathlib import Path
 from statistics import mean
 
 import numpy as np
 
+from czsl.data.layout import Pair, is_comment, read_pairs
 from czsl.data.text import as_label
 from czsl.data.vocabulary import Vocabulary, as_words
-from czsl.inference.pair_lists import read_pair_list
+from czsl.preparation.config import TableSettings
+from czsl.preparation.sheets import open_sheet
 from czsl.utils.errors import CzslError
 from czsl.utils.output import printable
 
@@ -17,15 +20,17 @@ Concept = dict[str, int]  # "attribute", "object" or both -> its index
 Reading = Mapping[str, str]  # the same, with the words taken for each
 
 MOST_PROBLEMS_SHOWN = 5
-SLIP_LIKENESS = 0.75  # a word this like a known name is more probably that name, mistyped
+TYPO_SIMILARITY = 0.75  # a word this like a known name is more probably that name, mistyped
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 
 
 class UnknownNames(CzslError):
     """It holds pairs with all those names, for a model that can take new ones."""
 
-    def __init__(self, message: str, pairs: Sequence[tuple[str, str]] = (), has_slip: bool = False) -> None:
+    def __init__(self, message: str, pairs: Sequence[tuple[str, str]] = (), has_typo: bool = False) -> None:
         super().__init__(message)
-        self.pairs, self.has_slip = pairs, has_slip
+        self.pairs, self.has_typo = pairs, has_typo
 
 
 class Names:
@@ -46,7 +51,7 @@ class Names:
         for obj, attribute in cuts:
             if self._knows({"attribute": attribute, "object": obj}):
                 raise CzslError(f"'{text}' has the object first. Write: {attribute} {obj}.")
-        likeliest = max(readings, key=self._likeness)
+        likeliest = max(readings, key=self._similarity)
         message = "\n".join(self._problems(likeliest))
         if not (new := self._with_new_names(text.split(), readings[: len(cuts)])):
             raise CzslError(f"{message}\nFor new names, join the words of each: navy_blue casual_shoes.")
@@ -70,7 +75,7 @@ class Names:
         source = "The list of pairs"
         if isinstance(listed, str | Path):
             source = str(listed)
-            listed = read_pair_list(Path(listed).expanduser(), *(known.keys() for known in self.indices.values()))
+            listed = _read_pair_list(Path(listed).expanduser(), *(known.keys() for known in self.indices.values()))
         readings = []
         for pair in listed if isinstance(listed, Iterable) else [listed]:
             names = list(pair) if isinstance(pair, Iterable) and not isinstance(pair, str | Set | Mapping) else []
@@ -107,13 +112,13 @@ class Names:
 
         words = {word for reading in suspects for kind, word in reading.items() if word not in self.indices[kind]}
         pairs = [(name(reading, "attribute"), name(reading, "object")) for reading in readings]
-        return UnknownNames(message, pairs, any(map(self._is_slip, words)))
+        return UnknownNames(message, pairs, any(map(self._is_typo, words)))
 
-    def _is_slip(self, word: str) -> bool:
+    def _is_typo(self, word: str) -> bool:
         """A name of the other kind counts too: the two may have been swapped."""
         known = [name for names in self.indices.values() for name in names]
         is_shuffled = sorted(word) in map(sorted, known)
-        return is_shuffled or bool(get_close_matches(word, known, n=1, cutoff=SLIP_LIKENESS))
+        return is_shuffled or bool(get_close_matches(word, known, n=1, cutoff=TYPO_SIMILARITY))
 
     def _knows(self, reading: Reading) -> bool:
         return all(word in self.indices[kind] for kind, word in reading.items())
@@ -121,7 +126,7 @@ class Names:
     def _nearest(self, kind: str, word: str) -> list[str]:
         return get_close_matches(word, self.indices[kind], n=3, cutoff=0)
 
-    def _likeness(self, reading: Reading) -> float:
+    def _similarity(self, reading: Reading) -> float:
         return mean(SequenceMatcher(None, word, self._nearest(kind, word)[0]).ratio() for kind, word in reading.items())
 
     def _problems(self, reading: Reading) -> list[str]:
@@ -138,3 +143,65 @@ def _indices(names: Iterable[str]) -> dict[str, int]:
     """`Faux.Fur` answers to `faux fur` as well, unless that is another name's own spelling."""
     numbered = list(enumerate(names))
     return {as_label(as_words(name)): i for i, name in numbered} | {as_label(name): i for i, name in numbered}
+
+
+@dataclass(frozen=True)
+class NameDisplay:
+    """Both are by kind, "attribute" or "object"."""
+
+    spellings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # as `Dataset.spellings`
+    new: Mapping[str, Set[str]] = field(default_factory=dict)  # the names that the model was not trained on
+
+    def spelt(self, pair: Pair) -> Pair:
+        attribute, obj = self._spelt(by_kind(pair))
+        return attribute, obj
+
+    def new_among(self, names: Mapping[str, str]) -> tuple[str, ...]:
+        return tuple(name for kind, name in names.items() if name in self.new.get(kind, ()))
+
+    def text(self, names: Mapping[str, str]) -> str:
+        """`Navy Blue Shoes (navy_blue shoes)`, and `[new: navy_blue]` after it where that applies."""
+        stored, spelt, new = " ".join(names.values()), " ".join(self._spelt(names)), self.new_among(names)
+        return (stored if spelt == stored else f"{spelt} ({stored})") + (f" [new: {', '.join(new)}]" if new else "")
+
+    def pair_text(self, pair: Pair | None) -> str:
+        return self.text(by_kind(pair))
+
+    def _spelt(self, names: Mapping[str, str]) -> list[str]:
+        return [self.spellings.get(kind, {}).get(name, name) for kind, name in names.items()]
+
+
+def by_kind(pair: Pair | None, path: str = "pair") -> dict[str, str]:
+    """What a match on `path` must share with an image of `pair`."""
+    whole = dict(zip(("attribute", "object"), pair, strict=True)) if pair else {}
+    return {kind: name for kind, name in whole.items() if path in (kind, "pair")}
+
+
+def _read_pair_list(path: Path, attributes: Set[str], objects: Set[str]) -> list[Pair]:
+    """As the file spells them. `attributes` and `objects` are the known names, after `as_label`."""
+    if path.suffix.lower() in TABLE_SUFFIXES and path.is_file() and path.stat().st_size:
+        with open_sheet(path, TableSettings()) as (header, rows):
+            columns = header.matches["attribute"], header.matches["object"]
+            if all(len(found) == 1 for found in columns):
+                (attribute,), (obj,) = columns
+                filled = (row for row in rows if "".join(row[1]).strip() and row[1] != header.cells)
+                names = attributes | objects
+                listed = (
+                    row for row in filled if not is_comment(row[1][0], names) or _is_numbered(row[1], attribute, obj)
+                )
+                return [_pair(path, *row, attribute, obj) for row in listed]
+        if path.suffix.lower() == ".xlsx":
+            raise CzslError(f"{path} needs a header row with one column called attribute and one called object.")
+    return read_pairs(path, attributes, objects, titles=False)
+
+
+def _is_numbered(cells: list[str], *columns: int) -> bool:
+    """A first cell such as #1 is the row's number if a pair stands beside it."""
+    return 0 not in columns and any(cell.strip() for column, cell in enumerate(cells) if column in columns)
+
+
+def _pair(path: Path, number: int, cells: list[str], *columns: int) -> Pair:
+    attribute, obj = (cells[column].strip() if column < len(cells) else "" for column in columns)
+    if not (attribute and obj):
+        raise CzslError(f"{path}, row {number} lacks its {'object' if attribute else 'attribute'}. Fill or remove it.")
+    return attribute, obj

@@ -1,6 +1,36 @@
-"""One ranked pair of an image. Nothing here imports torch."""
+"""What `czsl predict` gives: a `Prediction`, predictions.csv and the printed summary. Nothing here imports torch."""
 
+import codecs
+import csv
+import logging
+import sys
+from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tqdm import tqdm
+
+from czsl.data.images import BadImage
+from czsl.inference.arguments import ImageFiles
+from czsl.inference.display import NameDisplay
+from czsl.utils.errors import CzslError
+from czsl.utils.files import atomic_write
+from czsl.utils.output import as_cell, as_table, printable, show
+
+if TYPE_CHECKING:
+    from czsl.inference.predictor import Predictor
+
+log = logging.getLogger(__name__)
+
+
+COLUMNS = (
+    *("image", "rank", "attribute", "object", "score", "seen", "attribute_spelling", "object_spelling", "new_names"),
+    *("attribute_probability", "object_probability", "probability"),
+)
+MOST_IMAGES_PRINTED = 50
+COMMONEST_PAIRS = 10
+THRESHOLDS = (0.9, 0.7, 0.5)
 
 
 @dataclass(frozen=True)
@@ -27,3 +57,80 @@ class Prediction:
     attribute_probability: float | None = None
     object_probability: float | None = None
     probability: float | None = None
+
+
+def write_predictions(predictor: "Predictor", files: ImageFiles, topk: int, table: Path) -> str:
+    """Writes `table`, prints the predictions or their summary, and returns a sentence that counts the images."""
+    log.info("Choosing among %s.", predictor.ranker.describe())
+    display, tally, unreadable = predictor.display, _Tally(), 0
+    spelt = (spelling for names in display.spellings.values() for spelling in names.values())
+    labels = "".join((*predictor.vocabulary.attributes, *predictor.vocabulary.objects, *spelt))
+    prints_each = files.count <= MOST_IMAGES_PRINTED
+    # On a terminal, printed results show the progress.
+    has_no_bar = (prints_each and sys.stdout.isatty()) or None
+    outcomes = tqdm(predictor.stream(files, topk), "Labelling", files.count, False, unit="image", disable=has_no_bar)
+    with atomic_write(table) as output:
+        if not (files.is_ascii and labels.isascii()):
+            output.write(codecs.BOM_UTF8)  # without it, Excel reads UTF-8 as a local code page
+        writer = csv.writer(codecs.getwriter("utf-8")(output))
+        writer.writerow(COLUMNS)
+        for file, outcome in outcomes:
+            if isinstance(outcome, BadImage):
+                if file == files.path:
+                    raise outcome
+                log.warning("Skipping %s: %s.", printable(str(file)), outcome.cause)
+                unreadable += 1
+                continue
+            name = files.name_of(Path(str(file)))
+            writer.writerows([as_cell(name), rank, *_as_cells(found)] for rank, found in enumerate(outcome, start=1))
+            if prints_each:
+                show(_as_lines(name, outcome, display))
+            tally.add(outcome[0])
+        if not (labelled := tally.pairs.total()):
+            raise CzslError(f"No image in {files.path} can be read. The warnings above give the causes.")
+    if not prints_each:
+        show(tally.summary(display))
+    skipped = f" and skipped {unreadable:,} that cannot be read" if unreadable else ""
+    return f"Labelled {labelled:,} image{'s' * (labelled != 1)}{skipped}."
+
+
+class _Tally:
+    """Of each image's best pair."""
+
+    def __init__(self) -> None:
+        self.pairs: Counter[tuple[str, str]] = Counter()
+        self.reaching: Counter[float] = Counter()
+
+    def add(self, best: Prediction) -> None:
+        self.pairs[best.attribute, best.object] += 1
+        if best.probability is not None:
+            self.reaching.update({least: int(best.probability >= least) for least in THRESHOLDS})
+
+    def summary(self, display: NameDisplay) -> str:
+        def table(heading: str, counts: list[tuple[str, int]]) -> str:
+            rows = [(text, f"{count:,}", f"{count / self.pairs.total():.1%}") for text, count in counts]
+            return as_table((heading, "images", "share"), rows) + "\n"
+
+        pairs = [(printable(display.pair_text(pair)), count) for pair, count in self.pairs.most_common(COMMONEST_PAIRS)]
+        if others := len(self.pairs) - len(pairs):
+            pairs.append((f"{others:,} more", self.pairs.total() - sum(count for _, count in pairs)))
+        sure = [(f"at least {least}", count) for least, count in self.reaching.items()]
+        return "\n".join([table("Best pair", pairs), *([table("Its probability", sure)] if sure else [])])
+
+
+def _as_cells(found: Prediction) -> list[object]:
+    names = found.attribute_spelling, found.object_spelling, " ".join(found.new_names)
+    probabilities = found.attribute_probability, found.object_probability, found.probability
+    released = as_cell(found.attribute), as_cell(found.object), found.score, str(found.seen).lower()
+    return [*released, *map(as_cell, names), *probabilities]
+
+
+def _as_lines(name: str, predictions: list[Prediction], display: NameDisplay) -> str:
+    pairs = [printable(display.pair_text((found.attribute, found.object))) for found in predictions]
+    width = max(map(len, pairs))
+    lines = [printable(name)]
+    for rank, (pair, found) in enumerate(zip(pairs, predictions, strict=True), start=1):
+        kind, probability = "seen" if found.seen else "unseen", found.probability
+        line = f"{rank:>4}  {pair:<{width}}  {found.score:>9.4f}  {kind:<6}"
+        lines.append(line.rstrip() if probability is None else f"{line}  {probability:>6.1%}")
+    return "\n".join(lines)

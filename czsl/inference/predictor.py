@@ -1,26 +1,52 @@
-"""Labels images with a checkpoint and its pretrained backbone. No dataset is read."""
+"""Prediction with a checkpoint and its pretrained backbone. No dataset is read.
+
+The file follows a prediction from top to bottom. `Predictor` opens the checkpoint, chooses the calibration and loads
+the model. For each batch, `read_batches` decodes the images, `LoadedModel.tokens` runs the backbone, and
+`PairRanker.rank` scores the candidates and keeps the best. predictions.py writes those to predictions.csv.
+"""
 
 import logging
-import math
+import os
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cached_property
+from io import TextIOBase
+from itertools import islice
 from pathlib import Path
-from typing import Literal, cast, overload
+from typing import BinaryIO, Literal, NamedTuple, TypeVar, cast, overload
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
 
 from czsl.config.compose import given_values
 from czsl.config.schema import Precision, Workers
-from czsl.data.images import BadImage
-from czsl.data.vocabulary import WORLDS, World
-from czsl.inference.asking import ask
-from czsl.inference.embedding import Picture, is_picture, read_batches, tokens_of
+from czsl.data.images import BadImage, load_image
+from czsl.data.vocabulary import SPLITS, Vocabulary, World
+from czsl.evaluation.calibration import Calibration
+from czsl.evaluation.metrics import merge
+from czsl.evaluation.scorer import Best, Candidates, Images, Scorer, require_numbers
+from czsl.inference.arguments import NewNames, check_ranking
+from czsl.inference.display import NameDisplay
+from czsl.inference.names import Names, UnknownNames, by_kind
 from czsl.inference.predictions import Prediction
-from czsl.inference.ranking import PairRanker, calibrated_world
-from czsl.inference.settings import NewNames
 from czsl.runs.folder import RunFolder
-from czsl.runs.load import StoredRun, open_run
-from czsl.utils.errors import CzslError
+from czsl.runs.load import LoadedModel, StoredRun, open_run
+from czsl.runs.vocabulary_resize import new_names, with_pairs
+from czsl.utils.device import CPU_BATCH, MOST_AUTO_WORKERS
+from czsl.utils.errors import CzslError, first_few
+from czsl.utils.output import printable
 
 log = logging.getLogger(__name__)
+
+
+T = TypeVar("T")
+ImageSource = str | Path | bytes | BinaryIO | Image.Image
+
+BATCH_IMAGES = CPU_BATCH  # as in the evaluator, whose rounding a different batch size could change
 
 
 class Predictor:
@@ -60,37 +86,39 @@ class Predictor:
         cache_dir: str | Path | None = None,
         trust_code: bool = False,
     ) -> None:
-        if world not in ("auto", *WORLDS) or split not in (None, "val", "test"):
-            raise CzslError(f"world must be auto, closed or open, and split val or test; got {world} and {split}.")
-        if split is not None and (world == "open" or pairs is not None):
-            raise CzslError(f"split={split} narrows the closed world, so it cannot go with world=open or pairs.")
-        if new_names not in (True, False, "auto"):
-            raise CzslError(f"new_names must be True, False or 'auto', not {new_names!r}.")
-        if bias is not None and not math.isfinite(bias):
-            raise CzslError(f"bias must be a finite number, not {bias}.")
+        check_ranking(world, split, pairs, new_names, bias)
         changes = {"device": device, "precision": precision, "workers": workers, "trust_code": trust_code}
         moved = {"name": backbone or None, "second": second_backbone, "pretrained": pretrained}
         changes |= given_values({"backbone": moved, "cache_dir": cache_dir})
         run = open_run(Path(checkpoint).expanduser(), changes)
+
         if world == "auto" and (split is not None or pairs is not None):
             world = "closed"
-        world, calibration = calibrated_world(run, world, bias)
+        world, calibration = choose_calibration(run, world, bias)
         candidates = run.checkpoint.vocabulary.candidates(world, *([split] if split else ["val", "test"]))
-        given = list(pairs) if isinstance(pairs, Iterator) else pairs  # it is read again if it has new names
-        self.trained, wording, listed = ask(run, lambda names: None if given is None else names.pairs(given), new_names)
-        self.vocabulary = self.trained.model.vocabulary
-        self.ranker = PairRanker(self.trained, world, candidates, calibration, listed, wording)
+
+        if pairs is None:
+            self.loaded = run.load_model()
+            listed = None
+        else:
+            given = list(pairs) if isinstance(pairs, Iterator) else pairs  # it is read again if it has new names
+            self.loaded, listed = load_model_for_names(run, lambda names: names.pairs(given), new_names)
+        self.vocabulary = self.loaded.model.vocabulary
+        self.display = name_display(run, self.vocabulary)
+        self.ranker = PairRanker(self.loaded, world, candidates, calibration, listed, self.display)
         if unvalidated := self.ranker.unvalidated:
             log.warning("No probabilities are given: the candidates hold %s, and validation had none.", unvalidated)
         elif calibration.confidence is None:
             log.warning("This checkpoint holds no calibrated probability, so that is left empty. %s", _remedy(run))
 
     @overload
-    def predict(self, images: Picture, topk: int = 5) -> list[Prediction]: ...  # type: ignore[overload-overlap]
+    def predict(self, images: ImageSource, topk: int = 5) -> list[Prediction]: ...  # type: ignore[overload-overlap]
     @overload
-    def predict(self, images: Iterable[Picture], topk: int = 5) -> list[list[Prediction]]: ...
+    def predict(self, images: Iterable[ImageSource], topk: int = 5) -> list[list[Prediction]]: ...
 
-    def predict(self, images: Picture | Iterable[Picture], topk: int = 5) -> list[Prediction] | list[list[Prediction]]:
+    def predict(
+        self, images: ImageSource | Iterable[ImageSource], topk: int = 5
+    ) -> list[Prediction] | list[list[Prediction]]:
         """The best pairs of one image, or a list of them for each of several. An unreadable image is an error.
 
         An image is a path, the bytes of an image file, a file opened in binary mode, or a PIL image.
@@ -100,19 +128,205 @@ class Predictor:
             if isinstance(outcome, BadImage):
                 raise outcome
             ranked.append(outcome)
-        return ranked[0] if is_picture(images) else ranked
+        return ranked[0] if is_one_image(images) else ranked
 
     def stream(
-        self, images: Picture | Iterable[Picture], topk: int = 5
-    ) -> Iterator[tuple[Picture, list[Prediction] | BadImage]]:
+        self, images: ImageSource | Iterable[ImageSource], topk: int = 5
+    ) -> Iterator[tuple[ImageSource, list[Prediction] | BadImage]]:
         """Each image with its best pairs, or with the error that it gave. Holds one batch at a time."""
-        several = cast(Iterable[Picture], [images] if is_picture(images) else images)
-        for batch in read_batches(self.trained, several):
+        several = cast(Iterable[ImageSource], [images] if is_one_image(images) else images)
+        for batch in read_batches(self.loaded, several):
             ranked: Iterator[list[Prediction]] = iter(())
             if batch.pixels is not None:
-                ranked = iter(self.ranker.rank(tokens_of(self.trained, batch.pixels), topk))
+                tokens = self.loaded.tokens(batch.pixels)
+                ranked = iter(self.ranker.rank(tokens, topk))
             for image, error in zip(batch.images, batch.errors, strict=True):
                 yield image, error or next(ranked)
+
+
+def choose_calibration(
+    run: StoredRun, wanted: World | Literal["auto"], bias: float | None
+) -> tuple[World, Calibration]:
+    """The world to rank, and what validation chose for it, with the user's `bias` if there is one.
+
+    `auto` is the open world, as a new photo may show a pair that the dataset lacks. A benchmark's pairs are fixed.
+    """
+    stored, vocabulary = run.checkpoint.calibration, run.checkpoint.vocabulary
+    published = run.settings.dataset.published  # a benchmark's experiment can be pointed at a user's own dataset
+    is_benchmark = published is not None and (published.attributes, published.objects) == vocabulary.shape
+    default: World = "closed" if is_benchmark or vocabulary.grid(*SPLITS).all() else "open"
+    world = default if wanted == "auto" else wanted
+    if world in stored:
+        return world, stored[world] if bias is None else replace(stored[world], bias=bias)
+    if bias is None and wanted == "auto" and stored:  # until a run ends, only the world that picks the epoch has one
+        bias = next(iter(stored.values())).bias
+    if bias is None:
+        others = "".join(f"world={other}, " for other in stored)
+        raise CzslError(
+            f"This checkpoint has no calibration for the {world} world: only the best checkpoint of a finished run "
+            f"has both worlds'. Use {others}a bias= of your own, or let the run finish."
+        )
+    log.warning("Nothing was validated for the %s world, so fusion and feasibility are the config's.", world)
+    threshold = run.settings.feasibility.threshold if world == "open" else None
+    return world, Calibration(run.load_model().model.fusions()[0], threshold, bias)
+
+
+def load_model_for_names(run: StoredRun, parse: Callable[[Names], T], allow_new: NewNames) -> tuple[LoadedModel, T]:
+    """Loads the model for a query or a list of pairs, with its vocabulary resized if they hold new names.
+
+    Args:
+        run: the opened checkpoint.
+        parse: reads the user's names, as `Names.pairs` and `Names.concepts` do.
+        allow_new: whether an unknown name is taken as new; `auto` refuses a likely typo.
+
+    Returns:
+        The model, and what `parse` returns in that model's vocabulary.
+    """
+    known = run.checkpoint.vocabulary
+    try:
+        parsed = parse(Names(known))
+    except UnknownNames as error:
+        if allow_new is False:
+            raise
+        unknown = error
+    else:
+        return run.load_model(), parsed
+    if allow_new == "auto" and unknown.has_typo:
+        raise CzslError(f"{unknown}\nIf that is a new name and not a typo, add new_names=true.")
+
+    vocabulary = with_pairs(known, unknown.pairs)
+    try:
+        loaded = run.load_resized_model(vocabulary, filtered=False)
+    except CzslError as error:
+        raise CzslError(f"{unknown}\n{error}") from error
+    new = new_names(vocabulary, known)
+    names = printable(first_few([f"{name} ({kind})" for kind in new for name in new[kind]]))
+    log.warning("The model was not trained on %s. It goes by the words alone, and marks them as new.", names)
+    return loaded, parse(Names(vocabulary))
+
+
+def name_display(run: StoredRun, vocabulary: Vocabulary) -> NameDisplay:
+    """Shows the names of `vocabulary` in the run's spellings, and marks those that the run was not trained on."""
+    new = new_names(vocabulary, run.checkpoint.vocabulary)
+    return NameDisplay(run.checkpoint.spellings, {kind: set(names) for kind, names in new.items()})
+
+
+class PixelBatch(NamedTuple):
+    images: list[ImageSource]
+    errors: list[BadImage | None]  # one per image
+    pixels: Tensor | None  # uint8 [B, 3, H, W] of the images without an error, if there are any
+
+
+def read_batches(loaded: LoadedModel, images: Iterable[ImageSource]) -> Iterator[PixelBatch]:
+    def read(image: ImageSource) -> Tensor | BadImage:
+        try:
+            return read_pixels(loaded, image)
+        except BadImage as error:
+            return error
+
+    # An open file or a PIL image is decoded as it arrives: its owner may close it, and threads may not share it.
+    sources = ((image, None if isinstance(image, str | os.PathLike | bytes) else read(image)) for image in images)
+    size = loaded.runtime.evaluation_batch(BATCH_IMAGES, loaded.model.token_sets)
+    # The model waits while a batch is decoded, so on a CPU its threads' cores are free for that.
+    with ThreadPoolExecutor(loaded.runtime.workers or min(torch.get_num_threads(), MOST_AUTO_WORKERS)) as pool:
+        while batch := list(islice(sources, size)):
+            outcomes = list(pool.map(lambda source: read(source[0]) if source[1] is None else source[1], batch))
+            pixels = [outcome for outcome in outcomes if isinstance(outcome, Tensor)]
+            errors = [outcome if isinstance(outcome, BadImage) else None for outcome in outcomes]
+            yield PixelBatch([image for image, _ in batch], errors, torch.stack(pixels) if pixels else None)
+
+
+def read_pixels(loaded: LoadedModel, image: ImageSource) -> Tensor:
+    source = image.read() if hasattr(image, "read") and not isinstance(image, TextIOBase) else image
+    if not isinstance(source, str | os.PathLike | bytes | Image.Image):
+        raise CzslError(
+            f"Cannot label a {type(source).__name__}. Give a path or a PIL image, bytes, or a file opened with 'rb'."
+        )
+    preprocessing = loaded.model.backbone.preprocessing
+    return preprocessing.pixels(load_image(source, preprocessing.resize))
+
+
+def is_one_image(value: object) -> bool:
+    return isinstance(value, str | os.PathLike | bytes | Image.Image) or hasattr(value, "read")
+
+
+class PairRanker:
+    def __init__(
+        self,
+        loaded: LoadedModel,
+        world: World,
+        pairs: np.ndarray,
+        calibration: Calibration,
+        listed: np.ndarray | None = None,
+        display: NameDisplay | None = None,
+    ) -> None:
+        self.vocabulary, self.display = loaded.model.vocabulary, display or NameDisplay()
+        self.calibration = calibration if listed is None else replace(calibration, threshold=None)
+        feasibility = loaded.feasibility.scores if loaded.feasibility else None
+        self.candidates = Candidates.of(
+            pairs if listed is None else listed, self.vocabulary.seen, feasibility, self.calibration.thresholds
+        )
+        if listed is not None and calibration.fusion.rule == "probability":
+            # The bias fits a softmax over the whole world. Pairs past the last end count in it, but are not ranked.
+            is_other = np.zeros(self.vocabulary.shape, dtype=bool)
+            is_other[tuple(pairs.T)] = True
+            is_other[tuple(listed.T)] = False
+            self.candidates = replace(self.candidates, pairs=np.vstack([self.candidates.pairs, np.argwhere(is_other)]))
+        with torch.no_grad(), loaded.runtime.autocast():
+            self.scorer = Scorer(loaded.model.scoring(world), self.candidates, [calibration.fusion], loaded.runtime)
+
+    @cached_property
+    def unvalidated(self) -> str | None:
+        """The kind of candidates that validation had no image of, if any. Then no probability can be trusted."""
+        if any(self.display.new.values()):
+            return "new names"
+        seen, kept = self.candidates.ends
+        in_validation = self.vocabulary.seen[tuple(self.vocabulary.pairs["val"].T)]
+        if kept > seen and in_validation.all():
+            return "unseen pairs"
+        # A seen pair need not be listed for validation. Without an image of one, the evaluator fits nothing.
+        return "seen pairs" if self.calibration.confidence is None and not in_validation.any() else None
+
+    def describe(self) -> str:
+        seen, kept = self.candidates.ends
+        removed = 0 if self.calibration.threshold is None else len(self.candidates.pairs) - kept
+        filtered = f" ({removed:,} more are filtered out as infeasible)" if removed else ""
+        return f"{seen:,} seen and {kept - seen:,} unseen pairs{filtered}, bias {self.calibration.bias:.4g}"
+
+    def rank(self, tokens: Tensor, topk: int) -> list[list[Prediction]]:
+        """Per image, best first. Fewer than `topk` where the candidates run out."""
+        if topk < 1:
+            raise CzslError(f"topk must be at least 1, not {topk}.")
+        topk = min(topk, self.candidates.ends[-1])
+        images = self.scorer.images(tokens)
+        best = self.scorer.best(images, topk)  # the best seen pairs, and the best unseen ones
+        require_numbers(best.scores)
+        ranking = merge(*best.rankings(), self.calibration.bias)
+        scores = ranking.scores[:, :topk]
+        ids = ranking.pairs[:, :topk]
+        probabilities = self._probabilities(images, best, ids)
+        rows = zip(ids.tolist(), scores.tolist(), probabilities.tolist(), strict=True)
+        return [list(map(self._prediction, *row)) for row in rows]
+
+    def _probabilities(self, images: Images, best: Best, ids: np.ndarray) -> np.ndarray:
+        """[B, K, 3]: of the attribute, the object and the pair, for `ids` [B, K]. [B, K, 0] if uncalibrated."""
+        confidence = self.calibration.confidence
+        if confidence is None or self.unvalidated:
+            return np.empty((*ids.shape, 0))
+        totals, *marginals = confidence.marginals(self.scorer, images)
+        names = np.divmod(ids, len(self.vocabulary.objects))
+        of_names = [np.take_along_axis(*both, axis=1) for both in zip(marginals, names, strict=True)]
+        of_pairs = confidence.of_ranking(*best.rankings(), self.calibration.bias, totals)[:, : ids.shape[1]]
+        # A pair's cannot exceed those of its names, but for rounding.
+        return np.stack([*np.maximum(of_names, of_pairs), of_pairs], axis=-1)
+
+    def _prediction(self, pair_id: int, score: float, probabilities: list[float]) -> Prediction:
+        vocabulary = self.vocabulary
+        attribute, obj = divmod(pair_id, len(vocabulary.objects))
+        pair = vocabulary.attributes[attribute], vocabulary.objects[obj]
+        seen = bool(vocabulary.seen[attribute, obj])
+        new = self.display.new_among(by_kind(pair))
+        return Prediction(*pair, score, seen, *self.display.spelt(pair), new, *probabilities)
 
 
 def _remedy(run: StoredRun) -> str:

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from czsl.backbones.base import Backbone, TextBackbone
-from czsl.config.compose import class_of
+from czsl.cache.digests import digest_of, file_digests, named_files
+from czsl.cache.source_digests import class_digests
+from czsl.config.compose import class_of, flatten
 from czsl.config.schema import RunSettings
 from czsl.config.validation import parse_options
 from czsl.data.vocabulary import Vocabulary
@@ -17,7 +19,6 @@ from czsl.labels.base import LabelContext, Labels, WordSources
 from czsl.labels.feasibility import Feasibility, feasibility_scores, relatedness_scores
 from czsl.labels.word_tables import WordLookup
 from czsl.models.base import Model
-from czsl.runs.identity import own_backbone_digest
 from czsl.utils.errors import CzslError
 
 T = TypeVar("T")
@@ -113,7 +114,7 @@ class ModelBuilder:
 
     def _build_backbone(self) -> Backbone:
         backbone = self.backbone.build()
-        backbone.own_digest = own_backbone_digest(self.settings)
+        backbone.own_digest = _own_backbone_digest(self.settings)
         return backbone
 
     def _words(self, vocabulary: Vocabulary, backbone: Backbone) -> WordLookup:
@@ -128,3 +129,14 @@ class ModelBuilder:
     def _assemble(self, vocabulary: Vocabulary, backbone: Backbone, words: Callable[[WordSources], Tensor]) -> Model:
         labels = self.labels.build(LabelContext(vocabulary, backbone, self.model.kind.paths, words))
         return self.model.build(backbone, labels)
+
+
+def _own_backbone_digest(settings: RunSettings) -> str:
+    """Of the options, files and code of a backbone of the user's, for its cache key. Empty for one of czsl's."""
+    if not (sources := class_digests(settings.backbone)):
+        return ""
+    options = flatten({"backbone": settings.backbone})
+    for key, path in named_files({"backbone": settings.backbone}).items():
+        if key in options:
+            options[key] = file_digests(key, path, settings.cache_dir)
+    return digest_of([sorted(options.items()), sources])

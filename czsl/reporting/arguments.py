@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 from czsl.config.schema import Seed
 from czsl.config.validation import CountOrZero, UserPath
 from czsl.data.vocabulary import World
-from czsl.inference.settings import MovedDataset, UsingSettings, refuse_unused
+from czsl.inference.arguments import InferenceSettings, MovedDataset, refuse_unused
 from czsl.reporting.tables.comparison import WhichPublished
 
 
@@ -16,7 +16,7 @@ def _as_list(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
-class ReportSettings(UsingSettings):
+class ReportSettings(InferenceSettings):
     runs: Annotated[list[UserPath], BeforeValidator(_as_list), Field(min_length=1)]
     baseline: UserPath | None = None
     published: WhichPublished = "all"

@@ -22,7 +22,7 @@ from czsl.data.layout import read_layout
 from czsl.data.vocabulary import Vocabulary, World
 from czsl.evaluation.calibration import Calibration
 from czsl.models.base import Model
-from czsl.runs.folder import RunFolder
+from czsl.runs.folder import RunFolder, checkpoint_file
 from czsl.runs.identity import Identity, differ, image_digests
 from czsl.runs.training_record import TrainingRecord, seen_pairs
 from czsl.utils.errors import CzslError, brief, first_few
@@ -122,20 +122,6 @@ def with_history(checkpoint: Checkpoint, file: Path, settings: RunSettings, late
                     return replace(checkpoint, input_digests=recorded | images, trained_on=trained_on)
     known = TrainingRecord(earlier.images, earlier.pairs | seen_pairs(checkpoint.vocabulary))
     return replace(checkpoint, input_digests=recorded, trained_on=known)
-
-
-def checkpoint_file(given: Path, key: str = "checkpoint") -> Path:
-    """A run folder means its best checkpoint."""
-    if given.is_file():
-        return given
-    for candidate in RunFolder(given).best_checkpoint, given / "best.pt":
-        if candidate.is_file():
-            return candidate
-    if not given.exists():
-        raise CzslError(f"There is no run folder or checkpoint at {given}. Check {key}=.")
-    runs = sorted(given.glob("*/checkpoints/best.pt"))
-    fix = f"Give one of its runs, such as {runs[0].parents[1]}." if runs else "Give a run that has finished an epoch."
-    raise CzslError(f"{given} has no checkpoints/best.pt. {fix}")
 
 
 def _load(path: Path) -> Mapping[str, Any] | object:

@@ -178,3 +178,17 @@ def run_to_resume(path: Path, changes: Mapping[str, Any]) -> RunFolder:
             hint = did_you_mean(key, flatten(stored)) or " Use the names in that file."
             raise CzslError(f"{key} is not a key of {folder.path / 'config.yaml'}.{hint}")
     return folder
+
+
+def checkpoint_file(given: Path, key: str = "checkpoint") -> Path:
+    """A run folder means its best checkpoint."""
+    if given.is_file():
+        return given
+    for candidate in RunFolder(given).best_checkpoint, given / "best.pt":
+        if candidate.is_file():
+            return candidate
+    if not given.exists():
+        raise CzslError(f"There is no run folder or checkpoint at {given}. Check {key}=.")
+    runs = sorted(given.glob("*/checkpoints/best.pt"))
+    fix = f"Give one of its runs, such as {runs[0].parents[1]}." if runs else "Give a run that has finished an epoch."
+    raise CzslError(f"{given} has no checkpoints/best.pt. {fix}")

@@ -1,14 +1,16 @@
-"""From a checkpoint back to a model."""
+"""From a checkpoint back to a model: `open_run(path, changes).load_model()`."""
 
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from czsl.cache.digests import file_digests
 from czsl.config.compose import flatten
 from czsl.config.migrations import settings_here
 from czsl.config.schema import FeasibilitySettings, RunSettings
@@ -17,13 +19,15 @@ from czsl.data.dataset import Dataset
 from czsl.data.loader import Loader
 from czsl.data.vocabulary import SPLITS, Vocabulary
 from czsl.evaluation.evaluator import Evaluator, Translation
+from czsl.labels.base import Paths
 from czsl.labels.feasibility import Feasibility
 from czsl.models.base import Model
 from czsl.models.build import ModelBuilder
-from czsl.runs.checkpoint import Checkpoint, checkpoint_file, require_backbone, require_sound_weights, with_history
-from czsl.runs.identity import Identity, agree, differ, file_digests, input_files
+from czsl.runs.checkpoint import Checkpoint, require_backbone, require_sound_weights, with_history
+from czsl.runs.folder import checkpoint_file
+from czsl.runs.identity import Identity, agree, differ, input_files
 from czsl.runs.trust import allow_imports
-from czsl.runs.vocabulary_resize import widened
+from czsl.runs.vocabulary_resize import resize_vocabulary
 from czsl.utils.device import Runtime
 from czsl.utils.errors import CzslError, brief, first_few
 from czsl.utils.files import is_vacant
@@ -42,6 +46,18 @@ class LoadedModel:
     feasibility: Feasibility | None
     runtime: Runtime
 
+    @torch.no_grad()
+    def tokens(self, inputs: Tensor) -> Tensor:
+        """Pixels or cached tokens of B images -> [B, T, D] on the model's device."""
+        with self.runtime.autocast():
+            return self.model.tokens(inputs.to(self.runtime.device))
+
+    @torch.no_grad()
+    def embed(self, tokens: Tensor) -> Paths:
+        """Tokens [B, T, D] -> unit vectors [B, E] for each of the model's paths."""
+        with self.runtime.autocast():
+            return self.model.embed(tokens).normalised()
+
     def loader(self) -> Loader:
         settings, model = self.settings, self.model
         caches = settings.cache_tokens and model.backbone.has_frozen_part and not model.reads_pixels
@@ -52,86 +68,89 @@ class LoadedModel:
         return Evaluator(self.model, dataset, self.loader(), self.feasibility, self.settings.topk, translation)
 
 
-@dataclass(frozen=True, eq=False)
 class StoredRun:
-    """A checkpoint with its settings on this machine. The weights are loaded when `trained` is first read."""
+    """A checkpoint with its settings on this machine. No weights are in a model until `load_model` is called.
 
-    folder: Path
-    file: Path
-    checkpoint: Checkpoint
-    settings: RunSettings
-    changes: Mapping[str, Any]
+    Args:
+        file: the checkpoint file.
+        changes: dotted keys, with values that replace the stored ones.
+    """
 
-    @cached_property
-    def runtime(self) -> Runtime:
-        return runtime_for(self.settings)
+    def __init__(self, file: Path, changes: Mapping[str, Any]) -> None:
+        parent = file.absolute().parent
+        self.file = file
+        self.folder = parent.parent if parent.name == "checkpoints" else parent
+        self.changes = changes
+        self.checkpoint = Checkpoint.read(file)
+        self.settings = stored_settings(self.checkpoint.config, changes, self.folder)
+        self._loaded: LoadedModel | None = None
+        self._with_history: Checkpoint | None = None
 
-    @cached_property
-    def trained(self) -> LoadedModel:
-        return self._restored(self.settings, None)
+    def load_model(self) -> LoadedModel:
+        """Loads the backbone and the weights onto the device. A second call returns the same model."""
+        if self._loaded is None:
+            self._loaded = self._load(self.settings, None)
+        return self._loaded
 
-    def widened(self, vocabulary: Vocabulary, filtered: bool = True) -> LoadedModel:
-        """On a vocabulary from `with_pairs`. Without its filter, it needs no word vectors for that."""
+    def load_resized_model(self, vocabulary: Vocabulary, filtered: bool = True) -> LoadedModel:
+        """Loads the model on a larger vocabulary, which `with_pairs` made.
+
+        Unless `filtered`, it has no feasibility filter, and so needs no word vectors for one.
+        """
         files = input_files(self.settings) if vocabulary.shape != self.checkpoint.vocabulary.shape else {}
-        for key in self.label_vectors & files.keys():
-            if differ(self._digests(key), self.checkpoint.identity.about(key)):
+        sources = self.settings.labels.get("vectors")
+        for source in sources if isinstance(sources, list) else [sources]:
+            key = f"word_vectors.{source}"
+            if key in files and differ(self._digests(key), self.checkpoint.identity.about(key)):
                 raise CzslError(
                     f"{files[key]} holds other word vectors than the model was trained with, so a new name's would "
                     f"mean nothing to it. Set {key} to the original file."
                 )
         unfiltered = self.settings.model_copy(update={"feasibility": FeasibilitySettings()})
-        return self._restored(self.settings if filtered else unfiltered, vocabulary)
+        return self._load(self.settings if filtered else unfiltered, vocabulary)
 
-    @cached_property
-    def with_history(self) -> Checkpoint:
-        """The checkpoint, with what can be known of its inputs and its training images if it is of an early version."""
-        return with_history(self.checkpoint, self.file, self.settings)
+    def open_dataset(self, checked_splits: Sequence[str]) -> Dataset:
+        """The dataset at `dataset.root`, whatever its vocabulary. The images of `checked_splits` are verified."""
+        refuse_generating(self.settings, self.changes)
+        return open_dataset(self.settings.dataset, self.settings.cache_dir, checked_splits)
 
-    @property
-    def is_scored_differently(self) -> bool:
-        """If so, the stored results and calibration may be those of other scores."""
-        stored, now = flatten(self.checkpoint.config), flatten(self.settings.to_dict())
-        keys = (key for key in self.changes if not key.startswith(SPEED_KEYS))
-        return any(stored.get(key) != now.get(key) or key == "dataset.root" for key in keys) or bool(self.other_vectors)
+    def read_history(self) -> Checkpoint:
+        """The checkpoint with its input digests and training images. For version 1 or 2, this reads its dataset."""
+        if self._with_history is None:
+            self._with_history = with_history(self.checkpoint, self.file, self.settings)
+        return self._with_history
 
-    @property
-    def label_vectors(self) -> set[str]:
-        """The keys of the word vectors that the labels started from."""
-        wanted = self.settings.labels.get("vectors")
-        return {f"word_vectors.{source}" for source in (wanted if isinstance(wanted, list) else [wanted]) if source}
-
-    @cached_property
-    def other_vectors(self) -> set[str]:
-        """The user's `word_vectors.` keys, but for those that are known to name the run's own vectors."""
+    def find_changed_vectors(self) -> set[str]:
+        """The `word_vectors.` keys among the changes, but for those whose files are known to be the run's own."""
         keys = (key for key in self.changes if key.startswith("word_vectors."))
-        return {key for key in keys if not agree(self._digests(key), self.with_history.identity.about(key))}
+        return {key for key in keys if not agree(self._digests(key), self.read_history().identity.about(key))}
+
+    def may_score_differently(self) -> bool:
+        """Whether the changes can alter a score. If so, the stored results and calibration may not hold."""
+        stored = flatten(self.checkpoint.config)
+        now = flatten(self.settings.to_dict())
+        keys = (key for key in self.changes if not key.startswith(SPEED_KEYS))
+        has_other_values = any(stored.get(key) != now.get(key) or key == "dataset.root" for key in keys)
+        return has_other_values or bool(self.find_changed_vectors())
 
     def _digests(self, key: str) -> dict[str, str]:
         path = input_files(self.settings).get(key)
         return file_digests(key, path, self.settings.cache_dir) if path else {}
 
-    def _restored(self, settings: RunSettings, wider: Vocabulary | None) -> LoadedModel:
+    def _load(self, settings: RunSettings, resized: Vocabulary | None) -> LoadedModel:
         checkpoint = self.checkpoint
-        if f"word_vectors.{settings.feasibility.vectors}" in self.other_vectors:
+        if f"word_vectors.{settings.feasibility.vectors}" in self.find_changed_vectors():
             checkpoint = replace(checkpoint, feasibility=None)
-        trained = restore(checkpoint, settings, self.runtime, wider)
-        now = Identity.of(settings, {}, trained.model.backbone, without=input_files(settings))
+        loaded = restore(checkpoint, settings, runtime_for(settings), resized)
+        now = Identity.of(settings, {}, loaded.model.backbone, without=input_files(settings))
         if changes := now.describe_changes(checkpoint.identity):
             log.warning("%s since this run was trained, so its figures may differ.", changes)
-        return trained
-
-    def dataset(self, checked_splits: Sequence[str]) -> Dataset:
-        """The one at `dataset.root`, whatever its vocabulary."""
-        refuse_generating(self.settings, self.changes)
-        return open_dataset(self.settings.dataset, self.settings.cache_dir, checked_splits)
+        return loaded
 
 
 def open_run(given: Path, changes: Mapping[str, Any]) -> StoredRun:
-    """`given` is a run folder or a checkpoint. `changes` maps dotted keys to values that replace the stored ones."""
-    file = checkpoint_file(given)
-    checkpoint, parent = Checkpoint.read(file), file.absolute().parent
-    folder = parent.parent if parent.name == "checkpoints" else parent
-    return StoredRun(folder, file, checkpoint, stored_settings(checkpoint.config, changes, folder), changes)
+    """Reads a checkpoint file, or the best checkpoint of a run folder. `changes` are as in `StoredRun`."""
+    return StoredRun(checkpoint_file(given), changes)
 
 
 def stored_settings(config: Mapping[str, Any], changes: Mapping[str, Any], folder: Path) -> RunSettings:
@@ -156,7 +175,7 @@ def runtime_for(settings: RunSettings) -> Runtime:
 
 
 def restore(
-    checkpoint: Checkpoint, settings: RunSettings, runtime: Runtime, wider: Vocabulary | None = None
+    checkpoint: Checkpoint, settings: RunSettings, runtime: Runtime, resized: Vocabulary | None = None
 ) -> LoadedModel:
     """Needs the pretrained backbone and not the dataset; word vectors only for another filter or for new names."""
     builder = ModelBuilder(settings)
@@ -167,9 +186,9 @@ def restore(
     except RuntimeError as error:
         raise CzslError(f"The checkpoint's tensors do not fit the model of its config: {brief(error)}") from error
     require_sound_weights(checkpoint.model, model)
-    vocabulary, stored = wider or checkpoint.vocabulary, checkpoint.feasibility
-    if wider is not None:
-        model = widened(model, checkpoint, builder, wider, runtime)
+    vocabulary, stored = resized or checkpoint.vocabulary, checkpoint.feasibility
+    if resized is not None:
+        model = resize_vocabulary(model, checkpoint, builder, resized, runtime)
     wanted, had = settings.feasibility, checkpoint.config["feasibility"]
     is_same_filter = (wanted.vectors, wanted.measure) == (had["vectors"], had["measure"])
     if stored is not None and is_same_filter and stored.shape == vocabulary.shape:

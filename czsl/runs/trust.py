@@ -2,19 +2,17 @@
 
 import logging
 import sys
-import sysconfig
 from collections.abc import Iterator
 from enum import Enum
 from importlib.machinery import PathFinder
 from pathlib import Path
 
+from czsl.cache.source_digests import KNOWN_PACKAGES, is_installed
 from czsl.config.compose import class_of, is_given, targets_in
 from czsl.config.schema import RunSettings
 from czsl.utils.errors import CzslError
 
 log = logging.getLogger(__name__)
-
-KNOWN_PACKAGES = ("czsl", "torch", "torchvision", "builtins")
 
 
 def allow_imports(settings: RunSettings, folder: Path) -> None:
@@ -58,10 +56,6 @@ def _files_run_by(module: str, search: list[str]) -> Iterator[Path]:
         search = list(spec.submodule_search_locations or ())
         if spec.origin:
             yield Path(spec.origin).absolute()
-
-
-def is_installed(file: Path) -> bool:
-    return any(file.is_relative_to(sysconfig.get_path(kind)) for kind in ("stdlib", "purelib", "platlib"))
 
 
 def _came_with(file: Path, folder: Path) -> bool:

@@ -29,42 +29,42 @@ Places = tuple[Tensor, Tensor]  # on one axis: where the shared entries were, an
 
 
 @dataclass
-class Carried:
+class RemappedWeights:
     """Each is by the name of an entry of `Model.trained_state`. What the vocabulary alone decides is in none."""
 
-    tensors: dict[str, Tensor] = field(default_factory=dict)  # the model's own start, under all that could be carried
-    gaps: dict[str, Tensor] = field(default_factory=dict)  # bool: where that start shows, as a name or pair is new
+    tensors: dict[str, Tensor] = field(default_factory=dict)  # the stored values, over the model's initial ones
+    is_new: dict[str, Tensor] = field(default_factory=dict)  # bool: the places that keep their initial value
     by_name: set[str] = field(default_factory=set)  # those with an axis over names
-    entangled: list[str] = field(default_factory=list)  # they depend on the vocabulary, but not by an entry per name
-    unlike: list[str] = field(default_factory=list)  # absent from the checkpoint, of another size there, or no tensor
+    unmappable: list[str] = field(default_factory=list)  # they depend on the vocabulary, but not name by name
+    mismatched: list[str] = field(default_factory=list)  # not in the checkpoint, of another size, or no tensor
 
 
-def carry(checkpoint: Checkpoint, model: Model, builder: ModelBuilder) -> Carried:
+def remap_weights(checkpoint: Checkpoint, model: Model, builder: ModelBuilder) -> RemappedWeights:
     """`model` is on the CPU and was built by `builder`. It is not changed."""
     vocabularies = checkpoint.vocabulary, _probe_beside(checkpoint.vocabulary)
     blank, probed = (builder.build_blank(v, model.labels.width, model.backbone).trained_state() for v in vocabularies)
     axes = _Axes(*map(_entries, (*vocabularies, model.vocabulary)))
-    parameters, carried = dict(model.named_parameters(remove_duplicate=False)), Carried()
-    for name, start in model.trained_state().items():
+    parameters, remapped = dict(model.named_parameters(remove_duplicate=False)), RemappedWeights()
+    for name, initial in model.trained_state().items():
         stored = checkpoint.model.get(name)
         if not _are_alike(stored, blank.get(name)):
-            carried.unlike.append(name)
+            remapped.mismatched.append(name)
             continue
         assert stored is not None
         if name not in parameters and torch.equal(stored, blank[name]):
             continue
         kinds = list(map(axes.kind, stored.shape, probed.get(name, stored).shape))
         if None in kinds:
-            carried.entangled.append(name)
+            remapped.unmappable.append(name)
         elif not any(kinds):
-            carried.tensors[name] = stored
+            remapped.tensors[name] = stored
         else:
             old, new = zip(*map(axes.places, kinds, stored.shape), strict=True)
-            tensor, gaps = start.clone(), torch.ones_like(start, dtype=torch.bool)
-            tensor[_grid(new)], gaps[_grid(new)] = stored[_grid(old)], False
-            carried.tensors[name], carried.gaps[name] = tensor, gaps
-            carried.by_name.update([name] if set(kinds) & set(NAME_AXES) else [])
-    return carried
+            tensor, is_new = initial.clone(), torch.ones_like(initial, dtype=torch.bool)
+            tensor[_grid(new)], is_new[_grid(new)] = stored[_grid(old)], False
+            remapped.tensors[name], remapped.is_new[name] = tensor, is_new
+            remapped.by_name.update([name] if set(kinds) & set(NAME_AXES) else [])
+    return remapped
 
 
 def new_names(vocabulary: Vocabulary, trained_on: Vocabulary) -> dict[str, list[str]]:
@@ -151,8 +151,8 @@ def with_pairs(vocabulary: Vocabulary, pairs: Iterable[tuple[str, str]]) -> Voca
     return Vocabulary(names[0], names[1], {**vocabulary.pairs, "test": test})
 
 
-def _extended(known: Sequence[str], asked: Sequence[str]) -> tuple[str, ...]:
-    new = {as_label(name): name for name, place in zip(asked, places_of(asked, known), strict=True) if place < 0}
+def _extended(known: Sequence[str], wanted: Sequence[str]) -> tuple[str, ...]:
+    new = {as_label(name): name for name, place in zip(wanted, places_of(wanted, known), strict=True) if place < 0}
     return (*known, *new.values())
 
 
@@ -162,24 +162,28 @@ def places_of(names: Iterable[str], among: Iterable[str]) -> np.ndarray:
     return np.array([places.get(as_label(name), -1) for name in names], dtype=np.int64)
 
 
-def widened(
+def resize_vocabulary(
     model: Model, checkpoint: Checkpoint, builder: ModelBuilder, vocabulary: Vocabulary, runtime: Runtime
 ) -> Model:
     """`model` holds the checkpoint, on the CPU. `vocabulary` is from `with_pairs`.
 
-    What a new name would start with at random, or would have to learn, is set to NaN. So a model that reads any of it
-    is found out and refused, and one that needs it only in training can still be used.
+    What a new name would get by random initialisation, or would have to learn, is set to NaN. So a model that reads
+    any of it is found out and refused, and one that needs it only in training can still be used.
     """
     if vocabulary.shape == checkpoint.vocabulary.shape:
-        wide = twin = builder.build_blank(vocabulary, checkpoint.label_width, model.backbone)
+        resized = twin = builder.build_blank(vocabulary, checkpoint.label_width, model.backbone)
     else:
-        wide, twin = builder.build_twins(vocabulary, model.backbone)
-        if wide.labels.width != checkpoint.label_width:
+        resized, twin = builder.build_twins(vocabulary, model.backbone)
+        if resized.labels.width != checkpoint.label_width:
             raise CzslError(
-                f"The word vectors are {wide.labels.width} wide, and the model's were {checkpoint.label_width}. "
+                f"The word vectors are {resized.labels.width} wide, and the model's were {checkpoint.label_width}. "
                 "Restore the files that word_vectors named in training."
             )
-    carried, starts, other_starts = carry(checkpoint, wide, builder), wide.trained_state(), twin.trained_state()
+    remapped, initial, other_initial = (
+        remap_weights(checkpoint, resized, builder),
+        resized.trained_state(),
+        twin.trained_state(),
+    )
 
     def refusal(cause: str, tensors: list[str]) -> CzslError:
         new = [name for names in new_names(vocabulary, checkpoint.vocabulary).values() for name in names]
@@ -189,30 +193,30 @@ def widened(
             "Train it on them, with init_from= to start from this run, or use a model on prompts or word vectors."
         )
 
-    if carried.entangled:
-        raise refusal("it has weights that fit only its own vocabulary", carried.entangled)
-    of_labels = {tensor.data_ptr() for tensor in wide.labels.state_dict().values() if torch.is_tensor(tensor)}
-    parameters, state = dict(wide.named_parameters(remove_duplicate=False)), dict(carried.tensors)
-    gaps = dict(carried.gaps)
-    for name in carried.unlike:
+    if remapped.unmappable:
+        raise refusal("it has weights that fit only its own vocabulary", remapped.unmappable)
+    of_labels = {tensor.data_ptr() for tensor in resized.labels.state_dict().values() if torch.is_tensor(tensor)}
+    parameters, state = dict(resized.named_parameters(remove_duplicate=False)), dict(remapped.tensors)
+    is_new = dict(remapped.is_new)
+    for name in remapped.mismatched:
         if name in checkpoint.model:  # such as stored training images, whose labels still mean the same
             state[name] = checkpoint.model[name]
-        elif torch.is_tensor(starts[name]):
-            state[name], gaps[name] = starts[name], torch.ones_like(starts[name], dtype=torch.bool)
-    random, learnt = list[str](), list[str]()
-    for name, unknown in gaps.items():
-        is_label = starts[name].data_ptr() in of_labels and twin is not wide
+        elif torch.is_tensor(initial[name]):
+            state[name], is_new[name] = initial[name], torch.ones_like(initial[name], dtype=torch.bool)
+    random, learned = list[str](), list[str]()
+    for name, unknown in is_new.items():
+        is_label = initial[name].data_ptr() in of_labels and twin is not resized
         if is_label:
-            unknown = unknown & (starts[name] != other_starts[name])
-        if (name in parameters or name in carried.by_name) and state[name].is_floating_point() and unknown.any():
+            unknown = unknown & (initial[name] != other_initial[name])
+        if (name in parameters or name in remapped.by_name) and state[name].is_floating_point() and unknown.any():
             state[name] = state[name].masked_fill(unknown, torch.nan)
-            (random if is_label else learnt).append(name)
-    wide.load_trained_state(starts | state)
-    if (random or learnt) and _scores_nan(wide.to(runtime.device).eval(), runtime):
+            (random if is_label else learned).append(name)
+    resized.load_trained_state(initial | state)
+    if (random or learned) and _scores_nan(resized.to(runtime.device).eval(), runtime):
         if random:
             raise refusal("its labels have no pretrained vector for a new name, only a random one", random)
-        raise refusal("it learns weights of their own for each", learnt)
-    return wide
+        raise refusal("it learns weights of their own for each", learned)
+    return resized
 
 
 @torch.no_grad()

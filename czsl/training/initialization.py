@@ -9,19 +9,20 @@ from uuid import uuid4
 import numpy as np
 import torch
 
+from czsl.cache.digests import digest_of
 from czsl.config.schema import RunSettings
 from czsl.data.dataset import Dataset
 from czsl.data.layout import read_manifest
 from czsl.data.vocabulary import Vocabulary
 from czsl.models.base import Model
 from czsl.models.build import ModelBuilder
-from czsl.runs.checkpoint import Checkpoint, checkpoint_file, require_backbone, require_sound_weights, with_history
-from czsl.runs.folder import RunFolder
-from czsl.runs.identity import Identity, digest_of, image_digests
+from czsl.runs.checkpoint import Checkpoint, require_backbone, require_sound_weights, with_history
+from czsl.runs.folder import RunFolder, checkpoint_file
+from czsl.runs.identity import Identity, image_digests
 from czsl.runs.load import LoadedModel
 from czsl.runs.provenance import describe_run
 from czsl.runs.training_record import UNKNOWN_IMAGES, TrainingRecord
-from czsl.runs.vocabulary_resize import carry, new_names, places_of
+from czsl.runs.vocabulary_resize import new_names, places_of, remap_weights
 from czsl.utils.device import Runtime
 from czsl.utils.errors import CzslError, first_few
 from czsl.utils.files import atomic_write, file_sha256
@@ -125,10 +126,10 @@ class WarmStart(Initialization):
             require_backbone(checkpoint, model.backbone, wanted.get("name"))
         require_sound_weights(checkpoint.model, model)
 
-        carried = carry(checkpoint, model, builder)
+        remapped = remap_weights(checkpoint, model, builder)
         # Whole numbers may be indices of the old names or images.
-        taken = {name: t for name, t in carried.tensors.items() if t.is_floating_point() or t.ndim == 0}
-        taken = {name: t for name, t in taken.items() if not (name in carried.gaps and carried.gaps[name].all())}
+        taken = {name: t for name, t in remapped.tensors.items() if t.is_floating_point() or t.ndim == 0}
+        taken = {name: t for name, t in taken.items() if not (name in remapped.is_new and remapped.is_new[name].all())}
         if not taken:
             raise CzslError(
                 f"init_from={self.given} has no weights that fit model={builder.settings.model_name} on this "
@@ -136,7 +137,7 @@ class WarmStart(Initialization):
             )
         model.load_trained_state(model.trained_state() | taken)
 
-        anew = sorted({*carried.unlike, *carried.entangled, *carried.tensors} - taken.keys())
+        anew = sorted({*remapped.mismatched, *remapped.unmappable, *remapped.tensors} - taken.keys())
         unused = sorted(checkpoint.model.keys() - model.trained_state().keys())
         new, dropped = (
             new_names(model.vocabulary, checkpoint.vocabulary),

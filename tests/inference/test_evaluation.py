@@ -88,7 +88,7 @@ def test_other_word_vectors_give_their_own_filter_and_never_the_labels():
         train.main(small(*given, f"output_dir={file.stem}"))
     swapped, expected = czsl.load("one", {"word_vectors.glove": two}), czsl.load("two")
     np.testing.assert_array_equal(
-        swapped._stored.trained.feasibility.scores, expected._stored.trained.feasibility.scores
+        swapped._stored.load_model().feasibility.scores, expected._stored.load_model().feasibility.scores
     )
     metrics = swapped.results["test"]["open"]
     assert metrics == expected.results["test"]["open"] | {"changed_since_training": ["word_vectors.glove"]}

@@ -10,8 +10,7 @@ from scipy.special import softmax
 from czsl import CzslError, Predictor
 from czsl.config.compose import with_changes
 from czsl.data.images import BadImage
-from czsl.inference import embedding
-from czsl.inference.ranking import PairRanker
+from czsl.inference.predictor import PairRanker, read_pixels
 from czsl.inference.retrieval import Retriever
 from czsl.models.fusion import Fusion
 from czsl.runs.checkpoint import Checkpoint
@@ -59,7 +58,7 @@ def test_scores_are_the_plain_formulas_plus_the_validated_bias(model):
     labeller, stored, files = predictor(model), stored_predictions(model), list(map(image_file, FILES))
     calibration = RunFolder(finished_run(model)).results()["val"]["closed"]["calibration"]
     pairs, seen = np.argwhere(np.ones((6, 6))), stored["train_images"].ravel() > 0
-    scores = plain_scores(labeller.trained.model, files, pairs, calibration["fusion"]) + calibration["bias"] * ~seen
+    scores = plain_scores(labeller.loaded.model, files, pairs, calibration["fusion"]) + calibration["bias"] * ~seen
     names = list(itertools.product(stored["attributes"], stored["objects"]))
 
     for ranked, expected in zip(labeller.predict(files, topk=100), scores, strict=True):
@@ -127,23 +126,21 @@ def test_a_list_of_pairs_replaces_the_world_and_its_filter(tmp_path):
 
 
 def test_a_list_of_pairs_keeps_the_worlds_probabilities():
-    trained, world = predictor("ade").trained, np.argwhere(np.ones((6, 6)))
+    loaded, world = predictor("ade").loaded, np.argwhere(np.ones((6, 6)))
     calibration = replace(predictor("ade").ranker.calibration, fusion=Fusion("probability", 20, 1, 0.5))
-    pixels = embedding.read_pixels(trained, image_file(FILES[0]))[None]
-    tokens = embedding.tokens_of(trained, pixels)
-    (whole,) = PairRanker(trained, "closed", world, calibration).rank(tokens, 36)
-    ranker = PairRanker(
-        trained, "closed", world[3:], calibration, listed=world[:6]
-    )  # the first three add to this world
+    pixels = read_pixels(loaded, image_file(FILES[0]))[None]
+    tokens = loaded.tokens(pixels)
+    (whole,) = PairRanker(loaded, "closed", world, calibration).rank(tokens, 36)
+    ranker = PairRanker(loaded, "closed", world[3:], calibration, listed=world[:6])  # the first three add to this world
     (listed,) = ranker.rank(tokens, 36)
-    expected = [found for found in whole if found.attribute == trained.model.vocabulary.attributes[0]]
+    expected = [found for found in whole if found.attribute == loaded.model.vocabulary.attributes[0]]
     assert [names_in(found) for found in listed] == [names_in(found) for found in expected]
     assert [found.score for found in listed] == pytest.approx([found.score for found in expected], abs=1e-5)
     assert "infeasible" not in ranker.describe()
 
 
 def test_streaming_reads_one_batch_ahead_and_reports_bad_images_in_place(tmp_path, monkeypatch):
-    monkeypatch.setattr(embedding, "BATCH_IMAGES", 3)
+    monkeypatch.setattr("czsl.inference.predictor.BATCH_IMAGES", 3)
     good, bad, drawn = image_file(FILES[0]), tmp_path / "missing.jpg", itertools.count()
     endless = (bad if number in (1, 3, 4, 5) else good for number in drawn)
     outcomes = [outcome for _, outcome in itertools.islice(predictor("ade").stream(endless), 7)]

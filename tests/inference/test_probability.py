@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from czsl import Predictor, predict, retrieve
-from czsl.inference import labelling
+from czsl.inference.predictions import COLUMNS
 from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
 from czsl.training.resume import resumed_settings
@@ -65,7 +65,7 @@ def test_a_list_shares_the_probability_out_and_a_bias_makes_no_pair_likelier():
 
 def test_a_prediction_keeps_every_column_as_a_dict_and_as_a_copy():
     (found,) = predictor("compcos").predict(image_file(FILE), topk=1)
-    assert ("image", "rank", *asdict(found)) == labelling.COLUMNS
+    assert ("image", "rank", *asdict(found)) == COLUMNS
     assert 0 < asdict(found)["probability"] == found.probability
     assert {pickle.loads(pickle.dumps(found)), copy.deepcopy(found), replace(found, score=found.score)} == {found}
 
@@ -117,7 +117,7 @@ def test_names_are_shown_as_the_user_spelt_them(tmp_path, capsys):
 
 
 def test_a_large_folder_gets_a_summary_in_place_of_its_lines(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(labelling, "MOST_IMAGES_PRINTED", 2)
+    monkeypatch.setattr("czsl.inference.predictions.MOST_IMAGES_PRINTED", 2)
     best = [row for row in predicted_rows(finished_run("compcos"), image_file(""), tmp_path) if row["rank"] == "1"]
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert len(best) == 192

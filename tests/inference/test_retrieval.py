@@ -7,9 +7,8 @@ import torch
 from PIL import Image
 
 from czsl import CzslError
-from czsl.inference.gallery import database_neighbours
-from czsl.inference.image_files import ImageFiles
-from czsl.inference.retrieval import Retriever
+from czsl.inference.arguments import ImageFiles
+from czsl.inference.retrieval import Retriever, database_neighbours
 from czsl.models.base import Neighbours
 from czsl.reporting.figures.inspection import attention_maps
 from czsl.retrieve import main
@@ -32,7 +31,7 @@ def retriever(model):
 
 def embedded_test_images(model):
     names = stored_predictions(model)["images"].tolist()
-    return names, plain_embeddings(retriever(model).trained.model, map(image_file, names))
+    return names, plain_embeddings(retriever(model).run.load_model().model, map(image_file, names))
 
 
 def assert_nearest(matches, names, cosines):
@@ -47,7 +46,7 @@ def test_a_text_finds_the_images_nearest_to_its_embedding(model):
     names, embeddings = embedded_test_images(model)
     vocabulary = retriever(model).vocabulary
     red, star = vocabulary.attributes.index("red"), vocabulary.objects.index("star")
-    tables = retriever(model).trained.model.label_tables(np.array([[red, star]]))
+    tables = retriever(model).run.load_model().model.label_tables(np.array([[red, star]]))
     rows = {"pair": 0, "attribute": red, "object": star}
     cosines = {path: vectors @ tables.get(path)[rows[path]].numpy() for path, vectors in embeddings.items()}
 
@@ -88,7 +87,7 @@ def test_database_neighbours_need_no_dataset(tmp_path, caplog):
         image_file("red_star/000.jpg"),
     )
     _, (_, *found) = moved.by_image(query, "blue ring", "train", 1000, "closed", None)
-    model = moved.trained.model
+    model = moved.run.load_model().model
     with torch.no_grad():
         expected = model.neighbours(model.tokens(model.backbone.preprocessing.pixels(Image.open(query))[None]))
     for matches, path, word in zip(found, ("attribute", "object"), ("blue_", "_ring"), strict=True):
@@ -139,10 +138,10 @@ PAIRS, WEIGHTS = torch.zeros(1, 2, 2, dtype=torch.long), torch.ones(1, 2)
     ],
 )
 def test_a_wrong_return_type_of_a_models_hook_is_named(monkeypatch, method, returned):
-    trained, tokens = retriever("ade").trained, torch.zeros(1, 17, 32)
-    monkeypatch.setattr(type(trained.model), method, lambda *_: returned)
+    loaded, tokens = retriever("ade").run.load_model(), torch.zeros(1, 17, 32)
+    monkeypatch.setattr(type(loaded.model), method, lambda *_: returned)
     with pytest.raises(CzslError, match=rf"Ade\.{method} must return a dict from"):
-        attention_maps(trained, tokens) if method == "attention" else database_neighbours(trained, tokens, None, 2, {})
+        attention_maps(loaded, tokens) if method == "attention" else database_neighbours(loaded, tokens, None, 2, {})
 
 
 def test_the_command_prints_the_matches_and_saves_a_sheet(tmp_path, capsys):

@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from czsl.inference import embedding
+from czsl.inference.predictor import read_batches
 from czsl.runs.load import LoadedModel
 from czsl.utils import device
 from czsl.utils.errors import CzslError
@@ -43,12 +43,12 @@ def test_untrained_its_global_embedding_is_clips():
 
 def test_evaluation_and_prediction_hold_no_more_tokens_than_for_a_model_of_one_block(monkeypatch):
     monkeypatch.setattr(device.Runtime.evaluation_batch, "__defaults__", (6, 1))
-    monkeypatch.setattr(embedding, "BATCH_IMAGES", 6)
+    monkeypatch.setattr("czsl.inference.predictor.BATCH_IMAGES", 6)
     model, settings = build("model=cams", "backbone.adapter_blocks=2")
-    trained = LoadedModel(settings, model.eval(), None, device.Runtime(torch.device("cpu")))
-    shapes = trained.evaluator(dataset()).each_batch("val", lambda rows, tokens: tokens.shape[:2])
+    loaded = LoadedModel(settings, model.eval(), None, device.Runtime(torch.device("cpu")))
+    shapes = loaded.evaluator(dataset()).each_batch("val", lambda rows, tokens: tokens.shape[:2])
     assert max(shapes) == (3, 2)
-    assert len(next(embedding.read_batches(trained, dataset().splits["val"].files)).images) == 3
+    assert len(next(read_batches(loaded, dataset().splits["val"].files)).images) == 3
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from czsl import CzslError
 from czsl.config.compose import compose
 from czsl.config.validation import parse
 from czsl.evaluate import main as evaluate
-from czsl.inference.matches import Match, Matches
+from czsl.inference.retrieval import Match, Matches
 from czsl.reporting.arguments import ReportSettings
 from czsl.reporting.figures import mistakes
 from czsl.reporting.figures.contact_sheets import picture_of, retrieval_sheet

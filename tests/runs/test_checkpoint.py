@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from czsl import evaluate
-from czsl.runs.checkpoint import FORMAT_VERSION, Checkpoint, checkpoint_file
+from czsl.runs.checkpoint import FORMAT_VERSION, Checkpoint
+from czsl.runs.folder import checkpoint_file
 from czsl.utils.errors import CzslError
 from tests.training.support import assert_identical, copy_of_small_run, load, results, small_run
 

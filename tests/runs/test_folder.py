@@ -40,24 +40,22 @@ def test_provenance_follows_the_split_and_not_its_place(tmp_path):
     folder = RunFolder(small_run())
     data = shutil.copytree(miniature_dataset(), tmp_path / "data")
 
-    trained = open_run(small_run(), {}).trained
+    loaded = open_run(small_run(), {}).load_model()
 
-    def describe():
+    def features():
         config = folder.config()
         published = {"attributes": 6, "train_images": 96}
         config["dataset"] |= {"root": data, "skip_bad_images": True, "published": published}
         settings = RunSettings.of(config)
-        return describe_run(
-            settings, trained.model, open_dataset(settings.dataset, tmp_path / "cache"), trained.runtime
-        )
+        return describe_run(settings, loaded.model, open_dataset(settings.dataset, tmp_path / "cache"), loaded.runtime)
 
-    moved = describe()
+    moved = features()
     assert moved["split_fingerprint"] == folder.provenance()["split_fingerprint"]
     assert moved["comparability"]["unlike_published"] == {}
 
     seen_pair = next((data / "images").glob("*/005.jpg")).parent
     (seen_pair / "000.jpg").unlink()
-    smaller = describe()
+    smaller = features()
     assert smaller["split_fingerprint"] != moved["split_fingerprint"]
     assert smaller["comparability"]["skipped_images"]["train"] == 1
     assert smaller["comparability"]["unlike_published"] == {"train_images": 95}

@@ -12,13 +12,13 @@ from safetensors.torch import load_file, save_file
 
 import czsl
 from czsl import CzslError, evaluate, train
+from czsl.cache.digests import file_digests
 from czsl.config.compose import with_changes
 from czsl.config.schema import RunSettings
 from czsl.models.build import ModelBuilder
 from czsl.reporting.tables import compare
-from czsl.runs import identity
 from czsl.runs.folder import RunFolder
-from czsl.runs.identity import Identity, file_digests, versions
+from czsl.runs.identity import Identity, versions
 from czsl.training.resume import resumed_settings
 from czsl.training.run import fit
 from tests.backbones.miniatures import folder_of
@@ -229,8 +229,8 @@ def test_any_file_that_an_option_names_counts():
 
 
 def test_a_change_in_the_middle_of_a_large_file_counts(tmp_path, monkeypatch):
-    monkeypatch.setattr(identity, "END_BYTES", 2)
-    monkeypatch.setattr(identity, "REMEMBERED_BYTES", 4)
+    monkeypatch.setattr("czsl.cache.digests.END_BYTES", 2)
+    monkeypatch.setattr("czsl.cache.digests.REMEMBERED_BYTES", 4)
     found = []
     for number, content in enumerate([b"aa1aa", b"aa2aa"]):
         (tmp_path / f"{number}").write_bytes(content)

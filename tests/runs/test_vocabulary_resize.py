@@ -16,7 +16,7 @@ from czsl.inference.retrieval import Retriever
 from czsl.models.build import ModelBuilder
 from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
-from czsl.runs.vocabulary_resize import carry, widened, with_pairs
+from czsl.runs.vocabulary_resize import remap_weights, resize_vocabulary, with_pairs
 from czsl.training.resume import resumed_settings
 from czsl.training.run import TrainingRun, fit
 from czsl.utils.device import Runtime
@@ -68,13 +68,13 @@ def test_rows_follow_their_names_and_pairs():
     model, _ = builder.build_new(Vocabulary.from_names(dict.fromkeys(("train", "val", "test"), names)))
     assert model.vocabulary.attributes == ("Red", "amber", "blue")
 
-    carried, old = carry(checkpoint, model, builder), checkpoint.model
+    remapped, old = remap_weights(checkpoint, model, builder), checkpoint.model
     expected = torch.stack([old["labels.attributes"][2], model.labels.attributes[1], old["labels.attributes"][0]])
-    assert torch.equal(carried.tensors["labels.attributes"], expected)
-    assert torch.equal(carried.tensors["labels.objects"], old["labels.objects"][1:])
-    assert carried.tensors["margins"].tolist() == [8, 9, 0, 0, 2, 3]
-    assert carried.gaps["labels.attributes"].all(dim=1).tolist() == [False, True, False]
-    assert torch.equal(carried.tensors["embedder.0.weight"], old["embedder.0.weight"])
+    assert torch.equal(remapped.tensors["labels.attributes"], expected)
+    assert torch.equal(remapped.tensors["labels.objects"], old["labels.objects"][1:])
+    assert remapped.tensors["margins"].tolist() == [8, 9, 0, 0, 2, 3]
+    assert remapped.is_new["labels.attributes"].all(dim=1).tolist() == [False, True, False]
+    assert torch.equal(remapped.tensors["embedder.0.weight"], old["embedder.0.weight"])
 
 
 @pytest.mark.slow
@@ -83,16 +83,16 @@ def test_every_model_takes_new_pairs_and_either_scores_or_refuses_new_names(name
     model, checkpoint, builder = untrained(f"model={name}", *["model.retrieval=false"] * (name == "rapr"))
     own = checkpoint.vocabulary
     pairs = own.candidates("closed", "val", "test")
-    same = widened(model, checkpoint, builder, with_pairs(own, [("red", "star")]), CPU).eval()
+    same = resize_vocabulary(model, checkpoint, builder, with_pairs(own, [("red", "star")]), CPU).eval()
     torch.testing.assert_close(dense_scores(same, pairs), dense_scores(model, pairs))
 
     wider = with_pairs(own, [("amber", "arrow"), ("red", "ring")])
     learns_each_name = name in ("dfsp", "kg_sp", "protoprop", "symnet")
     if learns_each_name or builder.settings.labels.get("vectors") == "random":
         with pytest.raises(CzslError, match=r"not trained on \(amber, arrow\)"):
-            widened(model, checkpoint, builder, wider, CPU)
+            resize_vocabulary(model, checkpoint, builder, wider, CPU)
     else:
-        wide = widened(model, checkpoint, builder, wider, CPU).eval()
+        wide = resize_vocabulary(model, checkpoint, builder, wider, CPU).eval()
         assert dense_scores(wide, wider.candidates("open")).isfinite().all()
 
 
@@ -103,7 +103,7 @@ def test_random_vectors_and_a_classifier_row_per_name_are_refused():
     ):
         model, checkpoint, builder = untrained(*overrides)
         with pytest.raises(CzslError, match=cause):
-            widened(model, checkpoint, builder, with_pairs(checkpoint.vocabulary, [("amber", "star")]), CPU)
+            resize_vocabulary(model, checkpoint, builder, with_pairs(checkpoint.vocabulary, [("amber", "star")]), CPU)
 
 
 def test_a_new_name_in_a_list_gets_its_prompt_and_a_mark():
@@ -113,7 +113,7 @@ def test_a_new_name_in_a_list_gets_its_prompt_and_a_mark():
         (("amber",), False),
         ((), False),
     ]
-    model = predictor("clip_zero_shot").trained.model
+    model = predictor("clip_zero_shot").loaded.model
     prompt = model.backbone.text_tower.encode_sentences(["a photo of amber star"], 1)[0].detach()
     cosine = plain_embeddings(model, [image_file(FILE)])["pair"][0] @ (prompt / prompt.norm()).numpy()
     assert by_name["amber"].score == pytest.approx(model.backbone.logit_scale * cosine, abs=1e-3)
@@ -129,7 +129,7 @@ def test_a_new_name_leaves_the_scores_of_the_others(model):
     )
 
 
-def test_a_likely_slip_is_no_new_name_unless_the_user_says_so():
+def test_a_likely_typo_is_no_new_name_unless_the_user_says_so():
     run = finished_run("csp")
     for pair in ("rde", "star"), ("red", "stars"), ("star", "red"):
         with pytest.raises(CzslError, match=r"(?s)The nearest are.*add new_names=true"):

@@ -11,7 +11,8 @@ from matplotlib.patches import Rectangle
 from PIL import Image, ImageOps
 
 from czsl.data.images import BadImage, load_image
-from czsl.inference.matches import Match, Matches, Pair
+from czsl.data.layout import Pair
+from czsl.inference.retrieval import Match, Matches
 from czsl.reporting.figures.style import DPI, MUTED, RIGHT, WRONG, fitted
 
 SIDE, TILE_GAP, STRIP_GAP, ROW_GAP, MARGIN = 1.0, 0.12, 0.25, 0.26, 0.12

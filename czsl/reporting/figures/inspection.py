@@ -2,8 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,9 +18,9 @@ from czsl.config.compose import given_values
 from czsl.data.images import BadImage
 from czsl.data.layout import read_layout
 from czsl.data.vocabulary import as_words
-from czsl.inference.embedding import embed, read_pixels, tokens_of
-from czsl.inference.gallery import Entry, Gallery, database_neighbours, entries_of
-from czsl.inference.matches import Matches, Pair
+from czsl.inference.names import NameDisplay
+from czsl.inference.predictor import read_pixels
+from czsl.inference.retrieval import Entry, Gallery, Matches, database_neighbours, entries_of
 from czsl.labels.base import PRIMITIVES
 from czsl.reporting.arguments import ReportSettings
 from czsl.reporting.figures.contact_sheets import SIDE, Row, Strip, Tile, contact_sheet, picture_of, strip_of
@@ -65,13 +63,15 @@ class Inspection:
         dataset = read_layout(opened.settings.dataset)
         require_vocabulary(dataset, stored.vocabulary)
         stored_names = stored.vocabulary.attributes, stored.vocabulary.objects
-        self._spellings = [dict(zip(*both, strict=True)) for both in zip(stored_names, outcomes.names, strict=True)]
+        spellings = [dict(zip(*both, strict=True)) for both in zip(stored_names, outcomes.names, strict=True)]
+        self.display = NameDisplay(dict(zip(PRIMITIVES, spellings, strict=True)))
+        self._training_sample: Gallery | None = None
         self.training = entries_of(dataset.splits["train"], stored.vocabulary)
         by_name = {entry.name: entry for entry in entries_of(dataset.splits["test"], stored.vocabulary)}
         self.tested = {row: by_name[name] for row, name in enumerate(outcomes.images) if name in by_name}
         if not any(Path(entry.file).exists() for entry in self.tested.values()):
             raise CzslError(f"The test images are not in {dataset.root}. Restore them, or set dataset.root.")
-        self.trained = opened.trained
+        self.loaded = opened.load_model()
         self.unreadable: set[str] = set()  # the messages of the images that had to be passed over
         self.examples = {right: self._draw_examples(right) for right in (True, False)}
 
@@ -85,7 +85,8 @@ class Inspection:
             if not right:
                 heading += f", taken for {fitted(outcomes.label(outcomes.predicted[row]), 42)}"
             query = Strip("Test image", [Tile(picture_of(entry.file), [Path(entry.name).name])])
-            rows.append(Row([query, *map(self._strip_of, self._neighbours(example))], heading, right))
+            neighbours = [strip_of(matches.spelt(self.display)) for matches in self._neighbours(example)]
+            rows.append(Row([query, *neighbours], heading, right))
         return contact_sheet(rows) if rows else None
 
     def attention_sheet(self) -> Figure | None:
@@ -93,13 +94,18 @@ class Inspection:
         examples = [*self.examples[True], *self.examples[False]]
         if not examples:
             return None
-        maps = attention_maps(self.trained, torch.cat([example.tokens for example in examples]))
+        maps = attention_maps(self.loaded, torch.cat([example.tokens for example in examples]))
         if not maps:
             return None
         frames = [Image.fromarray(example.pixels.permute(1, 2, 0).numpy()) for example in examples]
         is_right = self.outcomes.is_right()[[example.row for example in examples]].tolist()
         inputs = [
-            Tile(frame, self._spelt(example.entry.pair) or (), right, "right" if right else "wrong")
+            Tile(
+                frame,
+                self.display.spelt(pair) if (pair := example.entry.pair) else (),
+                right,
+                "right" if right else "wrong",
+            )
             for frame, example, right in zip(frames, examples, is_right, strict=True)
         ]
         rows = [Row([Strip("What the model sees, with the true pair", inputs)])]
@@ -126,57 +132,51 @@ class Inspection:
             clouds[title] = Cloud(embeddings, labels)
         return tsne_plots(clouds, self.seed)
 
-    def _spelt(self, pair: Pair | None) -> Pair | None:
-        return pair and (self._spellings[0][pair[0]], self._spellings[1][pair[1]])
-
-    def _strip_of(self, matches: Matches) -> Strip:
-        spelt = [replace(match, pair=self._spelt(match.pair)) for match in matches.best_first]
-        return strip_of(replace(matches, best_first=spelt))
-
     def _draw_examples(self, right: bool) -> list[Example]:
         examples: list[Example] = []
         for row in self.outcomes.examples(right, np.random.default_rng(self.seed)):
             if row in self.tested and len(examples) < EXAMPLES:
                 try:
-                    pixels = read_pixels(self.trained, self.tested[row].file)
+                    pixels = read_pixels(self.loaded, self.tested[row].file)
                 except BadImage as error:
                     self.unreadable.add(str(error))
                 else:
-                    examples.append(Example(row, self.tested[row], pixels, tokens_of(self.trained, pixels[None])))
+                    examples.append(Example(row, self.tested[row], pixels, self.loaded.tokens(pixels[None])))
         return examples
 
     def _neighbours(self, example: Example) -> list[Matches]:
         pair, files = example.entry.pair, {entry.name: entry.file for entry in self.training}
-        if retrieved := database_neighbours(self.trained, example.tokens, pair, NEIGHBOURS, files):
+        if retrieved := database_neighbours(self.loaded, example.tokens, pair, NEIGHBOURS, files):
             return retrieved
-        gallery = self._training_sample
+        gallery = self._embed_training_sample()
         if not gallery.entries:
             return []
-        alike = gallery.alike(embed(self.trained, example.tokens), pair, NEIGHBOURS)
+        alike = gallery.alike(self.loaded.embed(example.tokens), pair, NEIGHBOURS)
         among = f"{len(gallery.entries):,} training images"
         return [Matches(f"Nearest by {path}, of {among}", "cosine", matches) for path, matches in alike.items()]
 
-    @cached_property
-    def _training_sample(self) -> Gallery:
-        rows = np.random.default_rng(self.seed).permutation(len(self.training))[: self.sample_images]
-        return self._gallery([self.training[row] for row in rows])
+    def _embed_training_sample(self) -> Gallery:
+        if self._training_sample is None:
+            rows = np.random.default_rng(self.seed).permutation(len(self.training))[: self.sample_images]
+            self._training_sample = self._gallery([self.training[row] for row in rows])
+        return self._training_sample
 
     def _gallery(self, entries: Sequence[Entry]) -> Gallery:
-        gallery = Gallery.of_files(self.trained, entries)
+        gallery = Gallery.of_files(self.loaded, entries)
         self.unreadable.update(map(str, gallery.unreadable))
         return gallery
 
 
 @torch.no_grad()
-def attention_maps(trained: LoadedModel, tokens: Tensor) -> Mapping[str, Tensor]:
+def attention_maps(loaded: LoadedModel, tokens: Tensor) -> Mapping[str, Tensor]:
     """Per path, [B, side, side]."""
-    with trained.runtime.autocast():
-        maps = trained.model.attention(tokens)
+    with loaded.runtime.autocast():
+        maps = loaded.model.attention(tokens)
     if not isinstance(maps, Mapping) or not all(
         isinstance(weights, Tensor) and weights.ndim == 3 and len(weights) == len(tokens) for weights in maps.values()
     ):
         raise CzslError(
-            f"{type(trained.model).__name__}.attention must return a dict from a name, such as 'object', to a tensor "
+            f"{type(loaded.model).__name__}.attention must return a dict from a name, such as 'object', to a tensor "
             "[B, side, side] of weights over each image's patches."
         )
     return maps

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from czsl.cache.digests import Digests, digest_of
 from czsl.config.migrations import method_settings
 from czsl.config.schema import is_among
 from czsl.data.vocabulary import WORLDS
 from czsl.evaluation.metrics import interval_of
 from czsl.reporting.tables.names import Name, as_override, differing_keys, names_of
 from czsl.runs.folder import RunFolder
-from czsl.runs.identity import IMAGES, TRAINING_IMAGES, WEIGHTS, Digests, Identity, digest_of, versions
+from czsl.runs.identity import IMAGES, TRAINING_IMAGES, WEIGHTS, Identity, versions
 from czsl.utils.errors import CzslError, brief
 
 METRICS = ("auc", "hm", "seen", "unseen", "attr_acc", "obj_acc", "attr_acc_unseen_bias", "obj_acc_unseen_bias")
