@@ -26,7 +26,18 @@ ALIASES = "dataset.aliases."
 
 
 class Run:
-    """A trained run: its folder, its results and its best model."""
+    """A trained run, as `czsl.fit` and `czsl.load` return it.
+
+    The weights are loaded on the first use of `model`, `scores` or `embeddings`. The last two read the run's dataset.
+
+    Attributes:
+        folder: the run's folder, which `czsl.load` and `czsl.Predictor` take.
+
+    Example:
+        run = czsl.load("outputs/my_run")
+        run.results["test"]["closed"]["auc"]
+        czsl.evaluate_scores(**run.scores("test", "open"), topk=3)
+    """
 
     def __init__(self, stored: "StoredRun") -> None:
         self.folder = stored.folder
@@ -39,10 +50,10 @@ class Run:
 
     @property
     def results(self) -> Results:
-        """The metrics by split and world.
+        """The metrics in percent, by split (`val`, `test`) and world (`closed`, `open`).
 
         They are those of results.json, unless the run was loaded with overrides that can change a score, or from
-        another checkpoint than its best. Then the model is evaluated, and nothing is written.
+        another checkpoint than its best. Then the model is evaluated once, and nothing is written.
         """
         if not self._is_as_stored():
             self._new_results = self._new_results or self._load_evaluation().evaluate().results
@@ -53,11 +64,20 @@ class Run:
 
     @property
     def model(self) -> "Model":
-        """In eval mode, on its device."""
+        """The checkpoint's `nn.Module`, in eval mode, on its device. It is loaded on first use."""
         return self._stored.load_model().model
 
     def scores(self, split: str = "test", world: World = "closed") -> dict[str, np.ndarray]:
-        """The arguments of `czsl.evaluate_scores`, with the fusion and the filter that validation chose."""
+        """Scores N images against P pairs, with the fusion and the feasibility filter that validation chose.
+
+        Args:
+            split: `val` or `test`.
+            world: `closed` scores the seen pairs and this split's, and `open` every attribute with every object.
+
+        Returns:
+            The arguments of `czsl.evaluate_scores`: `scores` [N, P], without a bias; `pairs` [P, 2]; `seen` [P];
+            `labels` [N]; and `candidates` [P], which is false for the pairs that the filter removes.
+        """
         from czsl.evaluation.export import split_scores
 
         _require("split", split, ("val", "test"))
@@ -70,7 +90,12 @@ class Run:
         return split_scores(evaluator, split, world, calibration)
 
     def embeddings(self, split: str = "test") -> dict[str, np.ndarray]:
-        """The images' names and true pairs, and an array [N, E] for each of the model's paths."""
+        """Embeds the N images of `split`, which is `train`, `val` or `test`.
+
+        Returns:
+            `images` [N], their names; `true` [N, 2], which indexes the arrays `attributes` and `objects`; and [N, E],
+            not normalised, for each path that the model has: `pair`, `attribute` or `object`.
+        """
         from czsl.evaluation.export import split_embeddings
 
         _require("split", split, ("train", "val", "test"))
@@ -89,17 +114,29 @@ class Run:
 
 
 def list_models() -> list[str]:
-    """The values that `model=` takes."""
+    """The names of the built-in models, which `fit` and the command line's `model=` take."""
     return _choices("model")
 
 
 def fit(experiment: str, overrides: Mapping[str, Any] | None = None, *, model: "type[Model] | None" = None) -> Run:
-    """Trains a run, as `czsl.train` does.
+    """Trains a model, tests its best epoch in both worlds and saves the run, as `czsl train` does.
+
+    Only warnings and progress bars are shown. For a line per epoch, call `logging.basicConfig(level=logging.INFO)`.
 
     Args:
-        experiment: the name of an experiment, such as `compcos_custom`, or of a model.
+        experiment: the name of an experiment, such as `compcos_custom`, or of a model from `list_models`.
         overrides: dotted keys and their values, as on the command line. `"backbone": "resnet18"` chooses a group.
-        model: a class to train in place of the experiment's model. Its options are the `model.` keys of `overrides`.
+        model: a subclass of `czsl.Model` to train in place of the experiment's model. Its options are the `model.`
+            keys of `overrides`.
+
+    Returns:
+        The finished run, with its best epoch's model.
+
+    Raises:
+        CzslError: for a mistake in the keys or the data. The message names the fix.
+
+    Example:
+        run = czsl.fit("compcos_custom", {"dataset.root": "data/mine", "trainer.epochs": 5})
     """
     from czsl.training import run as training
 
@@ -131,7 +168,19 @@ def fit(experiment: str, overrides: Mapping[str, Any] | None = None, *, model: "
 
 
 def load(run: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Run:
-    """Opens a run folder or a checkpoint. `overrides` are the keys of `czsl.evaluate`, such as `dataset.root`."""
+    """Opens a stored run. Its backbone and dataset are read only once they are needed.
+
+    Args:
+        run: a run's folder, which stands for its best checkpoint, or a checkpoint file.
+        overrides: the keys of `czsl evaluate`, such as `device`, `trust_code`, or `dataset.root` and `backbone.name`
+            if those have moved. A key that would have no effect is refused.
+
+    Raises:
+        CzslError: if the checkpoint is missing or damaged, or names code in its own folder without `trust_code`.
+
+    Example:
+        run = czsl.load("outputs/my_run", {"dataset.root": "data/moved", "device": "cpu"})
+    """
     from czsl.runs.load import open_run
 
     changes = {"device": "auto", "workers": "auto"} | evaluation_changes(flatten(overrides or {}))

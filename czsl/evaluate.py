@@ -21,6 +21,8 @@ from czsl.utils.output import printable, show
 
 
 class EvaluateSettings(MachineSettings):
+    """The keys of `configs/evaluate.yaml`."""
+
     checkpoint: UserPath | None
     scores: UserPath | None
     save_scores: bool
@@ -28,7 +30,7 @@ class EvaluateSettings(MachineSettings):
 
 
 def evaluate_from_config(config: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the content of results.json."""
+    """Evaluates a checkpoint or a score file, and returns the content of results.json."""
     stored = {key for key in config if key in RunSettings.model_fields and key not in EvaluateSettings.model_fields}
     stored.add("precision")  # null keeps the checkpoint's
     settings = parse(EvaluateSettings, {key: value for key, value in config.items() if key not in stored})
@@ -82,6 +84,7 @@ def _evaluate_scores(path: Path, topk: int, output_dir: Path | None) -> dict[str
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs `czsl evaluate` with `arguments`, by default those of the command line."""
     run_command("evaluate", evaluate_from_config, arguments)
 
 

@@ -19,6 +19,8 @@ TABLE = "predictions.csv"
 
 
 class PredictSettings(InferenceSettings):
+    """The keys of `configs/predict.yaml`."""
+
     checkpoint: UserPath
     images: UserPath
     topk: Count
@@ -30,6 +32,7 @@ class PredictSettings(InferenceSettings):
 
 
 def predict_from_config(config: Mapping[str, Any]) -> None:
+    """Checks the arguments, loads the model and writes predictions.csv."""
     settings = parse(PredictSettings, config)
     refuse_unused(typed_keys(), settings.token_cache_keys, "predict caches no tokens")
     if settings.pairs is None:
@@ -67,6 +70,7 @@ def predict_from_config(config: Mapping[str, Any]) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs `czsl predict` with `arguments`, by default those of the command line."""
     run_command("predict", predict_from_config, arguments)
 
 

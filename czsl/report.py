@@ -35,6 +35,7 @@ REPORT_FILES = (
 
 
 def report_from_config(config: Mapping[str, Any]) -> None:
+    """Compares the runs, and writes the tables and report.html."""
     settings = parse(ReportSettings, config)
     settings.refuse_unused_keys(typed_keys())
     runs = [run for folder in settings.runs for run in _runs_in(folder, "runs")]
@@ -74,6 +75,7 @@ def _runs_in(folder: Path, key: str) -> list[RunFolder]:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs `czsl report` with `arguments`, by default those of the command line."""
     run_command("report", report_from_config, arguments)
 
 

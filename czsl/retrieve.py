@@ -20,6 +20,8 @@ SHEETS = ("matches.png", "matches.pdf")
 
 
 class RetrieveSettings(InferenceSettings):
+    """The keys of `configs/retrieve.yaml`."""
+
     checkpoint: UserPath
     text: str | None
     new_names: NewNames
@@ -34,6 +36,7 @@ class RetrieveSettings(InferenceSettings):
 
 
 def retrieve_from_config(config: Mapping[str, Any]) -> None:
+    """Checks the arguments, prints the matches and saves them as a contact sheet."""
     settings = parse(RetrieveSettings, config)
     _check_query(settings)
     output_dir = sweep_job_dir() or settings.output_dir
@@ -48,7 +51,8 @@ def retrieve_from_config(config: Mapping[str, Any]) -> None:
     from czsl.reporting.figures.contact_sheets import retrieval_sheet
     from czsl.reporting.figures.style import figure_style, save_figure
 
-    retriever, truth = Retriever(checkpoint, settings.changes()), None
+    retriever = Retriever(checkpoint, settings.changes())
+    truth = None
     if settings.image is None:
         found = retriever.by_text(str(settings.text), among, settings.topk, settings.new_names)
     else:
@@ -84,6 +88,7 @@ def _check_query(settings: RetrieveSettings) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs `czsl retrieve` with `arguments`, by default those of the command line."""
     run_command("retrieve", retrieve_from_config, arguments)
 
 

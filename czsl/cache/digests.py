@@ -26,10 +26,12 @@ REMEMBERED_BYTES = 2**26  # a larger file is read once, and then known by its si
 
 
 def digest_of(value: object) -> str:
+    """16 hex digits for a plain value, from its `ascii` form."""
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
 
 
 def tensor_digest(tensor: "Tensor") -> str:
+    """Of a tensor's bytes, whatever its device and layout."""
     import torch
 
     values = tensor.detach().cpu().to_dense().flatten().clone(memory_format=torch.contiguous_format)

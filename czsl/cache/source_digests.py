@@ -47,7 +47,8 @@ def _text_digest(kind: Any) -> str:
     while waiting:
         value, is_base = waiting.pop()
         module = value if inspect.ismodule(value) else sys.modules.get(getattr(value, "__module__", ""))
-        name, file = getattr(module, "__name__", "__main__"), getattr(module, "__file__", None)
+        name = getattr(module, "__name__", "__main__")
+        file = getattr(module, "__file__", None)
         if name in sources or name.partition(".")[0] in KNOWN_PACKAGES:
             continue
         if name == "__main__":
@@ -234,4 +235,5 @@ def _imported_source(name: str, level: object, function: FunctionType) -> list[b
 
 
 def is_installed(file: Path) -> bool:
+    """Whether the file belongs to Python or to an installed package."""
     return any(file.is_relative_to(sysconfig.get_path(kind)) for kind in ("stdlib", "purelib", "platlib"))

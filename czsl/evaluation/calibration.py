@@ -15,6 +15,8 @@ from czsl.models.fusion import Fusion
 
 @dataclass(frozen=True)
 class Calibration:
+    """How one world's scores are fused, filtered, biased and turned into probabilities."""
+
     fusion: Fusion
     threshold: float | None  # of feasibility
     bias: float  # added to unseen pairs: that of the best HM
@@ -22,6 +24,7 @@ class Calibration:
 
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> "Calibration":
+        """The inverse of `dataclasses.asdict`."""
         confidence = Confidence(**content["confidence"]) if content.get("confidence") else None
         return cls(**{**content, "fusion": Fusion(**content["fusion"]), "confidence": confidence})
 
@@ -45,7 +48,9 @@ def best_setting(scorer: Scorer, best: Best, true_pairs: np.ndarray) -> tuple[in
 
 def narrowed(scorer: Scorer, chosen: Calibration) -> Scorer:
     """To one of its fusions and thresholds. The two share the pairs' table, which can take minutes to compute."""
-    candidates, narrow = scorer.candidates, copy(scorer)
+    candidates = scorer.candidates
+    narrow = copy(scorer)
     ends = [candidates.ends[0], candidates.ends[1 + candidates.thresholds.index(chosen.threshold)]]
-    narrow.fusions, narrow.candidates = [chosen.fusion], replace(candidates, thresholds=[chosen.threshold], ends=ends)
+    narrow.fusions = [chosen.fusion]
+    narrow.candidates = replace(candidates, thresholds=[chosen.threshold], ends=ends)
     return narrow

@@ -1,7 +1,6 @@
 """From a model's scores to the probability that a pair is the true one, fitted on validation.
 
-Shapes: B images, A attributes, O objects.
-Shapes: N images, S scores kept per image.
+Shapes: B images, A attributes, O objects, N validation images, S scores kept per image.
 """
 
 import math
@@ -24,6 +23,8 @@ LEAST_PROBABILITY = 1e-6  # so that no one image, such as a mislabelled one, dec
 
 
 class Marginals(NamedTuple):
+    """The probability of each attribute and each object, for a batch."""
+
     log_totals: np.ndarray  # [B]
     attributes: np.ndarray  # [B, A]: the sum of the probabilities of each one's pairs
     objects: np.ndarray  # [B, O]
@@ -41,6 +42,7 @@ class Confidence:
     floor: float | None = None
 
     def logits(self, scores: Tensor, seen: bool) -> Tensor:
+        """Turns the scores of seen pairs, or of unseen ones, into the softmax's logits."""
         linked = scores if self.floor is None else (scores.clamp(min=0) + self.floor).log()
         # The less likely side is lowered, so that a large offset costs the other side no precision.
         return self.scale * linked - max(self.offset if seen else -self.offset, 0)
@@ -53,12 +55,14 @@ class Confidence:
         return totals.cpu().numpy()
 
     def marginals(self, scorer: Scorer, images: Images) -> Marginals:
+        """Sums the pairs' probabilities by attribute and by object, a tile at a time."""
         device = scorer.runtime.device
         pairs = torch.from_numpy(scorer.candidates.pairs).to(device)
         totals = torch.full((images.size,), torch.finfo(torch.float32).min, device=device)
         masses = [torch.zeros(count, images.size, device=device) for count in scorer.candidates.seen.shape]
         for tile, logits in self._tiles(scorer, images):
-            before, totals = totals, totals.logaddexp(logits.logsumexp(dim=0))
+            before = totals
+            totals = totals.logaddexp(logits.logsumexp(dim=0))
             shares = (logits - totals).exp_()
             for mass, rows in zip(masses, pairs[tile].T, strict=True):
                 mass.mul_((before - totals).exp()).index_add_(0, rows, shares)
@@ -87,8 +91,10 @@ class Sketch(NamedTuple):
 
 def sketches(scorer: Scorer, images: Images) -> list[Sketch]:
     """Of the seen and of the unseen candidates."""
-    device, (seen, kept) = scorer.runtime.device, scorer.candidates.ends
-    sizes, rng = (seen, kept - seen), np.random.default_rng(0)
+    device = scorer.runtime.device
+    (seen, kept) = scorer.candidates.ends
+    sizes = (seen, kept - seen)
+    rng = np.random.default_rng(0)
     drawn = [
         start + rng.choice(size, KEPT * (size > KEPT), replace=False)
         for start, size in zip((0, seen), sizes, strict=True)

@@ -30,6 +30,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class Translation:
+    """Maps a dataset's names to those of a model that was trained on another vocabulary."""
+
     attributes: np.ndarray  # [A]: each one's index in the model's vocabulary
     objects: np.ndarray  # [O]
     train_images: np.ndarray  # of each pair that the model was trained on, in the model's vocabulary
@@ -40,6 +42,7 @@ class Translation:
         return values[np.ix_(self.attributes, self.objects)]
 
     def scoring(self, own: Scoring, device: torch.device) -> Scoring:
+        """The model's scoring, with the dataset's indices."""
         attributes, objects = (torch.from_numpy(places).to(device) for places in (self.attributes, self.objects))
 
         def table(pairs: Tensor) -> Table:
@@ -54,7 +57,7 @@ class Translation:
 
 
 class Outcome(NamedTuple):
-    """Of one split in one world."""
+    """The metrics of one split in one world, with what they were computed from."""
 
     metrics: Metrics
     calibration: Calibration
@@ -63,6 +66,8 @@ class Outcome(NamedTuple):
 
 
 class Evaluator:
+    """Runs a model over a dataset's splits: `validate` chooses the calibration, and `test` applies it."""
+
     def __init__(
         self,
         model: Model,
@@ -73,8 +78,13 @@ class Evaluator:
         translation: Translation | None = None,
     ) -> None:
         """Results are in the dataset's vocabulary. `translation` is needed where that is not the model's."""
-        self.model, self.dataset, self.loader, self.feasibility, self.topk = model, dataset, loader, feasibility, topk
-        self.translation, self.seen = translation, model.vocabulary.seen
+        self.model = model
+        self.dataset = dataset
+        self.loader = loader
+        self.feasibility = feasibility
+        self.topk = topk
+        self.translation = translation
+        self.seen = model.vocabulary.seen
         if translation is not None:
             self.seen = translation.grid(self.seen)
             self.feasibility = feasibility and replace(feasibility, scores=translation.grid(feasibility.scores))
@@ -87,7 +97,8 @@ class Evaluator:
 
     def validation_loss(self, world: World) -> float:
         """The cross-entropy over the world's candidates, with the first fusion's scores as logits."""
-        scorer, pairs = self.scorer("val", world, self.model.fusions()[:1], []), self.dataset.splits["val"].pairs
+        scorer = self.scorer("val", world, self.model.fusions()[:1], [])
+        pairs = self.dataset.splits["val"].pairs
         losses = self.each_batch("val", lambda rows, tokens: scorer.cross_entropies(scorer.images(tokens), pairs[rows]))
         return float(np.concatenate(losses).mean(dtype=np.float64))
 
@@ -106,16 +117,19 @@ class Evaluator:
         return outcomes
 
     def test(self, chosen: dict[World, Calibration]) -> dict[World, Outcome]:
+        """Scores the test split in each world, with the calibration that validation chose."""
         calibrations = {self.scorer("test", world, [c.fusion], c.thresholds): c for world, c in chosen.items()}
 
         def rank(scorer: Scorer, images: Images, pairs: np.ndarray) -> tuple[Best, np.ndarray | None]:
-            best, calibration = scorer.best(images, self.topk, pairs), calibrations[scorer]
+            best = scorer.best(images, self.topk, pairs)
+            calibration = calibrations[scorer]
             if (confidence := calibration.confidence) is None:
                 return best, None
             totals = confidence.log_totals(scorer, images)
             return best, confidence.of_ranking(*best.rankings(), calibration.bias, totals)[:, 0]
 
-        outcomes, ranked = {}, self._each_scorer("test", list(calibrations), rank)
+        outcomes = {}
+        ranked = self._each_scorer("test", list(calibrations), rank)
         for world, scorer, batches in zip(chosen, calibrations, ranked, strict=True):
             best, probabilities = zip(*batches, strict=True)
             summary = scorer.summary(Best.joined(best), self.dataset.splits["test"].pairs)
@@ -126,7 +140,9 @@ class Evaluator:
 
     @torch.no_grad()
     def scorer(self, split: str, world: World, fusions: Sequence[Fusion], thresholds: Sequence[float]) -> Scorer:
-        vocabulary, runtime = self.dataset.vocabulary, self.loader.runtime
+        """A scorer of the pairs that compete for a split's images in a world."""
+        vocabulary = self.dataset.vocabulary
+        runtime = self.loader.runtime
         feasibility = self.feasibility.scores if self.feasibility else None
         candidates = Candidates.of(vocabulary.candidates(world, split), self.seen, feasibility, thresholds)
         self.model.eval()
@@ -139,7 +155,8 @@ class Evaluator:
     @torch.no_grad()
     def each_batch(self, split: str, work: Callable[[np.ndarray, Tensor], T]) -> list[T]:
         """`work(rows, tokens)` for every batch of a split, in order, whichever process took it."""
-        samples, results = self.dataset.splits[split], []
+        samples = self.dataset.splits[split]
+        results = []
         if split not in self._sources:
             self._sources[split] = self.loader.source(samples.files, split)
         self.model.eval()
@@ -189,8 +206,11 @@ def _outcome(metrics: dict[str, Any], calibration: Calibration, summary: Summary
 
 
 class FinalScores:
+    """The results, calibration and test predictions of one epoch's model. `add` fills them, world by world."""
+
     def __init__(self, evaluator: Evaluator, epoch: int) -> None:
-        self.evaluator, self.epoch = evaluator, epoch
+        self.evaluator = evaluator
+        self.epoch = epoch
         self.calibration: dict[World, Calibration] = {}
         self.results: Results = {"val": {}, "test": {}}
         dataset = evaluator.dataset
@@ -212,7 +232,10 @@ class FinalScores:
                 self.test_predictions[f"{kind}_is_new"] = np.isin(names, translation.new_names[kind])
 
     def add(self, worlds: Sequence[World]) -> None:
-        """Cosines of both worlds come from one pass. A model's own scoring may keep its world's state on the model."""
+        """Validates and tests the worlds.
+
+        Cosines of both worlds come from one pass. A model's own scoring may keep its world's state on the model.
+        """
         for together in [[world] for world in worlds] if self.evaluator.model.has_own_scoring else [worlds]:
             self._add(together)
 

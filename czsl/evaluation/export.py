@@ -13,13 +13,16 @@ def split_scores(evaluator: Evaluator, split: str, world: World, calibration: Ca
     """The arrays of a score file, with the pairs in the vocabulary's order. No bias is added."""
     scorer = evaluator.scorer(split, world, [calibration.fusion], calibration.thresholds)
     order = np.argsort(scorer.ids[:-1])
-    pairs, true_pairs = scorer.candidates.pairs[order], evaluator.dataset.splits[split].pairs
+    pairs = scorer.candidates.pairs[order]
+    true_pairs = evaluator.dataset.splits[split].pairs
     batches = evaluator.each_batch(split, lambda _, tokens: scorer.dense(scorer.images(tokens)).cpu().numpy()[:, order])
-    scores, end = np.empty((len(true_pairs), len(pairs)), np.float32), len(true_pairs)
+    scores = np.empty((len(true_pairs), len(pairs)), np.float32)
+    end = len(true_pairs)
     while batches:  # each is freed once it is copied, as the whole can take gigabytes
         batch = batches.pop()
         require_numbers(batch)
-        scores[end - len(batch) : end], end = batch, end - len(batch)
+        scores[end - len(batch) : end] = batch
+        end = end - len(batch)
     return {
         "scores": scores,
         "pairs": pairs,
@@ -31,7 +34,8 @@ def split_scores(evaluator: Evaluator, split: str, world: World, calibration: Ca
 
 def split_embeddings(evaluator: Evaluator, split: str) -> dict[str, np.ndarray]:
     """`images` [N], their `true` pairs [N, 2] as indices of `attributes` and `objects`, and [N, E] for each path."""
-    model, samples = evaluator.model, evaluator.dataset.splits[split]
+    model = evaluator.model
+    samples = evaluator.dataset.splits[split]
 
     def embed(_: np.ndarray, tokens: torch.Tensor) -> dict[str, np.ndarray]:
         with evaluator.loader.runtime.autocast():

@@ -29,6 +29,8 @@ PER_IMAGE = ("turning_point", "gap", "is_seen")
 
 
 class Ranking(NamedTuple):
+    """Each image's best pairs."""
+
     scores: np.ndarray  # [N, K], best first; -inf where the candidates ran out
     pairs: np.ndarray  # [N, K]
 
@@ -45,7 +47,10 @@ def merge(seen: Ranking, unseen: Ranking, bias: float) -> Ranking:
 
 @dataclass(frozen=True, eq=False)
 class Summary:
-    """One candidate more than top-k is kept, so that k rivals remain beside the true pair and ties can be seen."""
+    """All that the metrics need of a split's scores: each image's best seen and unseen pairs, and its true pair.
+
+    One candidate more than top-k is kept, so that k rivals remain beside the true pair and ties can be seen.
+    """
 
     seen: Ranking
     unseen: Ranking
@@ -106,6 +111,8 @@ def interval_of(metrics: Mapping[str, Any], name: str) -> list[float] | None:
 
 
 class Curve(NamedTuple):
+    """Seen and unseen accuracy at each bias."""
+
     biases: np.ndarray
     seen: np.ndarray  # accuracies, 0 to 1
     unseen: np.ndarray
@@ -130,6 +137,7 @@ class TurningPoints:
 
     @classmethod
     def of(cls, summary: Summary) -> "TurningPoints":
+        """The turning points of a split's images."""
         return cls.of_images(**per_image(summary))
 
     @classmethod
@@ -181,6 +189,7 @@ class TurningPoints:
         return Curve(biases, seen_right / len(self.seen), unseen_right / len(self.unseen))
 
     def resampled(self, rng: np.random.Generator) -> "TurningPoints":
+        """A bootstrap sample, with the seen and the unseen images drawn apart."""
         rows = rng.integers(len(self.unseen), size=len(self.unseen))
         return TurningPoints(rng.choice(self.seen, len(self.seen)), self.unseen[rows], self.gaps[rows], self.unit)
 
@@ -240,7 +249,8 @@ def compute_metrics(summary: Summary, *, intervals: bool = True, subject: str = 
 
 
 def _curve_metrics(points: TurningPoints, intervals: bool) -> dict[str, Any]:
-    curve, exact = points.curve(), points.exact_curve()
+    curve = points.curve()
+    exact = points.exact_curve()
     means = curve.harmonic_means
     metrics: dict[str, Any] = {
         "auc": 100 * curve.auc,
@@ -269,6 +279,7 @@ def _primitive_accuracies(summary: Summary, bias: float) -> tuple[float, float]:
     # Shifting the seen side keeps the unseen scores, which win at a large bias, at full precision.
     scores, pairs = merge(summary.unseen, summary.seen, -bias)
     in_top = scores > scores[:, -1:]  # a tie with the first candidate outside the top k is not in it
-    predicted, true = np.divmod(pairs, summary.objects), np.divmod(summary.true_pairs[:, None], summary.objects)
+    predicted = np.divmod(pairs, summary.objects)
+    true = np.divmod(summary.true_pairs[:, None], summary.objects)
     attribute, obj = (100 * float((in_top & (p == t)).any(axis=1).mean()) for p, t in zip(predicted, true, strict=True))
     return attribute, obj

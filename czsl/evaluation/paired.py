@@ -44,7 +44,8 @@ def _difference(method: Mapping[int, np.ndarray], baseline: Mapping[int, np.ndar
     if len(differences) == 1:
         return Difference(value, None, None)
     from_images = differences[1:].var(ddof=1)
-    from_seeds = uncertainty = 0.0
+    from_seeds = 0.0
+    uncertainty = 0.0
     for draws, count in _seed_terms(method, baseline):
         of_term = count * draws[:, 0].var(ddof=1)
         uncertainty += of_term**2 / (len(draws) - 1)

@@ -34,7 +34,9 @@ def evaluate_scores(
     topk: int = 1,
     intervals: bool = True,
 ) -> dict[str, Any]:
-    """AUC, HM and the other metrics, in percent.
+    """Evaluates any model's scores of N images and P pairs, by the protocol of Purushwalkam et al. (2019).
+
+    A bias is added to the unseen pairs' scores and swept, which gives a curve of seen against unseen accuracy.
 
     Args:
         scores: float [N, P], higher is better. Read in chunks, so a memory-mapped array works.
@@ -44,6 +46,18 @@ def evaluate_scores(
         candidates: bool [P], the columns that may be predicted; by default all.
         topk: an image is right if its true pair is among this many best.
         intervals: whether to add bootstrap intervals for AUC and HM. They need 20 seen and 20 unseen images.
+
+    Returns:
+        In percent: `auc`, the area under that curve; `hm`, `seen` and `unseen`, the best harmonic mean and the best
+        accuracies on it; `attr_acc`, `obj_acc` and `accuracy`, at bias 0; and the other keys of `Metrics`.
+        `auc` and `hm` are None unless there are images of both seen and unseen pairs.
+
+    Raises:
+        CzslError: if the shapes disagree, an index is out of range, or a score is NaN or +inf.
+
+    Example:
+        scores = [[0.9, 0.1], [0.4, 0.6]]
+        evaluate_scores(scores, pairs=[[0, 0], [0, 1]], seen=[True, False], labels=[0, 1])["accuracy"]  # 100.0
     """
     scores = np.asarray(scores)
     if scores.ndim != 2 or scores.dtype.kind not in "fiu" or 0 in scores.shape:
@@ -94,7 +108,8 @@ def _rank(
     dtype = np.result_type(scores.dtype, np.float32)
     shape = (len(scores), count)
     best_seen, best_unseen = (Ranking(np.full(shape, -np.inf, dtype), np.full(shape, -1)) for _ in range(2))
-    seen_columns, mask = np.flatnonzero(seen), np.where(unseen, 0, -np.inf).astype(dtype)
+    seen_columns = np.flatnonzero(seen)
+    mask = np.where(unseen, 0, -np.inf).astype(dtype)
     seen_ids = ids[seen_columns]
     step = max(CHUNK_SCORES // scores.shape[1], 1)
     # The seen columns are few, so those of many chunks are ranked together.
@@ -102,10 +117,12 @@ def _rank(
 
     def rank_block(first: int) -> None:
         block = scores[first : first + long_step]
-        buffer, gathered = np.empty((step, scores.shape[1]), dtype), np.empty((len(block), len(seen_columns)), dtype)
+        buffer = np.empty((step, scores.shape[1]), dtype)
+        gathered = np.empty((len(block), len(seen_columns)), dtype)
         with np.errstate(invalid="ignore"):
             for start in range(0, len(block), step):
-                chunk, rows = block[start : start + step], slice(first + start, first + start + step)
+                chunk = block[start : start + step]
+                rows = slice(first + start, first + start + step)
                 masked = np.add(chunk, mask, out=buffer[: len(chunk)])  # cheaper than gathering the unseen columns
                 _take_best(masked, ids, best_unseen.scores[rows], best_unseen.pairs[rows])
                 gathered[start : start + len(chunk)] = chunk.take(seen_columns, axis=1, mode="clip")  # skips a check
@@ -130,15 +147,18 @@ def _take_best(chunk: np.ndarray, ids: np.ndarray, scores_out: np.ndarray, pairs
     if count > MOST_ARGMAX_PASSES:
         columns = np.argpartition(chunk, -count, axis=1)[:, -count:]
         columns = np.take_along_axis(columns, np.argsort(-chunk[rows[:, None], columns], axis=1), axis=1)
-        scores_out[:, :count], pairs_out[:, :count] = chunk[rows[:, None], columns], ids[columns]
+        scores_out[:, :count] = chunk[rows[:, None], columns]
+        pairs_out[:, :count] = ids[columns]
         return
     for place in range(count):
         columns = chunk.argmax(axis=1)
-        scores_out[:, place], pairs_out[:, place] = chunk[rows, columns], ids[columns]
+        scores_out[:, place] = chunk[rows, columns]
+        pairs_out[:, place] = ids[columns]
         chunk[rows, columns] = -np.inf
 
 
 def evaluate_score_file(path: Path, topk: int) -> dict[str, Any]:
+    """`evaluate_scores` for an .npz file that holds its arguments."""
     if not path.is_file():
         raise CzslError(f"There is no score file at {path}. Check scores=.")
     if not zipfile.is_zipfile(path):

@@ -1,9 +1,9 @@
 """Scoring pairs: from a batch of images to each one's best pairs, a tile of pairs at a time.
 
-Shapes: P pairs, A attributes, O objects.
-Shapes: B images, P pairs. Tiles are laid out [pairs, B], so that looking up a pair's primitives copies whole rows and
-a maximum runs down vectorised columns.
-Shapes: B images, P candidate pairs, K kept per image, F fusions, L feasibility thresholds.
+`Scorer` is the place to start reading. Tiles are laid out [pairs, B], so that looking up a pair's primitives copies
+whole rows and a maximum runs down vectorised columns.
+
+Shapes: B images, A attributes, O objects, P candidate pairs, K kept per image, F fusions, L feasibility thresholds.
 """
 
 from bisect import bisect_right
@@ -50,6 +50,7 @@ class Candidates:
         feasibility: np.ndarray | None = None,
         thresholds: Sequence[float] = (),
     ) -> "Candidates":
+        """Orders `pairs` [P, 2] by `seen` [A, O], and by `feasibility` [A, O] if there are `thresholds`."""
         is_seen = seen[pairs[:, 0], pairs[:, 1]]
         if feasibility is None or not len(thresholds):
             return cls(pairs[np.argsort(~is_seen, kind="stable")], seen, [None], [int(is_seen.sum()), len(pairs)])
@@ -61,7 +62,7 @@ class Candidates:
 
 
 def require_numbers(values: np.ndarray, what: str = "scores") -> None:
-    """-inf is allowed: it rules a pair out."""
+    """Raises CzslError for NaN or +inf. -inf is allowed: it rules a pair out."""
     if not (values < np.inf).all():
         raise CzslError(
             f"The model's {what} are NaN or infinite. Try precision=fp32, or a checkpoint of another epoch."
@@ -82,8 +83,11 @@ class _Sum:
 
 
 class Tiles:
+    """Calls a model's `Scoring` on a slice of the pairs at a time, so that memory is bounded, and fuses its paths."""
+
     def __init__(self, scoring: Scoring, pairs: np.ndarray, runtime: Runtime) -> None:
-        self.scoring, self.runtime = scoring, runtime
+        self.scoring = scoring
+        self.runtime = runtime
         self.pairs = torch.from_numpy(pairs).to(runtime.device)
         on_cpu = runtime.device.type == "cpu"
         self._tile_scores = CPU_TILE_SCORES if on_cpu else GPU_TILE_SCORES
@@ -105,7 +109,9 @@ class Tiles:
         sums = {f: _Sum(f, *primitives[f.form]) for f in fusions if primitives and f.rule == "sum"}
 
         def per_fusion(tile: slice, pair_scores: Tensor | None) -> Iterator[Tensor]:
-            form = pair = primitive = None
+            form = None
+            pair = None
+            primitive = None
             for fusion in fusions:
                 if fusion in sums:
                     yield sums[fusion].of(self.pairs[tile], pair_scores)
@@ -130,7 +136,9 @@ class Tiles:
         return [slice(at, min(at + rows, end)) for start, end in pairwise(edges) for at in range(start, end, rows)]
 
     def _pair_scores(self, images: Any, count: int, tiles: Sequence[slice]) -> Iterator[Tensor | None]:
-        score, chunk, table = self.scoring.pair, -1, None
+        score = self.scoring.pair
+        chunk = -1
+        table = None
         for tile in tiles:
             if score is None:
                 yield None
@@ -153,7 +161,8 @@ class Tiles:
             table = self.scoring.table(pairs)
         size = table.nbytes if isinstance(table, Tensor) else sum(part.nbytes for part in table)
         if max(self._kept_bytes + size, LEAST_KEPT_SHARE * size * len(self.pairs) / len(pairs)) <= self._room:
-            self._kept[chunk], self._kept_bytes = table, self._kept_bytes + size
+            self._kept[chunk] = table
+            self._kept_bytes = self._kept_bytes + size
         return table
 
     def _normalisers(
@@ -200,17 +209,25 @@ class Best(NamedTuple):
 
     @classmethod
     def joined(cls, batches: Sequence["Best"]) -> "Best":
+        """Concatenates batches."""
         return cls(*map(np.concatenate, zip(*batches, strict=True)))
 
     def rankings(self, fusion: int = 0, threshold: int = 0) -> tuple[Ranking, Ranking]:
+        """The seen and the unseen ranking, for the fusion and the threshold with these indices."""
         seen, unseen = (Ranking(self.scores[:, fusion, at], self.pairs[:, fusion, at]) for at in (0, 1 + threshold))
         return seen, unseen
 
 
 class Scorer:
+    """Scores images against `candidates`, under one or more `fusions`: call `images` on a batch, and then `best`."""
+
     def __init__(self, scoring: Scoring, candidates: Candidates, fusions: Sequence[Fusion], runtime: Runtime) -> None:
-        self.scoring, self.candidates, self.fusions, self.runtime = scoring, candidates, fusions, runtime
-        pairs, shape = candidates.pairs, candidates.seen.shape
+        self.scoring = scoring
+        self.candidates = candidates
+        self.fusions = fusions
+        self.runtime = runtime
+        pairs = candidates.pairs
+        shape = candidates.seen.shape
         self.ids = np.append(pairs[:, 0] * shape[1] + pairs[:, 1], -1)  # row -1 marks an empty place
         self.row_of = np.full(shape, -1)
         self.row_of[pairs[:, 0], pairs[:, 1]] = np.arange(len(pairs))
@@ -218,6 +235,7 @@ class Scorer:
 
     @torch.no_grad()
     def images(self, tokens: Tensor) -> Images:
+        """Tokens [B, T, D] -> the image side of the model's scoring."""
         with self.runtime.autocast():
             return Images(self.scoring.images(tokens), len(tokens))
 
@@ -235,19 +253,23 @@ class Scorer:
     def cross_entropies(self, images: Images, true_pairs: np.ndarray) -> np.ndarray:
         """[B], with the first fusion's scores of all candidates as logits."""
         rows = torch.from_numpy(self.row_of[true_pairs[:, 0], true_pairs[:, 1]]).to(self.runtime.device)
-        total = true = torch.full((images.size,), -torch.inf, device=self.runtime.device)
+        total = torch.full((images.size,), -torch.inf, device=self.runtime.device)
+        true = total
         for tile, scores in self.tiles(images, filtered=False):
-            total, true = total.logaddexp(scores.logsumexp(dim=0)), _read(scores, rows - tile.start, true)
+            total = total.logaddexp(scores.logsumexp(dim=0))
+            true = _read(scores, rows - tile.start, true)
         return (total - true).cpu().numpy()
 
     @torch.no_grad()
     def best(self, images: Images, topk: int, true_pairs: np.ndarray | None = None) -> Best:
-        """`true_pairs` is [B, 2]."""
-        device, ends = self.runtime.device, self.candidates.ends
+        """Each image's `topk + 1` best seen and unseen pairs, and the scores of its `true_pairs` [B, 2]."""
+        device = self.runtime.device
+        ends = self.candidates.ends
         true_rows = np.full(images.size, -1) if true_pairs is None else self.row_of[true_pairs[:, 0], true_pairs[:, 1]]
         true_rows_on_device = torch.from_numpy(true_rows).to(device)
         shape = (images.size, len(self.fusions), len(ends), topk + 1)
-        scores, rows = torch.full(shape, -torch.inf, device=device), torch.full(shape, -1, device=device)
+        scores = torch.full(shape, -torch.inf, device=device)
+        rows = torch.full(shape, -1, device=device)
         true_scores = torch.full(shape[:2], -torch.inf, device=device)
 
         reached = 1  # a lower threshold keeps all that the one before it kept, so each starts from that one's best
@@ -265,6 +287,7 @@ class Scorer:
         return Best(scores.cpu().numpy(), self.ids[rows.cpu().numpy()], true_scores.cpu().numpy())
 
     def summary(self, best: Best, true_pairs: np.ndarray, fusion: int = 0, threshold: int = 0) -> Summary:
+        """The input of the metrics, for the fusion and the threshold with these indices. `true_pairs` is [B, 2]."""
         attributes, objects = true_pairs.T
         filtered = self.row_of[attributes, objects] >= self.candidates.ends[1 + threshold]
         true_scores = np.where(filtered, -np.inf, best.true_scores[:, fusion])
@@ -287,7 +310,8 @@ def _read(tile: Tensor, rows: Tensor, otherwise: Tensor) -> Tensor:
 def _keep_best(scores: Tensor, rows: Tensor, tile: Tensor, start: int) -> None:
     """Updates the running best `scores` and their `rows`, both [B, K], with a tile of scores [pairs, B]."""
     images: Tensor | slice = slice(None)
-    kept, blocks = scores.shape[1], len(tile) // BLOCK_ROWS
+    kept = scores.shape[1]
+    blocks = len(tile) // BLOCK_ROWS
     if tile.is_cpu and blocks > kept:  # on a GPU, the choice of images would cost a sync
         # Maxima are far cheaper than a top-k. After the first tiles they rule out most images, and an image's K best
         # pairs lie in its K best blocks or after the last block. Negated so that NaN passes.

@@ -1,1 +1,1 @@
-"""Using a trained model: evaluating it, labelling images, and retrieving images and labels."""
+"""Using a trained model: prediction (start at predictor.py), retrieval and evaluation."""

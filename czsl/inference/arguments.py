@@ -17,17 +17,23 @@ NewNames = bool | Literal["auto"]  # whether unknown names are taken as new; aut
 
 
 class MovedBackbone(Settings):
+    """Where a run's pretrained networks are now. None keeps the stored place."""
+
     name: str | None = None
     second: str | None = None
     pretrained: str | None = None
 
 
 class MovedDataset(Settings):
+    """Where a run's dataset is now, and whether to skip its bad images. None keeps the stored value."""
+
     root: UserPath | None = None
     skip_bad_images: bool | None = None
 
 
 class InferenceSettings(MachineSettings):
+    """The keys of every command that runs a stored model on images."""
+
     backbone: MovedBackbone
 
     @property
@@ -55,7 +61,7 @@ def check_ranking(world: str, split: str | None, pairs: object, new_names: NewNa
 
 
 def refuse_unused(given: Iterable[str], unused: Iterable[str], reason: str) -> None:
-    """`given` are the dotted keys that the user set. `unused` may name whole sections."""
+    """Raises CzslError if one of the `given` dotted keys is among the `unused`, which may name whole sections."""
     if keys := [key for key in given if is_among(key, tuple(unused))]:
         raise CzslError(f"{', '.join(keys)} would have no effect, as {reason}. Remove {'them' if keys[1:] else 'it'}.")
 
@@ -70,6 +76,7 @@ class ImageFiles:
 
     @classmethod
     def at(cls, path: Path) -> "ImageFiles":
+        """Counts the images at `path`, and raises CzslError if there are none."""
         if not path.exists():
             raise CzslError(f"There is no file or folder at {path}. Check images=.")
         unmeasured = cls(path, 0, True)
@@ -86,4 +93,5 @@ class ImageFiles:
         return find_images(self.path, quiet=True) if self.path.is_dir() else iter([self.path])
 
     def name_of(self, file: Path) -> str:
+        """The file's path below the folder, as the output shows it."""
         return file.name if file == self.path else file.relative_to(self.path).as_posix()

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 class Evaluation(NamedTuple):
-    """A stored run, ready to score the images of a dataset that it was not trained on."""
+    """A stored run's model, loaded and ready to score its own dataset or another."""
 
     loaded: LoadedModel
     evaluator: Evaluator
@@ -41,6 +41,7 @@ class Evaluation(NamedTuple):
 
     @classmethod
     def load(cls, run: StoredRun) -> "Evaluation":
+        """Opens the dataset, loads the model, and records which inputs have changed since training."""
         _refuse_unused_keys(run)
         checkpoint = run.read_history()
         recorded = checkpoint.identity
@@ -78,6 +79,7 @@ class Evaluation(NamedTuple):
         return cls(loaded, evaluator, checkpoint.epoch, provenance)
 
     def evaluate(self) -> FinalScores:
+        """Calibrates on validation and scores the test split, in both worlds."""
         scores = FinalScores(self.evaluator, self.epoch)
         scores.add(WORLDS)
         if changed := self.provenance["changed_since_training"]:
@@ -124,7 +126,8 @@ def _refuse_unused_vectors(run: StoredRun) -> None:
 
 def _evaluator_on(run: StoredRun, dataset: Dataset) -> tuple[LoadedModel, Evaluator]:
     """The candidates are always the dataset's. The seen pairs are always those that the model was trained on."""
-    own, other = run.checkpoint.vocabulary, dataset.vocabulary
+    own = run.checkpoint.vocabulary
+    other = dataset.vocabulary
     if not any(new_names(other, own).values()):
         _refuse_unused_vectors(run)
     if own.to_dict() == other.to_dict():
@@ -171,7 +174,10 @@ def _train_images(run: StoredRun) -> np.ndarray:
 
 
 def evaluate_checkpoint(path: Path, changes: Mapping[str, Any], save_scores: bool = False) -> RunFolder:
-    """Reads no training image. Returns the folder with the results."""
+    """Evaluates a run folder or a checkpoint file, and returns the folder with the results. Reads no training image.
+
+    `changes` maps dotted keys to values that replace the stored ones. `save_scores` also writes scores and embeddings.
+    """
     run = open_run(path, changes)
     named = run.settings.output_dir
     with distributed.process_group(runtime_for(run.settings).device), ExitStack() as stack:

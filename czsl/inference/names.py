@@ -26,14 +26,17 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 
 
 class UnknownNames(CzslError):
-    """It holds pairs with all those names, for a model that can take new ones."""
+    """Names that the vocabulary lacks. `pairs` hold them all, so that the vocabulary can be resized for them."""
 
     def __init__(self, message: str, pairs: Sequence[tuple[str, str]] = (), has_typo: bool = False) -> None:
         super().__init__(message)
-        self.pairs, self.has_typo = pairs, has_typo
+        self.pairs = pairs
+        self.has_typo = has_typo
 
 
 class Names:
+    """Looks up names as a user types them in a vocabulary, whatever their letter case and separators."""
+
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.spellings = {"attribute": vocabulary.attributes, "object": vocabulary.objects}
         self.indices = {kind: _indices(names) for kind, names in self.spellings.items()}
@@ -58,6 +61,7 @@ class Names:
         raise self._unknown(message, new, [likeliest, *new])
 
     def spelled(self, concept: Concept) -> dict[str, str]:
+        """The names of a concept's indices, as the vocabulary spells them."""
         return {kind: self.spellings[kind][index] for kind, index in concept.items()}
 
     def pair(self, text: str) -> tuple[str, str]:
@@ -147,24 +151,29 @@ def _indices(names: Iterable[str]) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class NameDisplay:
-    """Both are by kind, "attribute" or "object"."""
+    """How names are shown: in the user's spelling, and marked if new. Both fields are by "attribute" or "object"."""
 
     spellings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # as `Dataset.spellings`
     new: Mapping[str, Set[str]] = field(default_factory=dict)  # the names that the model was not trained on
 
     def spelt(self, pair: Pair) -> Pair:
+        """The pair in the user's spelling."""
         attribute, obj = self._spelt(by_kind(pair))
         return attribute, obj
 
     def new_among(self, names: Mapping[str, str]) -> tuple[str, ...]:
+        """Those of `names`, by kind, that the model was not trained on."""
         return tuple(name for kind, name in names.items() if name in self.new.get(kind, ()))
 
     def text(self, names: Mapping[str, str]) -> str:
         """`Navy Blue Shoes (navy_blue shoes)`, and `[new: navy_blue]` after it where that applies."""
-        stored, spelt, new = " ".join(names.values()), " ".join(self._spelt(names)), self.new_among(names)
+        stored = " ".join(names.values())
+        spelt = " ".join(self._spelt(names))
+        new = self.new_among(names)
         return (stored if spelt == stored else f"{spelt} ({stored})") + (f" [new: {', '.join(new)}]" if new else "")
 
     def pair_text(self, pair: Pair | None) -> str:
+        """As `text`, for a pair."""
         return self.text(by_kind(pair))
 
     def _spelt(self, names: Mapping[str, str]) -> list[str]:
@@ -172,7 +181,7 @@ class NameDisplay:
 
 
 def by_kind(pair: Pair | None, path: str = "pair") -> dict[str, str]:
-    """What a match on `path` must share with an image of `pair`."""
+    """The names of `pair` under "attribute" and "object", or only the one that `path` names."""
     whole = dict(zip(("attribute", "object"), pair, strict=True)) if pair else {}
     return {kind: name for kind, name in whole.items() if path in (kind, "pair")}
 

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from czsl.data.images import BadImage
 from czsl.inference.arguments import ImageFiles
-from czsl.inference.display import NameDisplay
+from czsl.inference.names import NameDisplay
 from czsl.utils.errors import CzslError
 from czsl.utils.files import atomic_write
 from czsl.utils.output import as_cell, as_table, printable, show
@@ -60,9 +60,11 @@ class Prediction:
 
 
 def write_predictions(predictor: "Predictor", files: ImageFiles, topk: int, table: Path) -> str:
-    """Writes `table`, prints the predictions or their summary, and returns a sentence that counts the images."""
+    """Labels `files`, writes the CSV `table` and prints the results. Returns a sentence that counts the images."""
     log.info("Choosing among %s.", predictor.ranker.describe())
-    display, tally, unreadable = predictor.display, _Tally(), 0
+    display = predictor.display
+    tally = _Tally()
+    unreadable = 0
     spelt = (spelling for names in display.spellings.values() for spelling in names.values())
     labels = "".join((*predictor.vocabulary.attributes, *predictor.vocabulary.objects, *spelt))
     prints_each = files.count <= MOST_IMAGES_PRINTED
@@ -130,7 +132,8 @@ def _as_lines(name: str, predictions: list[Prediction], display: NameDisplay) ->
     width = max(map(len, pairs))
     lines = [printable(name)]
     for rank, (pair, found) in enumerate(zip(pairs, predictions, strict=True), start=1):
-        kind, probability = "seen" if found.seen else "unseen", found.probability
+        kind = "seen" if found.seen else "unseen"
+        probability = found.probability
         line = f"{rank:>4}  {pair:<{width}}  {found.score:>9.4f}  {kind:<6}"
         lines.append(line.rstrip() if probability is None else f"{line}  {probability:>6.1%}")
     return "\n".join(lines)

@@ -30,8 +30,7 @@ from czsl.evaluation.calibration import Calibration
 from czsl.evaluation.metrics import merge
 from czsl.evaluation.scorer import Best, Candidates, Images, Scorer, require_numbers
 from czsl.inference.arguments import NewNames, check_ranking
-from czsl.inference.display import NameDisplay
-from czsl.inference.names import Names, UnknownNames, by_kind
+from czsl.inference.names import NameDisplay, Names, UnknownNames, by_kind
 from czsl.inference.predictions import Prediction
 from czsl.runs.folder import RunFolder
 from czsl.runs.load import LoadedModel, StoredRun, open_run
@@ -50,7 +49,9 @@ BATCH_IMAGES = CPU_BATCH  # as in the evaluator, whose rounding a different batc
 
 
 class Predictor:
-    """A trained model with its calibration and its candidate pairs.
+    """Labels any images with a trained model: ranks the attribute-object pairs that each may show.
+
+    The constructor loads the model, so make one and keep it.
 
     Args:
         checkpoint: a run folder or a checkpoint file.
@@ -58,14 +59,24 @@ class Predictor:
             `auto` is `closed` for a benchmark and with `split` or `pairs`, and otherwise `open`.
         split: narrows the closed world to the seen pairs and this split's, as the evaluator does.
         pairs: a file of pairs, or (attribute, object) names. Only they are ranked, with the world's scores.
-        new_names: whether `pairs` may hold names that the model was not trained on; `auto` refuses likely slips.
+        new_names: whether `pairs` may hold names that the model was not trained on; `auto` refuses likely typos.
         bias: added to the score of unseen pairs; by default the one chosen on validation for `world`.
         backbone: where the pretrained backbone is now, if it has moved.
         second_backbone: the same for the second network of `backbone=pooled`.
         pretrained: the same for a weights file that was given as `backbone.pretrained`.
-        device, precision, workers: as in training.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        precision: `auto`, `fp32`, `bf16` or `fp16`.
+        workers: the number of threads that decode images.
         cache_dir: where word vectors for new names are kept; by default `$CZSL_CACHE` or `~/.cache/czsl`.
         trust_code: allows the run to import code that lies in its own folder.
+
+    Raises:
+        CzslError: if the checkpoint or its backbone cannot be loaded, or `pairs` holds a name that it cannot score.
+
+    Example:
+        predictor = Predictor("outputs/my_run")
+        best = predictor.predict("photo.jpg", topk=3)[0]
+        print(best.attribute, best.object, best.probability)
     """
 
     def __init__(
@@ -119,9 +130,18 @@ class Predictor:
     def predict(
         self, images: ImageSource | Iterable[ImageSource], topk: int = 5
     ) -> list[Prediction] | list[list[Prediction]]:
-        """The best pairs of one image, or a list of them for each of several. An unreadable image is an error.
+        """Ranks the candidate pairs for one image, or for each of several.
 
-        An image is a path, the bytes of an image file, a file opened in binary mode, or a PIL image.
+        Args:
+            images: one image or an iterable of them. An image is a path, the bytes of an image file, a file opened in
+                binary mode, or a PIL image.
+            topk: the number of pairs for each image; fewer where the candidates run out.
+
+        Returns:
+            For one image, its predictions, best first. For an iterable, such a list for each image.
+
+        Raises:
+            CzslError: if an image cannot be read. `stream` goes on past those.
         """
         ranked = []
         for _, outcome in self.stream(images, topk):
@@ -133,7 +153,10 @@ class Predictor:
     def stream(
         self, images: ImageSource | Iterable[ImageSource], topk: int = 5
     ) -> Iterator[tuple[ImageSource, list[Prediction] | BadImage]]:
-        """Each image with its best pairs, or with the error that it gave. Holds one batch at a time."""
+        """As `predict`, for any number of images: yields each with its predictions, or with its read error.
+
+        Only one batch is in memory at a time.
+        """
         several = cast(Iterable[ImageSource], [images] if is_one_image(images) else images)
         for batch in read_batches(self.loaded, several):
             ranked: Iterator[list[Prediction]] = iter(())
@@ -151,7 +174,8 @@ def choose_calibration(
 
     `auto` is the open world, as a new photo may show a pair that the dataset lacks. A benchmark's pairs are fixed.
     """
-    stored, vocabulary = run.checkpoint.calibration, run.checkpoint.vocabulary
+    stored = run.checkpoint.calibration
+    vocabulary = run.checkpoint.vocabulary
     published = run.settings.dataset.published  # a benchmark's experiment can be pointed at a user's own dataset
     is_benchmark = published is not None and (published.attributes, published.objects) == vocabulary.shape
     default: World = "closed" if is_benchmark or vocabulary.grid(*SPLITS).all() else "open"
@@ -212,12 +236,16 @@ def name_display(run: StoredRun, vocabulary: Vocabulary) -> NameDisplay:
 
 
 class PixelBatch(NamedTuple):
+    """A batch of decoded images."""
+
     images: list[ImageSource]
     errors: list[BadImage | None]  # one per image
     pixels: Tensor | None  # uint8 [B, 3, H, W] of the images without an error, if there are any
 
 
 def read_batches(loaded: LoadedModel, images: Iterable[ImageSource]) -> Iterator[PixelBatch]:
+    """Decodes and crops `images` in threads, a batch at a time. An unreadable image keeps its place, with its error."""
+
     def read(image: ImageSource) -> Tensor | BadImage:
         try:
             return read_pixels(loaded, image)
@@ -237,6 +265,7 @@ def read_batches(loaded: LoadedModel, images: Iterable[ImageSource]) -> Iterator
 
 
 def read_pixels(loaded: LoadedModel, image: ImageSource) -> Tensor:
+    """uint8 [3, H, W]: one image, decoded and cropped for the model's backbone."""
     source = image.read() if hasattr(image, "read") and not isinstance(image, TextIOBase) else image
     if not isinstance(source, str | os.PathLike | bytes | Image.Image):
         raise CzslError(
@@ -247,10 +276,22 @@ def read_pixels(loaded: LoadedModel, image: ImageSource) -> Tensor:
 
 
 def is_one_image(value: object) -> bool:
+    """Tells one image from an iterable of images."""
     return isinstance(value, str | os.PathLike | bytes | Image.Image) or hasattr(value, "read")
 
 
 class PairRanker:
+    """Scores images against the candidate pairs with the evaluator's own `Scorer`, and keeps each image's best.
+
+    Args:
+        loaded: the model.
+        world: the one whose scoring the model uses.
+        pairs: [P, 2], the world's attribute and object indices, before its feasibility filter.
+        calibration: the fusion, filter, bias and probabilities that validation chose.
+        listed: [L, 2], pairs to rank in place of the world's, unfiltered.
+        display: the spellings, and which names are new.
+    """
+
     def __init__(
         self,
         loaded: LoadedModel,
@@ -260,7 +301,8 @@ class PairRanker:
         listed: np.ndarray | None = None,
         display: NameDisplay | None = None,
     ) -> None:
-        self.vocabulary, self.display = loaded.model.vocabulary, display or NameDisplay()
+        self.vocabulary = loaded.model.vocabulary
+        self.display = display or NameDisplay()
         self.calibration = calibration if listed is None else replace(calibration, threshold=None)
         feasibility = loaded.feasibility.scores if loaded.feasibility else None
         self.candidates = Candidates.of(
@@ -288,13 +330,14 @@ class PairRanker:
         return "seen pairs" if self.calibration.confidence is None and not in_validation.any() else None
 
     def describe(self) -> str:
+        """The numbers of candidates and the bias, for a log line."""
         seen, kept = self.candidates.ends
         removed = 0 if self.calibration.threshold is None else len(self.candidates.pairs) - kept
         filtered = f" ({removed:,} more are filtered out as infeasible)" if removed else ""
         return f"{seen:,} seen and {kept - seen:,} unseen pairs{filtered}, bias {self.calibration.bias:.4g}"
 
     def rank(self, tokens: Tensor, topk: int) -> list[list[Prediction]]:
-        """Per image, best first. Fewer than `topk` where the candidates run out."""
+        """Tokens [B, T, D] -> each image's predictions, best first. Fewer than `topk` where the candidates run out."""
         if topk < 1:
             raise CzslError(f"topk must be at least 1, not {topk}.")
         topk = min(topk, self.candidates.ends[-1])

@@ -22,8 +22,7 @@ from czsl.data.vocabulary import SPLITS, Vocabulary, World
 from czsl.evaluation.calibration import Calibration
 from czsl.evaluation.scorer import require_numbers
 from czsl.inference.arguments import ImageFiles, NewNames
-from czsl.inference.display import NameDisplay
-from czsl.inference.names import Concept, Names, by_kind
+from czsl.inference.names import Concept, NameDisplay, Names, by_kind
 from czsl.inference.predictor import (
     PairRanker,
     choose_calibration,
@@ -50,7 +49,7 @@ Features = Callable[[Tensor], Mapping[str, Tensor]]  # tokens [B, T, D] -> what 
 
 @dataclass(frozen=True)
 class Match:
-    """An image, or with no `image` a pair."""
+    """One result of a search: an image, or a pair if `image` is None."""
 
     image: str | None  # its name in the dataset or the folder
     file: str | None  # None where the dataset is not on disk
@@ -61,6 +60,8 @@ class Match:
 
 @dataclass(frozen=True)
 class Matches:
+    """The results of one search."""
+
     title: str
     measure: str  # what the scores are
     best_first: Sequence[Match]
@@ -72,23 +73,28 @@ class Matches:
 
 
 class Retriever:
+    """Searches with a run folder or a checkpoint. `changes` maps dotted keys to values that replace the stored ones."""
+
     def __init__(self, checkpoint: Path, changes: Mapping[str, Any]) -> None:
         self.run = open_run(checkpoint, changes)
         self.vocabulary = self.run.checkpoint.vocabulary
-        self.names, self.display = Names(self.vocabulary), NameDisplay(self.run.checkpoint.spellings)
+        self.names = Names(self.vocabulary)
+        self.display = NameDisplay(self.run.checkpoint.spellings)
 
     def by_text(self, text: str, among: Among, topk: int, new_names: NewNames = "auto") -> list[Matches]:
-        """ADE Fig. 5a, for each way to read `text`."""
+        """The `topk` images that fit `text` best (ADE Fig. 5a), for each way to read it as a pair or a primitive."""
         loaded, concepts = load_model_for_names(self.run, lambda names: names.concepts(text), new_names)
         display = name_display(self.run, loaded.model.vocabulary)
         closed = self.run.checkpoint.calibration.get("closed")
         fusion = closed.fusion if closed else loaded.model.fusions()[0]
-        truths, queries = {}, {}
+        truths = {}
+        queries = {}
         for concept in concepts:
             truth = Names(loaded.model.vocabulary).spelled(concept)
             kind = next(iter(truth)) if len(truth) == 1 else "pair"
             title = f"Nearest {_described(among)} to the {kind} '{display.text(truth)}'"
-            truths[title], queries[title] = truth, _build_query(loaded, concept, fusion)
+            truths[title] = truth
+            queries[title] = _build_query(loaded, concept, fusion)
         gallery = self._gallery(loaded, among, lambda tokens: {title: q.scores(tokens) for title, q in queries.items()})
         found = []
         for title, truth in truths.items():
@@ -106,7 +112,11 @@ class Retriever:
         world: World | Literal["auto"],
         bias: float | None,
     ) -> tuple[Pair | None, list[Matches]]:
-        """The image's true pair, if it is known, and ADE Fig. 5b and 5c and RAPR Fig. 4 for it."""
+        """Returns the image's true pair, if that is known, and what is nearest to the image.
+
+        Those are its best pairs (ADE Fig. 5b), the most similar images (ADE Fig. 5c), and the training images that the
+        model itself retrieves (RAPR Fig. 4).
+        """
         truth = self.names.pair(label) if label is not None else None
         loaded = self.run.load_model()
         tokens = loaded.tokens(read_pixels(loaded, image)[None])
@@ -157,6 +167,8 @@ class Retriever:
 
 
 class Entry(NamedTuple):
+    """An image of a gallery, with its true pair if it has one."""
+
     name: str
     file: str
     pair: Pair | None
@@ -164,22 +176,27 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Gallery:
+    """Embedded images to search among."""
+
     entries: Sequence[Entry]
     embeddings: Mapping[str, Tensor]  # on the CPU: per path, unit vectors [N, E], unless `features` gave others
     unreadable: Sequence[BadImage] = ()  # of the images that it lacks
 
     @classmethod
     def of_split(cls, loaded: LoadedModel, dataset: Dataset, split: str, features: Features | None = None) -> "Gallery":
-        """Through the token cache, so that only the first search runs the backbone."""
-        loader, samples = loaded.loader(), dataset.splits[split]
+        """Embeds a split through the token cache, so that only the first search runs the backbone."""
+        loader = loaded.loader()
+        samples = dataset.splits[split]
         batches = loader.in_order(loader.source(samples.files, split), np.arange(len(samples)), f"Embedding {split}")
         parts = [_features(loaded, inputs, features) for _, inputs in batches]
         return cls(entries_of(samples, dataset.vocabulary), _joined(parts))
 
     @classmethod
     def of_files(cls, loaded: LoadedModel, entries: Sequence[Entry], features: Features | None = None) -> "Gallery":
+        """Embeds any files, and leaves out those that cannot be read."""
         files = tqdm([entry.file for entry in entries], "Embedding", leave=False, unit="image", disable=None)
-        parts, errors = [], []
+        parts = []
+        errors = []
         for batch in read_batches(loaded, files):
             errors += batch.errors
             if batch.pixels is not None:
@@ -188,7 +205,7 @@ class Gallery:
         return cls(readable, _joined(parts), [error for error in errors if error])
 
     def best(self, scores: Tensor, truth: Truth, topk: int, but: str | None = None) -> list[Match]:
-        """By `scores` [N]. `but` is a file to leave out."""
+        """The `topk` entries with the highest `scores` [N], marked by `truth`. `but` is a file to leave out."""
         require_numbers(scores.numpy())
         matches: list[Match] = []
         for row in scores.argsort(descending=True, stable=True).tolist():
@@ -207,6 +224,7 @@ class Gallery:
 
 
 def entries_of(samples: Samples, vocabulary: Vocabulary) -> list[Entry]:
+    """An entry for each image of a split."""
     pairs = [_pair_names(vocabulary, pair) for pair in samples.pairs.tolist()]
     return list(map(Entry, samples.names, samples.files, pairs))
 
@@ -215,7 +233,7 @@ def entries_of(samples: Samples, vocabulary: Vocabulary) -> list[Entry]:
 def database_neighbours(
     loaded: LoadedModel, tokens: Tensor, pair: Pair | None, topk: int, files: Mapping[str, str]
 ) -> list[Matches]:
-    """Behind the prediction for one image; none for a model that retrieves nothing. `files` is by image name."""
+    """The training images that the model retrieves for one image's tokens, if any. `files` is by image name."""
     with loaded.runtime.autocast():
         neighbours = loaded.model.neighbours(tokens)
     if not isinstance(neighbours, Mapping) or not all(_are_neighbours(*item) for item in neighbours.items()):
@@ -236,7 +254,7 @@ def database_neighbours(
 
 
 def as_lines(matches: Matches, pair_text: Callable[[Pair], str] = " ".join) -> str:
-    """For a terminal."""
+    """The matches as a table for a terminal."""
     pairs = [printable(pair_text(match.pair)) if match.pair else "" for match in matches.best_first]
     width = max(map(len, pairs), default=0)
     lines = [f"{printable(matches.title)} ({matches.measure})"]

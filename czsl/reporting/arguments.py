@@ -17,6 +17,8 @@ def _as_list(value: object) -> object:
 
 
 class ReportSettings(InferenceSettings):
+    """The keys of `configs/report.yaml`."""
+
     runs: Annotated[list[UserPath], BeforeValidator(_as_list), Field(min_length=1)]
     baseline: UserPath | None = None
     published: WhichPublished = "all"

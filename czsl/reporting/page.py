@@ -69,6 +69,8 @@ class Plate(NamedTuple):
 
 @dataclass
 class Section:
+    """A headed part of the page, with its figures and a list of those that had to be left out."""
+
     key: str  # its anchor, and the start of its figures' file names
     title: str
     folder: Path
@@ -82,12 +84,14 @@ class Section:
             self.left_out += [f"{title}: {otherwise}"] if otherwise else []
             return
         stem = f"{self.key}-{name}"
-        image, packed = save_figure(figure, self.folder / stem), io.BytesIO()
+        image = save_figure(figure, self.folder / stem)
+        packed = io.BytesIO()
         image.convert("RGB").save(packed, "WEBP", quality=85, method=2)  # a fifth of the PNG's size for photos
         url = f"data:image/webp;base64,{base64.b64encode(packed.getvalue()).decode()}"
         self.plates.append(Plate(title, caption, stem, url, *(side * PAGE_DPI // DPI for side in image.size)))
 
     def lacks(self, what: str, why: object) -> None:
+        """Records and logs that a figure is left out."""
         self.left_out.append(f"{what}: {why}")
         log.warning("%s", printable(f"Left out of '{self.title}': {what.lower()}. {' '.join(str(why).split())}"))
 
@@ -116,7 +120,8 @@ def _sections(comparison: Comparison, settings: ReportSettings, folder: Path) ->
     by_rank = sorted((placed for groups in rankings.values() for placed in enumerate(groups)), key=lambda x: x[0])
     for number, (_, group) in enumerate(by_rank[: settings.detailed], start=1):
         # The first seed and not the best, so that the figures show a typical run.
-        seed, run = group.members[0].seed, group.runs[0]
+        seed = group.members[0].seed
+        run = group.runs[0]
         title = isolated(group.label) + _on(group) * several
         section = Section(f"run{number}", title, folder, f"Seed {seed}, in {run.path}.")
         _add_details(section, run, settings)
@@ -190,7 +195,8 @@ def _add_details(section: Section, run: RunFolder, settings: ReportSettings) -> 
 
 
 def _add_mistakes(section: Section, outcomes: Outcomes) -> None:
-    extent, (attributes, objects) = mistakes.map_extent(outcomes), outcomes.train_images.shape
+    extent = mistakes.map_extent(outcomes)
+    (attributes, objects) = outcomes.train_images.shape
     caption = f"A pair with fewer than {mistakes.FEW_IMAGES} test images shows their number: right/all."
     if (len(extent.attributes), len(extent.objects)) != (attributes, objects):
         caption += (

@@ -37,6 +37,8 @@ SIGNATURE_TOLERANCE = 0.04  # a share of its norm; devices and library versions 
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
+    """The content of best.pt or last.pt. It holds only tensors and plain values, so reading one runs no code."""
+
     config: dict[str, Any]
     vocabulary: Vocabulary
     split_fingerprint: str
@@ -59,6 +61,7 @@ class Checkpoint:
         return Identity(self.input_digests, self.source_digests)
 
     def write(self, path: Path) -> None:
+        """Saves it in the current format. A crash leaves the earlier file whole."""
         content = {entry.name: getattr(self, entry.name) for entry in fields(self)}
         content["vocabulary"] = self.vocabulary.to_dict()
         content["calibration"] = {world: asdict(calibration) for world, calibration in self.calibration.items()}
@@ -70,6 +73,7 @@ class Checkpoint:
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
+        """Reads any format version up to the current one. Raises CzslError for a damaged or foreign file."""
         content = _load(path)
         if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
             raise CzslError(f"{path} is not a czsl checkpoint. Give a run folder, or a file in its checkpoints/.")
@@ -148,6 +152,7 @@ def _damaged(path: Path, cause: str) -> CzslError:
 
 
 def require_backbone(checkpoint: Checkpoint, backbone: Backbone, name: object) -> None:
+    """Raises CzslError unless `backbone`, called `name`, gives the outputs that the checkpoint recorded."""
     signature = backbone.signature()
     for part, stored in checkpoint.backbone_signature.items():
         found = signature.get(part)
@@ -163,7 +168,7 @@ def require_backbone(checkpoint: Checkpoint, backbone: Backbone, name: object) -
 
 
 def require_sound_weights(state: Mapping[str, Any], model: Model) -> None:
-    """A buffer may be a mask, so it may be infinite."""
+    """Raises CzslError if a weight is NaN or infinite. A buffer may be a mask, so it may be infinite."""
     parameters = dict(model.named_parameters())
     tensors = {name: value for name, value in state.items() if isinstance(value, Tensor)}
     if broken := [name for name, t in tensors.items() if (~t.isfinite() if name in parameters else t.isnan()).any()]:

@@ -69,6 +69,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
+        """Keeps other processes from training here, and clears what a killed one left half written."""
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / ".lock")
         try:
@@ -85,10 +86,12 @@ class RunFolder:
             lock.release()
 
     def config(self) -> dict[str, Any]:
+        """config.yaml, migrated to the current keys."""
         self.provenance()  # refuses a newer format before its config can puzzle anyone
         return upgraded(self._read("config.yaml", yaml.safe_load, dict))
 
     def provenance(self) -> dict[str, Any]:
+        """provenance.json: the versions, the machine and the inputs' digests."""
         provenance = self._read("provenance.json", json.loads, dict)
         if provenance.get("format_version") not in range(1, FORMAT_VERSION + 1):
             raise CzslError(
@@ -98,6 +101,7 @@ class RunFolder:
         return provenance
 
     def results(self) -> dict[str, Any]:
+        """results.json: the metrics by split and world."""
         return self._read("results.json", json.loads, dict)
 
     def history(self) -> list[dict[str, Any]]:
@@ -117,23 +121,28 @@ class RunFolder:
             raise CzslError(f"Cannot read {path}: {brief(error)}. czsl.evaluate writes a new one.") from error
 
     def write_config(self, config: Mapping[str, Any], provenance: Mapping[str, Any]) -> None:
+        """Writes provenance.json and config.yaml."""
         write_json(self.path / "provenance.json", {**provenance, "format_version": FORMAT_VERSION})
         readable = "\\x85" not in ascii(config)  # unescaped, PyYAML reads that character back as a space
         write_text(self.path / "config.yaml", yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=readable))
 
     def write_history(self, history: Sequence[Mapping[str, Any]]) -> None:
+        """Writes metrics.jsonl, with a line per epoch."""
         write_text(self.path / "metrics.jsonl", "".join(json.dumps(record) + "\n" for record in history))
 
     def write_results(self, results: Mapping[str, Any], test_predictions: Mapping[str, Any]) -> None:
+        """Writes test_predictions.npz and results.json."""
         self.write_arrays("test_predictions.npz", test_predictions, compressed=True)
         write_json(self.path / "results.json", results)  # last, as it marks the run as finished
         self.closed_results.unlink(missing_ok=True)
 
     def write_arrays(self, name: str, arrays: Mapping[str, Any], compressed: bool = False) -> None:
+        """Writes the .npz file called `name`."""
         with atomic_write(self.path / name) as file:
             (np.savez_compressed if compressed else np.savez)(file, **arrays)
 
     def mark_unfinished(self) -> None:
+        """Removes the results, before a finished run trains on."""
         for path in self.path / "results.json", self.closed_results:
             path.unlink(missing_ok=True)
 
@@ -181,7 +190,7 @@ def run_to_resume(path: Path, changes: Mapping[str, Any]) -> RunFolder:
 
 
 def checkpoint_file(given: Path, key: str = "checkpoint") -> Path:
-    """A run folder means its best checkpoint."""
+    """The file that `given` means: itself, or a run's best checkpoint. An error names the argument `key`."""
     if given.is_file():
         return given
     for candidate in RunFolder(given).best_checkpoint, given / "best.pt":

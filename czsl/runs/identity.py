@@ -47,7 +47,10 @@ class Identity:
         backbone: "Backbone | None" = None,
         without: Collection[str] = (),
     ) -> "Identity":
-        """`images` is from `image_digests`. The files of the keys in `without` are not read."""
+        """Digests what a run reads now.
+
+        `images` is from `image_digests`. The files of the keys in `without` are not read.
+        """
         inputs = images | ({WEIGHTS: _weights_digest(backbone)} if backbone is not None else {})
         for key, path in input_files(settings).items():
             if key not in without:
@@ -57,16 +60,19 @@ class Identity:
 
     @classmethod
     def recorded_in(cls, provenance: Mapping[str, Any]) -> "Identity":
+        """Reads the digests from the content of provenance.json."""
         return cls(dict(provenance.get("input_digests", {})), dict(provenance.get("source_digests", {})))
 
     def __or__(self, other: "Identity") -> "Identity":
         return Identity(self.input_digests | other.input_digests, self.source_digests | other.source_digests)
 
     def about(self, subject: str) -> Digests:
+        """The digests of one subject."""
         digests = self.input_digests | self.source_digests
         return {key: digest for key, digest in digests.items() if _subject(key) == subject}
 
     def subjects(self) -> list[str]:
+        """The config keys and classes that have a digest."""
         return list(dict.fromkeys(map(_subject, self.input_digests | self.source_digests)))
 
     def changed_since(self, recorded: "Identity") -> list[str]:
@@ -105,6 +111,7 @@ class Identity:
 
 
 def differ(one: Digests, other: Digests) -> bool:
+    """Whether two records have different digests for a key that both hold."""
     return any(one[key] != other[key] for key in one.keys() & other.keys())
 
 
@@ -169,7 +176,8 @@ def unread_on_restoring(settings: RunSettings, stored: Mapping[str, Any]) -> set
     A checkpoint holds what it took from word vectors and from an earlier run. A backbone at another path may be in
     another file format, and is recognised by its weights.
     """
-    before, after = flatten(stored), flatten(settings.to_dict())
+    before = flatten(stored)
+    after = flatten(settings.to_dict())
     kept = {key for key in after if key.startswith("word_vectors.") and before.get(key) == after[key]}
     moved = {key for key in after if key.startswith("backbone.") and before.get(key) != after[key]}
     return {"init_from", *kept, *moved}

@@ -39,7 +39,7 @@ SPEED_KEYS = ("device", "workers", "cache_", "trust_code", "labels.chunk_size") 
 
 @dataclass(frozen=True, eq=False)
 class LoadedModel:
-    """A model on its device, with all that goes with it."""
+    """A model on its device, with its settings and its feasibility filter."""
 
     settings: RunSettings
     model: Model
@@ -59,12 +59,15 @@ class LoadedModel:
             return self.model.embed(tokens).normalised()
 
     def loader(self) -> Loader:
-        settings, model = self.settings, self.model
+        """A data loader for the model, with the token cache where the backbone allows one."""
+        settings = self.settings
+        model = self.model
         caches = settings.cache_tokens and model.backbone.has_frozen_part and not model.reads_pixels
         cache = settings.cache_dir if caches else None, settings.cache_limit_gb, settings.cache_memory_gb
         return Loader(model.backbone, model.reads_patches, self.runtime, *cache, token_sets=model.token_sets)
 
     def evaluator(self, dataset: Dataset, translation: Translation | None = None) -> Evaluator:
+        """An evaluator on `dataset`. `translation` is needed if its vocabulary is not the model's."""
         return Evaluator(self.model, dataset, self.loader(), self.feasibility, self.settings.topk, translation)
 
 
@@ -171,13 +174,17 @@ def refuse_generating(settings: RunSettings, changes: Mapping[str, Any]) -> None
 
 
 def runtime_for(settings: RunSettings) -> Runtime:
+    """The device, precision and workers that the settings mean on this machine."""
     return Runtime.choose(settings.device, settings.precision, settings.workers)
 
 
 def restore(
     checkpoint: Checkpoint, settings: RunSettings, runtime: Runtime, resized: Vocabulary | None = None
 ) -> LoadedModel:
-    """Needs the pretrained backbone and not the dataset; word vectors only for another filter or for new names."""
+    """Builds the checkpoint's model and loads its weights, on the vocabulary `resized` if one is given.
+
+    Needs the pretrained backbone and not the dataset; word vectors only for another filter or for new names.
+    """
     builder = ModelBuilder(settings)
     model = builder.build_blank(checkpoint.vocabulary, checkpoint.label_width)
     require_backbone(checkpoint, model.backbone, settings.backbone.get("name"))
@@ -186,10 +193,12 @@ def restore(
     except RuntimeError as error:
         raise CzslError(f"The checkpoint's tensors do not fit the model of its config: {brief(error)}") from error
     require_sound_weights(checkpoint.model, model)
-    vocabulary, stored = resized or checkpoint.vocabulary, checkpoint.feasibility
+    vocabulary = resized or checkpoint.vocabulary
+    stored = checkpoint.feasibility
     if resized is not None:
         model = resize_vocabulary(model, checkpoint, builder, resized, runtime)
-    wanted, had = settings.feasibility, checkpoint.config["feasibility"]
+    wanted = settings.feasibility
+    had = checkpoint.config["feasibility"]
     is_same_filter = (wanted.vectors, wanted.measure) == (had["vectors"], had["measure"])
     if stored is not None and is_same_filter and stored.shape == vocabulary.shape:
         feasibility: Feasibility | None = Feasibility(stored.numpy(), wanted.threshold)
@@ -199,6 +208,7 @@ def restore(
 
 
 def require_vocabulary(dataset: Dataset, trained_on: Vocabulary) -> None:
+    """Raises CzslError unless the dataset has the same names and pairs as `trained_on`."""
     if difference := _first_difference(dataset.vocabulary, trained_on):
         raise CzslError(
             f"The checkpoint is for another vocabulary than {dataset.root}: {difference}. "

@@ -20,6 +20,7 @@ LIBRARIES = ("torch", "torchvision", "open_clip_torch", "timm", "transformers", 
 
 
 def describe_run(settings: RunSettings, model: Model, dataset: Dataset, runtime: Runtime) -> dict[str, Any]:
+    """The content of provenance.json, but for the digests."""
     negatives = settings.model.get("negatives")
     return {
         **describe_machine(runtime),
@@ -43,6 +44,7 @@ def describe_run(settings: RunSettings, model: Model, dataset: Dataset, runtime:
 
 
 def describe_machine(runtime: Runtime) -> dict[str, Any]:
+    """The time, the libraries' versions, the device and the number of processes."""
     on_cuda = runtime.device.type == "cuda"
     return {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -57,7 +59,8 @@ def describe_machine(runtime: Runtime) -> dict[str, Any]:
 
 def _unlike_published(settings: RunSettings, dataset: Dataset) -> dict[str, int]:
     """The counts in which this copy of a benchmark differs from the published one."""
-    found, published = count(dataset), settings.dataset.published or ()
+    found = count(dataset)
+    published = settings.dataset.published or ()
     return {name: found[name] for name, expected in published if expected not in (None, found[name])}
 
 

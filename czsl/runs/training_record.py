@@ -84,6 +84,7 @@ class TrainingRecord:
         return replace(dataset, splits=splits, training_images_left_out=left_out)
 
     def to_dict(self) -> dict[str, Any]:
+        """As a checkpoint stores it."""
         return {
             "images": torch.from_numpy(self.images),
             "pairs": sorted(self.pairs),
@@ -93,11 +94,13 @@ class TrainingRecord:
 
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> "TrainingRecord":
+        """The inverse of `to_dict`."""
         tolerated = {split: images.numpy() for split, images in content["tolerated"].items()}
         return cls(content["images"].numpy(), frozenset(content["pairs"]), tolerated, content["is_complete"])
 
 
 def seen_pairs(vocabulary: Vocabulary) -> frozenset[tuple[str, str]]:
+    """The training pairs, with their names normalised by `as_label`."""
     return frozenset(_labels(vocabulary, *pair) for pair in vocabulary.pairs["train"].tolist())
 
 

@@ -30,7 +30,10 @@ Places = tuple[Tensor, Tensor]  # on one axis: where the shared entries were, an
 
 @dataclass
 class RemappedWeights:
-    """Each is by the name of an entry of `Model.trained_state`. What the vocabulary alone decides is in none."""
+    """A checkpoint's weights in another vocabulary's shapes.
+
+    Each is by the name of an entry of `Model.trained_state`. What the vocabulary alone decides is in none.
+    """
 
     tensors: dict[str, Tensor] = field(default_factory=dict)  # the stored values, over the model's initial ones
     is_new: dict[str, Tensor] = field(default_factory=dict)  # bool: the places that keep their initial value
@@ -40,11 +43,15 @@ class RemappedWeights:
 
 
 def remap_weights(checkpoint: Checkpoint, model: Model, builder: ModelBuilder) -> RemappedWeights:
-    """`model` is on the CPU and was built by `builder`. It is not changed."""
+    """Maps the checkpoint's weights onto `model`, by name.
+
+    `model` is on the CPU and was built by `builder`. It is not changed.
+    """
     vocabularies = checkpoint.vocabulary, _probe_beside(checkpoint.vocabulary)
     blank, probed = (builder.build_blank(v, model.labels.width, model.backbone).trained_state() for v in vocabularies)
     axes = _Axes(*map(_entries, (*vocabularies, model.vocabulary)))
-    parameters, remapped = dict(model.named_parameters(remove_duplicate=False)), RemappedWeights()
+    parameters = dict(model.named_parameters(remove_duplicate=False))
+    remapped = RemappedWeights()
     for name, initial in model.trained_state().items():
         stored = checkpoint.model.get(name)
         if not _are_alike(stored, blank.get(name)):
@@ -60,15 +67,18 @@ def remap_weights(checkpoint: Checkpoint, model: Model, builder: ModelBuilder) -
             remapped.tensors[name] = stored
         else:
             old, new = zip(*map(axes.places, kinds, stored.shape), strict=True)
-            tensor, is_new = initial.clone(), torch.ones_like(initial, dtype=torch.bool)
-            tensor[_grid(new)], is_new[_grid(new)] = stored[_grid(old)], False
-            remapped.tensors[name], remapped.is_new[name] = tensor, is_new
+            tensor = initial.clone()
+            is_new = torch.ones_like(initial, dtype=torch.bool)
+            tensor[_grid(new)] = stored[_grid(old)]
+            is_new[_grid(new)] = False
+            remapped.tensors[name] = tensor
+            remapped.is_new[name] = is_new
             remapped.by_name.update([name] if set(kinds) & set(NAME_AXES) else [])
     return remapped
 
 
 def new_names(vocabulary: Vocabulary, trained_on: Vocabulary) -> dict[str, list[str]]:
-    """By kind, "attribute" or "object"."""
+    """The names of `vocabulary` that `trained_on` lacks, under "attribute" and "object"."""
 
     def beyond(names: Iterable[str], known: Iterable[str]) -> list[str]:
         labels = set(map(as_label, known))
@@ -143,7 +153,10 @@ def _grid(places: Sequence[Tensor]) -> tuple[Tensor, ...]:
 
 
 def with_pairs(vocabulary: Vocabulary, pairs: Iterable[tuple[str, str]]) -> Vocabulary:
-    """They join the test pairs, so the seen pairs stay those that the model was trained on."""
+    """The vocabulary with more pairs, and any new names after the old ones.
+
+    They join the test pairs, so the seen pairs stay those that the model was trained on.
+    """
     columns = list(zip(*pairs, strict=True))
     names = list(map(_extended, (vocabulary.attributes, vocabulary.objects), columns))
     added = np.stack(list(map(places_of, columns, names)), axis=1)
@@ -157,7 +170,7 @@ def _extended(known: Sequence[str], wanted: Sequence[str]) -> tuple[str, ...]:
 
 
 def places_of(names: Iterable[str], among: Iterable[str]) -> np.ndarray:
-    """-1 for a name that is not there."""
+    """The index of each name in `among`, or -1 if it is not there."""
     places = {as_label(name): place for place, name in enumerate(among)}
     return np.array([places.get(as_label(name), -1) for name in names], dtype=np.int64)
 
@@ -165,13 +178,14 @@ def places_of(names: Iterable[str], among: Iterable[str]) -> np.ndarray:
 def resize_vocabulary(
     model: Model, checkpoint: Checkpoint, builder: ModelBuilder, vocabulary: Vocabulary, runtime: Runtime
 ) -> Model:
-    """`model` holds the checkpoint, on the CPU. `vocabulary` is from `with_pairs`.
+    """A copy of `model`, which holds the checkpoint on the CPU, for a larger `vocabulary` from `with_pairs`.
 
     What a new name would get by random initialisation, or would have to learn, is set to NaN. So a model that reads
     any of it is found out and refused, and one that needs it only in training can still be used.
     """
     if vocabulary.shape == checkpoint.vocabulary.shape:
-        resized = twin = builder.build_blank(vocabulary, checkpoint.label_width, model.backbone)
+        resized = builder.build_blank(vocabulary, checkpoint.label_width, model.backbone)
+        twin = resized
     else:
         resized, twin = builder.build_twins(vocabulary, model.backbone)
         if resized.labels.width != checkpoint.label_width:
@@ -179,11 +193,9 @@ def resize_vocabulary(
                 f"The word vectors are {resized.labels.width} wide, and the model's were {checkpoint.label_width}. "
                 "Restore the files that word_vectors named in training."
             )
-    remapped, initial, other_initial = (
-        remap_weights(checkpoint, resized, builder),
-        resized.trained_state(),
-        twin.trained_state(),
-    )
+    remapped = remap_weights(checkpoint, resized, builder)
+    initial = resized.trained_state()
+    other_initial = twin.trained_state()
 
     def refusal(cause: str, tensors: list[str]) -> CzslError:
         new = [name for names in new_names(vocabulary, checkpoint.vocabulary).values() for name in names]
@@ -196,14 +208,17 @@ def resize_vocabulary(
     if remapped.unmappable:
         raise refusal("it has weights that fit only its own vocabulary", remapped.unmappable)
     of_labels = {tensor.data_ptr() for tensor in resized.labels.state_dict().values() if torch.is_tensor(tensor)}
-    parameters, state = dict(resized.named_parameters(remove_duplicate=False)), dict(remapped.tensors)
+    parameters = dict(resized.named_parameters(remove_duplicate=False))
+    state = dict(remapped.tensors)
     is_new = dict(remapped.is_new)
     for name in remapped.mismatched:
         if name in checkpoint.model:  # such as stored training images, whose labels still mean the same
             state[name] = checkpoint.model[name]
         elif torch.is_tensor(initial[name]):
-            state[name], is_new[name] = initial[name], torch.ones_like(initial[name], dtype=torch.bool)
-    random, learned = list[str](), list[str]()
+            state[name] = initial[name]
+            is_new[name] = torch.ones_like(initial[name], dtype=torch.bool)
+    random = list[str]()
+    learned = list[str]()
     for name, unknown in is_new.items():
         is_label = initial[name].data_ptr() in of_labels and twin is not resized
         if is_label:
@@ -221,7 +236,8 @@ def resize_vocabulary(
 
 @torch.no_grad()
 def _scores_nan(model: Model, runtime: Runtime) -> bool:
-    vocabulary, side = model.vocabulary, model.backbone.preprocessing.crop
+    vocabulary = model.vocabulary
+    side = model.backbone.preprocessing.crop
     candidates = Candidates.of(vocabulary.candidates("closed", "val", "test"), vocabulary.seen)
     with runtime.autocast():
         scorer = Scorer(model.scoring("closed"), candidates, model.fusions()[:1], runtime)

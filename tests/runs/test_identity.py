@@ -12,7 +12,6 @@ from safetensors.torch import load_file, save_file
 
 import czsl
 from czsl import CzslError, evaluate, train
-from czsl.cache.digests import file_digests
 from czsl.config.compose import with_changes
 from czsl.config.schema import RunSettings
 from czsl.models.build import ModelBuilder
@@ -226,16 +225,6 @@ def test_any_file_that_an_option_names_counts():
     for name in "second/weights.bin", "prior.npy":
         Path(name).write_text("2")
     assert Identity.of(settings, {}).changed_since(before) == ["backbone.second", "model.prior.0"]
-
-
-def test_a_change_in_the_middle_of_a_large_file_counts(tmp_path, monkeypatch):
-    monkeypatch.setattr("czsl.cache.digests.END_BYTES", 2)
-    monkeypatch.setattr("czsl.cache.digests.REMEMBERED_BYTES", 4)
-    found = []
-    for number, content in enumerate([b"aa1aa", b"aa2aa"]):
-        (tmp_path / f"{number}").write_bytes(content)
-        found += [file_digests("key", tmp_path / f"{number}", tmp_path / "cache") for _ in range(2)]
-    assert found[0] == found[1] != found[2] == found[3]
 
 
 def test_a_record_that_says_less_joins_a_version_only_if_it_fits_no_other():

@@ -15,10 +15,19 @@ from czsl.data.layout import Pair
 from czsl.inference.retrieval import Match, Matches
 from czsl.reporting.figures.style import DPI, MUTED, RIGHT, WRONG, fitted
 
-SIDE, TILE_GAP, STRIP_GAP, ROW_GAP, MARGIN = 1.0, 0.12, 0.25, 0.26, 0.12
-CAPTION_LINE, TITLE_LINE, HEADING_LINE = 0.155, 0.22, 0.22
-CAPTION_CHARACTERS, TITLE_CHARACTER, HEADING_CHARACTER = 16, 0.07, 0.1
-TILES_PER_ROW, MOST_TILES = 10, 50
+SIDE = 1.0
+TILE_GAP = 0.12
+STRIP_GAP = 0.25
+ROW_GAP = 0.26
+MARGIN = 0.12
+CAPTION_LINE = 0.155
+TITLE_LINE = 0.22
+HEADING_LINE = 0.22
+CAPTION_CHARACTERS = 16
+TITLE_CHARACTER = 0.07
+HEADING_CHARACTER = 0.1
+TILES_PER_ROW = 10
+MOST_TILES = 50
 
 _MARKS = {True: "✓ ", False: "✗ ", None: ""}
 _COLOURS = {True: RIGHT, False: WRONG, None: "#1f2328"}
@@ -26,6 +35,8 @@ _COLOURS = {True: RIGHT, False: WRONG, None: "#1f2328"}
 
 @dataclass(frozen=True)
 class Tile:
+    """One captioned picture."""
+
     content: Image.Image | Sequence[str]  # a picture, or lines of text in its place
     caption: Sequence[str] = ()
     right: bool | None = None
@@ -34,6 +45,8 @@ class Tile:
 
 @dataclass(frozen=True)
 class Strip:
+    """Tiles in a line, under a title."""
+
     title: str
     tiles: Sequence[Tile]
 
@@ -44,6 +57,8 @@ class Strip:
 
 @dataclass(frozen=True)
 class Row:
+    """One line of a sheet."""
+
     strips: Sequence[Strip]  # side by side
     heading: str = ""
     right: bool | None = None  # marks the heading
@@ -64,6 +79,7 @@ class Row:
 
 
 def picture_of(file: str | Path | None) -> Image.Image | Sequence[str]:
+    """A square thumbnail, or the text that stands in for an image that cannot be read."""
     if file is None:
         return ["image not", "on disk"]
     try:
@@ -77,6 +93,7 @@ def picture_of(file: str | Path | None) -> Image.Image | Sequence[str]:
 
 
 def strip_of(matches: Matches) -> Strip:
+    """A tile for each match, with its score."""
     return Strip(f"{fitted(matches.title, 90)} ({matches.measure})", list(map(_tile_of, matches.best_first)))
 
 
@@ -88,6 +105,7 @@ def _tile_of(match: Match) -> Tile:
 
 
 def retrieval_sheet(found: Sequence[Matches], image: Path | None, truth: Pair | None) -> Figure:
+    """The sheet of `czsl retrieve`: the query `image`, if there is one, and then each search's matches."""
     rows = [Row([Strip("Query", [Tile(picture_of(image), truth or [image.name])])])] if image else []
     for matches in found:
         if len(matches.best_first) > MOST_TILES:
@@ -100,7 +118,7 @@ def retrieval_sheet(found: Sequence[Matches], image: Path | None, truth: Pair | 
 
 
 def contact_sheet(rows: Sequence[Row]) -> Figure:
-    """All on one axes, since an axes per picture takes ten times as long."""
+    """Draws the rows. All on one axes, since an axes per picture takes ten times as long."""
     width = max(row.width for row in rows) + 2 * MARGIN
     height = sum(row.height + ROW_GAP for row in rows) - ROW_GAP + 2 * MARGIN
     figure = Figure((width, height))
@@ -122,7 +140,8 @@ def contact_sheet(rows: Sequence[Row]) -> Figure:
 
 
 def _draw_tile(axes: Axes, tile: Tile, left: float, top: float) -> None:
-    middle, colour = left + SIDE / 2, _COLOURS[tile.right]
+    middle = left + SIDE / 2
+    colour = _COLOURS[tile.right]
     if isinstance(tile.content, Image.Image):
         extent = left, left + SIDE, top + SIDE, top
         axes.imshow(np.asarray(tile.content), extent=extent, aspect="auto", interpolation="none")

@@ -130,6 +130,7 @@ def _series(groups: Sequence[Group], key: str, keys: Sequence[str]) -> Series:
 
 
 def auc_against(key: str, series: Series) -> Figure:
+    """Validation and test AUC in both worlds against the value of `key`, for a series from `swept_keys`."""
     figure = Figure((PAGE_INCHES, 6.2), layout="constrained")
     rows = figure.subplots(len(WORLDS), len(_SPLITS), sharex=True)
     ticks = sorted({group.differences[key] for groups in series.values() for group in groups})

@@ -41,6 +41,8 @@ _PALETTE = (*COLOURS, "#ffd23f", "#0b2a5b")
 
 
 class Example(NamedTuple):
+    """A test image that the report shows, with its row in the run's predictions."""
+
     row: int
     entry: Entry
     pixels: Tensor  # uint8 [3, H, W]
@@ -48,14 +50,20 @@ class Example(NamedTuple):
 
 
 class Cloud(NamedTuple):
+    """The points of one t-SNE plot."""
+
     embeddings: np.ndarray  # [N, E], unit vectors
     labels: Sequence[str]
 
 
 class Inspection:
+    """Loads a run's model and draws the figures that need it."""
+
     def __init__(self, run: RunFolder, outcomes: Outcomes, settings: ReportSettings) -> None:
         """The CzslError says what is missing: the checkpoint, the backbone, the dataset or its images."""
-        self.outcomes, self.sample_images, self.seed = outcomes, settings.sample_images, settings.seed
+        self.outcomes = outcomes
+        self.sample_images = settings.sample_images
+        self.seed = settings.seed
         opened = open_run(_checkpoint_of(run), _places(run) | settings.changes())
         stored = opened.checkpoint
         if stored.epoch != run.results()["test"][settings.world]["epoch"]:
@@ -77,9 +85,11 @@ class Inspection:
 
     def example_sheet(self, right: bool) -> Figure | None:
         """RAPR Fig. 4, and for a model that retrieves nothing, ADE Fig. 5c. None where there is no such example."""
-        rows, outcomes = [], self.outcomes
+        rows = []
+        outcomes = self.outcomes
         for example in self.examples[right]:
-            row, entry = example.row, example.entry
+            row = example.row
+            entry = example.entry
             kind = "seen" if outcomes.is_seen[row] else "unseen"
             heading = f"{fitted(outcomes.label(outcomes.true[row]), 42)} ({kind} pair)"
             if not right:
@@ -145,7 +155,8 @@ class Inspection:
         return examples
 
     def _neighbours(self, example: Example) -> list[Matches]:
-        pair, files = example.entry.pair, {entry.name: entry.file for entry in self.training}
+        pair = example.entry.pair
+        files = {entry.name: entry.file for entry in self.training}
         if retrieved := database_neighbours(self.loaded, example.tokens, pair, NEIGHBOURS, files):
             return retrieved
         gallery = self._embed_training_sample()
@@ -224,7 +235,8 @@ def tsne_plots(clouds: Mapping[str, Cloud], seed: int) -> Figure:
     for (title, (embeddings, labels)), axes in zip(clouds.items(), figure.subplots(1, len(clouds)), strict=True):
         # A random start, as PCA's divides by zero where a model gives every image one embedding.
         tsne = TSNE(perplexity=min(30, (len(labels) - 1) / 3), max_iter=500, init="random", random_state=seed)
-        points, names = tsne.fit_transform(embeddings), sorted(set(labels))
+        points = tsne.fit_transform(embeddings)
+        names = sorted(set(labels))
         dots = []
         for name, marker, colour in zip(names, MARKERS, _PALETTE, strict=False):
             own = points[np.array(labels) == name]

@@ -19,13 +19,16 @@ from czsl.utils.errors import CzslError
 COLUMNS = {"pair": [0, 1], "attribute": [0], "object": [1]}
 RARITY_BANDS = 5
 
-MOST_ATTRIBUTES, MOST_OBJECTS = 24, 26  # on the map: what fits a page in legible type
+MOST_ATTRIBUTES = 24  # on the map: what fits a page in legible type
+MOST_OBJECTS = 26
 FEW_IMAGES = 10  # below this, a percentage would hide how little it rests on
 CONFUSIONS = 10
 MARKED_PROBABILITIES = (0.9, 0.7, 0.5, 0.3)
 
 
 class Confusion(NamedTuple):
+    """How often one label was taken for another."""
+
     true: str
     predicted: str
     images: int
@@ -51,6 +54,8 @@ class Acceptance(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Outcomes:
+    """A run's top-1 test predictions in one world."""
+
     images: list[str]
     names: tuple[list[str], list[str]]  # of attributes and of objects, as the user spelt them
     train_images: np.ndarray  # [A, O]
@@ -60,6 +65,7 @@ class Outcomes:
 
     @classmethod
     def read(cls, run: RunFolder, world: str) -> "Outcomes":
+        """Reads them from test_predictions.npz."""
         stored = run.test_predictions()
         try:
             attributes, objects = (
@@ -75,9 +81,11 @@ class Outcomes:
         return self.train_images[self.true[:, 0], self.true[:, 1]] > 0
 
     def is_right(self, path: str = "pair") -> np.ndarray:
+        """bool [N]: whether the pair, or only its attribute or object, is right."""
         return (self.true == self.predicted)[:, COLUMNS[path]].all(axis=1)
 
     def label(self, pair: np.ndarray, path: str = "pair") -> str:
+        """The name of a pair of indices, or of only its attribute or object."""
         return " ".join(self.names[column][pair[column]] for column in COLUMNS[path])
 
     def per_pair(self) -> tuple[np.ndarray, np.ndarray]:
@@ -88,6 +96,7 @@ class Outcomes:
         return right, tested
 
     def confusions(self, path: str, count: int) -> list[Confusion]:
+        """The `count` commonest mistakes in the pair, the attribute or the object."""
         true, predicted = ([self.label(pair, path) for pair in pairs] for pairs in (self.true, self.predicted))
         totals = Counter(true)
         mistakes = Counter((true[row], predicted[row]) for row in np.flatnonzero(~self.is_right(path)))
@@ -98,16 +107,19 @@ class Outcomes:
         if self.probabilities is None:
             return None
         negated, levels = np.unique(-self.probabilities, return_inverse=True)
-        accepted, right = np.bincount(levels).cumsum(), np.bincount(levels, self.is_right()).cumsum()
+        accepted = np.bincount(levels).cumsum()
+        right = np.bincount(levels, self.is_right()).cumsum()
         return Acceptance(-negated, 100 * accepted / accepted[-1], 100 * right / accepted)
 
     def rarity_bands(self, primitive: str) -> list[Band]:
         """The tested primitives in bands of about equal size, rarest first. Equal counts share a band."""
         (column,) = COLUMNS[primitive]
         trained_on = self.train_images.sum(axis=1 - column)
-        counts, per_image = trained_on[np.unique(self.true[:, column])], trained_on[self.true[:, column]]
+        counts = trained_on[np.unique(self.true[:, column])]
+        per_image = trained_on[self.true[:, column]]
         shares = np.arange(1, RARITY_BANDS + 1) / RARITY_BANDS
-        bands, below = [], -1
+        bands = []
+        below = -1
         for most in np.unique(np.quantile(counts, shares, method="inverted_cdf")).tolist():
             members = counts[(below < counts) & (counts <= most)]
             rows = np.flatnonzero((below < per_image) & (per_image <= most))
@@ -125,6 +137,8 @@ class Outcomes:
 
 
 class MapExtent(NamedTuple):
+    """The indices of the attributes and objects that the accuracy map shows."""
+
     attributes: np.ndarray
     objects: np.ndarray
     images: int  # of the test split, on the map
@@ -139,6 +153,7 @@ def map_extent(outcomes: Outcomes) -> MapExtent:
 
 
 def accuracy_map(outcomes: Outcomes, extent: MapExtent) -> Figure:
+    """A grid of attributes and objects, coloured by each pair's test accuracy."""
     cells = np.ix_(extent.attributes, extent.objects)
     right, tested = (counts[cells] for counts in outcomes.per_pair())
     accuracy = 100 * right / np.ma.masked_equal(tested, 0)
@@ -148,9 +163,11 @@ def accuracy_map(outcomes: Outcomes, extent: MapExtent) -> Figure:
     axes = figure.subplots()
     mesh = axes.pcolormesh(accuracy, cmap="YlGnBu", vmin=0, vmax=100, edgecolors="white", lw=1)
     for row, column in np.argwhere(tested).tolist():
-        count, percent = tested[row, column], accuracy[row, column]
+        count = tested[row, column]
+        percent = accuracy[row, column]
         text = f"{percent:.0f}%" if count >= FEW_IMAGES else f"{right[row, column]}/{count}"
-        colour, size = "white" if percent > 55 else "black", 10 if side > 0.5 else 7.5
+        colour = "white" if percent > 55 else "black"
+        size = 10 if side > 0.5 else 7.5
         axes.text(column + 0.5, row + 0.53, text, ha="center", va="center", color=colour, size=size, in_layout=False)
         if not outcomes.train_images[extent.attributes[row], extent.objects[column]]:
             axes.add_artist(Rectangle((column + 0.06, row + 0.06), 0.88, 0.88, fill=False, edgecolor=UNSEEN, lw=2.2))
@@ -183,7 +200,8 @@ def confusion_bars(outcomes: Outcomes) -> Figure | None:
     figure = Figure((PAGE_INCHES, 0.3 * lines + 0.5), layout="constrained")
     panels = figure.subplots(1, 3, width_ratios=(8, 5, 5), gridspec_kw={"wspace": 0.07})
     for (path, commonest), axes in zip(confusions.items(), panels, strict=True):
-        characters, most = 25 if path == "pair" else 13, max((found.images for found in commonest), default=1)
+        characters = 25 if path == "pair" else 13
+        most = max((found.images for found in commonest), default=1)
         axes.barh(range(len(commonest)), [found.images for found in commonest], color="#cfe0f1")
         for line, (true, predicted, images, of) in enumerate(commonest):
             mistake = f"{fitted(true, characters)} → {fitted(predicted, characters)}"
@@ -198,10 +216,12 @@ def confusion_bars(outcomes: Outcomes) -> Figure | None:
 
 
 def rarity_bars(outcomes: Outcomes) -> Figure:
+    """Attribute and object accuracy, by the number of training images of the primitive."""
     figure = Figure((PAGE_INCHES, 3.7), layout="constrained")
     kinds = ("seen pairs", outcomes.is_seen, SEEN, -0.2), ("unseen pairs", ~outcomes.is_seen, UNSEEN, 0.2)
     for primitive, axes in zip(("attribute", "object"), figure.subplots(1, 2), strict=True):
-        bands, is_right = outcomes.rarity_bands(primitive), outcomes.is_right(primitive)
+        bands = outcomes.rarity_bands(primitive)
+        is_right = outcomes.is_right(primitive)
         for place, band in enumerate(bands):
             for _, is_kind, colour, offset in kinds:
                 if len(rows := band.rows[is_kind[band.rows]]):

@@ -25,8 +25,11 @@ log = logging.getLogger(__name__)
 
 DPI = 150
 PAGE_INCHES = 11.0  # the width that the report shows at full size
-SEEN, UNSEEN = "#3b75af", "#e8710a"
-RIGHT, WRONG, MUTED = "#14803c", "#cf222e", "#57606a"
+SEEN = "#3b75af"
+UNSEEN = "#e8710a"
+RIGHT = "#14803c"
+WRONG = "#cf222e"
+MUTED = "#57606a"
 COLOURS = ("#1f77b4", "#e8710a", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2", "#555555", "#a8a91c", "#17becf")
 
 # DejaVu Sans comes with matplotlib. The others, where installed, add the scripts that it lacks.
@@ -38,7 +41,7 @@ _FONTS = (
 
 @contextmanager
 def figure_style() -> Iterator[None]:
-    """Make and save figures inside this."""
+    """Sets the fonts and the style. Make and save figures inside it."""
     installed = set(font_manager.get_font_names())
     style: dict[Any, Any] = {
         "font.family": [font for font in _FONTS if font in installed],
@@ -86,6 +89,8 @@ def fitted(name: str, characters: int) -> str:
 
 
 class Style(NamedTuple):
+    """Of one setting's line."""
+
     colour: str
     dashes: Any
 
@@ -99,7 +104,8 @@ MOST_OVERLAID = len(STYLES)
 KEY_LINE = 0.22  # inches
 
 
-KEY_CHARACTERS, NAME_CHARACTERS = 135, 100
+KEY_CHARACTERS = 135
+NAME_CHARACTERS = 100
 
 
 def draw_seeds(axes: Axes, x: np.ndarray, values: np.ndarray, style: Style, settings: int, **line: Any) -> None:
@@ -107,7 +113,8 @@ def draw_seeds(axes: Axes, x: np.ndarray, values: np.ndarray, style: Style, sett
     crowded = settings > 6
     axes.plot(x, np.nanmean(values, axis=0), color=style.colour, ls=style.dashes, lw=1.3 if crowded else 1.9, **line)
     if len(values) > 1:
-        low, high = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
+        low = np.nanmin(values, axis=0)
+        high = np.nanmax(values, axis=0)
         axes.fill_between(x, low, high, color=style.colour, alpha=0.08 if crowded else 0.18, lw=0)
 
 

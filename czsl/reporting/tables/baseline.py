@@ -24,6 +24,7 @@ class Paired(NamedTuple):
 
 
 def can_be_paired(run: RunFolder) -> bool:
+    """Whether the run stored the values per test image that a paired difference needs."""
     try:
         return {f"{world}_{name}" for world in WORLDS for name in PER_IMAGE} <= run.test_predictions().keys()
     except CzslError:

@@ -48,6 +48,8 @@ _DIFFERENCE_COLUMNS = {metric: [f"{metric}_diff{end}" for end in ("", "_low", "_
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
+    """The tables of a set of runs, as `compare` returns them."""
+
     sections: Mapping[Protocol, Sequence[Group]]  # nothing is ranked across these
     left_out: Sequence[LeftOut]
     paper_table: PaperTable | None = None
@@ -66,6 +68,7 @@ class Comparison:
         return groups
 
     def as_text(self) -> str:
+        """All tables, for a terminal."""
         return "\n\n".join([*(grid.as_text() for grid in self._grids()), *self._legend()])
 
     def as_html(self) -> str:
@@ -132,9 +135,14 @@ def compare(
     baseline: Sequence[RunFolder] = (),
     published: WhichPublished = "all",
 ) -> Comparison:
-    """`names` has each run's row. To lay out one of a paper's tables, give it, and `names` in the paper's order.
+    """Groups runs into rows by their settings, with a table for each dataset and world.
 
-    The `baseline` runs join the tables, and every row gets its difference from theirs.
+    Args:
+        runs: the folders. One that is unfinished or unreadable is listed under the tables.
+        names: the row's name for each run's path, in place of one made from its settings.
+        paper_table: a paper's table to follow. Give `names` in its order.
+        baseline: runs that join the tables. Every row gets its paired difference from theirs.
+        published: which of the papers' figures to show beside ours.
     """
     names = names or {}
     by_protocol: dict[Protocol, list[FinishedRun]] = {}

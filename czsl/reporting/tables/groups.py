@@ -30,6 +30,8 @@ class Protocol(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class FinishedRun:
+    """What a table needs of one run's folder."""
+
     folder: RunFolder
     protocol: Protocol
     seed: int
@@ -45,7 +47,8 @@ class FinishedRun:
         if not folder.is_taken:
             raise CzslError("not started: it is waiting, or it failed before its first epoch")
         try:
-            config, provenance = folder.config(), folder.provenance()
+            config = folder.config()
+            provenance = folder.provenance()
             if not folder.is_finished:
                 raise CzslError(f"unfinished, {len(folder.history())} of {config['trainer']['epochs']} epochs done")
             protocol = Protocol(str(config["dataset"]["name"]), str(provenance["split_fingerprint"]), config["topk"])
@@ -70,7 +73,8 @@ def _may_score_training_images(provenance: dict[str, Any], identity: Identity) -
 
 
 def _values(folder: RunFolder) -> dict[tuple[str, str, str], float | None]:
-    results, values = folder.results(), {}
+    results = folder.results()
+    values = {}
     for split in "val", "test":
         for world in WORLDS:
             metrics = results[split][world]
@@ -83,17 +87,23 @@ def _values(folder: RunFolder) -> dict[tuple[str, str, str], float | None]:
 
 
 class Spread(NamedTuple):
+    """A metric over seeds."""
+
     mean: float
     deviation: float | None  # the sample standard deviation; None for one seed
 
 
 class LeftOut(NamedTuple):
+    """A run that is in no table, and why."""
+
     run: RunFolder
     reason: str
 
 
 @dataclass(frozen=True, eq=False)
 class Group:
+    """A table's row: the runs that differ only in their seed."""
+
     name: Name
     members: Sequence[FinishedRun]  # one per seed
     differences: Mapping[str, Any]  # its values of the keys that differ among the groups of its protocol
@@ -126,6 +136,7 @@ class Group:
         return bool(self.members[0].comparability.get("held_out_names", as_negatives))
 
     def spread(self, split: str, world: str, metric: str) -> Spread | None:
+        """The mean and standard deviation over the seeds, or None if a seed lacks the metric."""
         values = [value for member in self.members if (value := member.values[split, world, metric]) is not None]
         if len(values) < len(self.members):
             return None
@@ -138,6 +149,7 @@ def ranking_metric(groups: Sequence[Group], world: str) -> str:
 
 
 def ranked(groups: Sequence[Group], world: str) -> list[Group]:
+    """The groups by their validation result in `world`, best first."""
     metric = ranking_metric(groups, world)
     return sorted(groups, key=lambda group: -(group.spread("val", world, metric) or Spread(0, None)).mean)
 
@@ -204,7 +216,8 @@ def group_runs(
 
     seeds = [[by_seed[seed] for seed in sorted(by_seed)] for by_seed in by_identity.values()]
     settings = [of_group[0][0].settings for of_group in seeds]
-    groups, left_out = [], []
+    groups = []
+    left_out = []
     for (given, *_), of_group, name, own in zip(by_identity, seeds, names_of(settings), settings, strict=True):
         repeats = [
             LeftOut(run.folder, f"same settings and seed as {first.folder.path}")

@@ -31,6 +31,8 @@ Column = tuple[int, str]  # a dataset's place, and a metric
 
 
 class Cell(NamedTuple):
+    """One figure of a row."""
+
     figure: str
     after: str = ""  # the spread, or a mark
     competes: bool = True  # for best and second best
@@ -38,6 +40,8 @@ class Cell(NamedTuple):
 
 @dataclass
 class Row:
+    """One method, across all datasets."""
+
     method: str
     backbone: str
     source: str | None  # None for ours
@@ -47,6 +51,7 @@ class Row:
 
 
 def as_latex(tables: Sequence[Results], comments: Sequence[str]) -> str:
+    """The text of comparison.tex, with `comments` at its top."""
     needs = r"Needs \usepackage{booktabs}. With graphicx too, a table that is too wide shrinks to fit."
     parts = ["\n".join(f"% {printable(text)}" for text in (needs, *comments))]
     for world in dict.fromkeys(table.world for table in tables):

@@ -26,12 +26,16 @@ LEGEND = (
 
 
 class Line(NamedTuple):
+    """One row of a grid."""
+
     cells: Sequence[str]
     is_published: bool = False
 
 
 @dataclass(frozen=True)
 class Grid:
+    """A table of text, with its title and footnotes."""
+
     title: str
     header: Sequence[str]
     lines: Sequence[Line]
@@ -39,12 +43,16 @@ class Grid:
     notes: Sequence[str] = ()
 
     def as_text(self) -> str:
+        """For a terminal."""
         return "\n".join([printable(self.title), self._table("plain", printable), *map(printable, self.notes)])
 
     def as_markdown(self) -> str:
+        """A heading, a pipe table and the footnotes."""
         return "\n\n".join([f"### {markdown(self.title)}", self._table("pipe", markdown), *map(markdown, self.notes)])
 
     def as_html(self) -> str:
+        """A table element and the footnotes."""
+
         def cells(tag: str, row: Sequence[str]) -> str:
             kinds = ("text" if column < self.text_columns else "number" for column in range(len(row)))
             return "".join(f'<{tag} class="{kind}">{html(c)}</{tag}>' for c, kind in zip(row, kinds, strict=True))
@@ -118,14 +126,17 @@ def results_grid(results: Results) -> Grid:
 
 
 def markdown(text: str) -> str:
+    """Escapes text for Markdown."""
     return re.sub(r"([\\|*`<\[\]~$]|&(?=#?\w+;)|(?<!\w)_|_(?!\w))", r"\\\1", printable(text))
 
 
 def html(text: str) -> str:
+    """Escapes text for HTML."""
     return escape(printable(text))
 
 
 def as_figure(spread: Spread | None) -> str:
+    """Such as `31.2 ± 0.4`."""
     if spread is None:
         return "-"
     digits = 2 if spread.mean < 10 else 1  # open-world AUCs on the large benchmarks are near 1
@@ -133,6 +144,7 @@ def as_figure(spread: Spread | None) -> str:
 
 
 def as_difference(difference: Difference | None) -> str:
+    """Such as `+1.20 (+0.31 to +2.09)`."""
     if difference is None:
         return "-"
     if not any(difference):
@@ -150,7 +162,8 @@ class Departure(NamedTuple):
 
 def departure_of(group: Group, world: str) -> Departure | None:
     """Read from the settings, so that runs of earlier releases are marked too."""
-    model, settings = group.name.model, group.settings
+    model = group.name.model
+    settings = group.settings
     if model == "plid" and settings.get("model.descriptions") is None:
         return Departure("templates", "Not PLID as published, but with templates for a language model's descriptions")
     if model == "troika" and settings.get("model.shortlist") is not None:
@@ -170,10 +183,13 @@ def departure_of(group: Group, world: str) -> Departure | None:
 
 
 def marked(name: str, departure: Departure | None) -> str:
+    """A row's name, with the mark of its departure from the paper."""
     return f"{name} [{departure.mark}]" if departure else name
 
 
 def our_notes(groups: Sequence[Group], world: str, beside_published: bool, usual_names: bool = False) -> Iterator[str]:
+    """The footnotes that a reader needs before comparing our rows."""
+
     def which(chosen: Sequence[Group]) -> str:
         names = (isolated(group.name.usual if usual_names else group.label) for group in chosen)
         return "all our rows" if len(chosen) == len(groups) else "; ".join(names)
@@ -200,6 +216,7 @@ def our_notes(groups: Sequence[Group], world: str, beside_published: bool, usual
 
 
 def published_notes(rows: Sequence[PublishedRow]) -> Iterator[str]:
+    """The footnotes and citations of the published rows."""
     noted: dict[tuple[str, str, bool], dict[str, None]] = {}
     for row in rows:
         if row.note:

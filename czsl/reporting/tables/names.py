@@ -42,6 +42,8 @@ _LEADING_KEYS = ("recipe", "budget", "labels._target_")
 
 
 class Name(NamedTuple):
+    """The ways to name a row."""
+
     label: str  # in the words of the configs: "ade resnet18.a1_in1k lr=0.1"
     model: str  # "ade"
     usual: str  # for a paper: "ADE (lr=0.1)"
@@ -50,6 +52,7 @@ class Name(NamedTuple):
 
 
 def differing_keys(configs: Sequence[Config]) -> list[str]:
+    """The keys whose value is not the same in all configs."""
     keys = dict.fromkeys(key for config in configs for key in config)
     return [key for key in keys if _kinds(configs, [key]) > 1]
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 
 class Paper(NamedTuple):
+    """A source of published figures."""
+
     name: str
     citation: str
 
@@ -27,6 +29,8 @@ _ORIGINS = {"own": "", "quoted": ", second hand", "re-run": ", re-run"}
 
 
 class PaperTable(NamedTuple):
+    """A numbered table of a paper."""
+
     paper: str  # a key of PAPERS
     number: int | None  # None where the citation names the tables
 
@@ -39,6 +43,8 @@ _ABLATIONS = (PaperTable("rapr", 4), *(PaperTable("ade", number) for number in (
 
 @dataclass(frozen=True)
 class PublishedRow:
+    """One method's figures on one dataset and world, as a paper prints them."""
+
     table: PaperTable
     dataset: str
     world: str
@@ -66,6 +72,7 @@ class PublishedRow:
 
 @cache
 def published_rows() -> tuple[PublishedRow, ...]:
+    """All rows of published.csv."""
     with Path(__file__).with_name("published.csv").open(encoding="utf-8", newline="") as file:
         return tuple(_row(record) for record in csv.DictReader(file))
 
@@ -87,7 +94,8 @@ def rows_of_table(table: PaperTable, our_names: set[str]) -> list[PublishedRow]:
 
 
 def _row(record: dict[str, str]) -> PublishedRow:
-    paper, number = record.pop("paper"), record.pop("table")
+    paper = record.pop("paper")
+    number = record.pop("table")
     texts = {key: record.pop(key) for key in ("dataset", "world", "backbone", "tuning", "origin", "note")}
     return PublishedRow(
         table=PaperTable(paper, int(number) if number else None),
