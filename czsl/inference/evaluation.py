@@ -19,7 +19,7 @@ from czsl.evaluation.export import split_embeddings, split_scores
 from czsl.models.build import ModelBuilder
 from czsl.runs.folder import RunFolder, evaluation_output
 from czsl.runs.identity import IMAGES, Identity, agree, differ, image_digests, unread_on_restoring
-from czsl.runs.load import LoadedModel, StoredRun, open_run, require_vocabulary, runtime_for
+from czsl.runs.load import LoadedModel, StoredRun, open_run, require_vocabulary
 from czsl.runs.provenance import describe_run
 from czsl.runs.training_record import UNKNOWN_IMAGES
 from czsl.runs.vocabulary_resize import new_names, places_of, with_pairs
@@ -180,7 +180,7 @@ def evaluate_checkpoint(path: Path, changes: Mapping[str, Any], save_scores: boo
     """
     run = open_run(path, changes)
     named = run.settings.output_dir
-    with distributed.process_group(runtime_for(run.settings).device), ExitStack() as stack:
+    with distributed.process_group(run.choose_runtime().device), ExitStack() as stack:
         with distributed.main_first():
             evaluation = Evaluation.load(run)
         scores = evaluation.evaluate()

@@ -8,7 +8,7 @@ from statistics import mean
 
 import numpy as np
 
-from czsl.data.layout import Pair, is_comment, read_pairs
+from czsl.data.pair_files import Pair, is_comment, read_pairs
 from czsl.data.text import as_label
 from czsl.data.vocabulary import Vocabulary, as_words
 from czsl.preparation.config import TableSettings

@@ -17,7 +17,8 @@ from tqdm import tqdm
 
 from czsl.data.dataset import Dataset, Samples
 from czsl.data.images import BadImage
-from czsl.data.layout import Pair, read_layout
+from czsl.data.layout import read_layout
+from czsl.data.pair_files import Pair
 from czsl.data.vocabulary import SPLITS, Vocabulary, World
 from czsl.evaluation.calibration import Calibration
 from czsl.evaluation.scorer import require_numbers

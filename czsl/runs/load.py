@@ -86,8 +86,14 @@ class StoredRun:
         self.changes = changes
         self.checkpoint = Checkpoint.read(file)
         self.settings = stored_settings(self.checkpoint.config, changes, self.folder)
+        self._runtime: Runtime | None = None
         self._loaded: LoadedModel | None = None
         self._with_history: Checkpoint | None = None
+
+    def choose_runtime(self) -> Runtime:
+        """The device and precision for this run. They are chosen once, so a GPU that fails is reported once."""
+        self._runtime = self._runtime or runtime_for(self.settings)
+        return self._runtime
 
     def load_model(self) -> LoadedModel:
         """Loads the backbone and the weights onto the device. A second call returns the same model."""
@@ -144,7 +150,7 @@ class StoredRun:
         checkpoint = self.checkpoint
         if f"word_vectors.{settings.feasibility.vectors}" in self.find_changed_vectors():
             checkpoint = replace(checkpoint, feasibility=None)
-        loaded = restore(checkpoint, settings, runtime_for(settings), resized)
+        loaded = restore(checkpoint, settings, self.choose_runtime(), resized)
         now = Identity.of(settings, {}, loaded.model.backbone, without=input_files(settings))
         if changes := now.describe_changes(checkpoint.identity):
             log.warning("%s since this run was trained, so its figures may differ.", changes)

@@ -11,7 +11,7 @@ from matplotlib.patches import Rectangle
 from PIL import Image, ImageOps
 
 from czsl.data.images import BadImage, load_image
-from czsl.data.layout import Pair
+from czsl.data.pair_files import Pair
 from czsl.inference.retrieval import Match, Matches
 from czsl.reporting.figures.style import DPI, MUTED, RIGHT, WRONG, fitted
 
