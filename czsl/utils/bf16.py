@@ -12,7 +12,8 @@ from torch.overrides import TorchFunctionMode
 
 IS_ALLOWED: ContextVar[bool] = ContextVar("bf16_products", default=False)  # set by `Runtime.autocast`
 LEAST_WIDTH = 256  # below it the conversions cost more than the products save
-IMAGES_AT_A_TIME = 8  # their activations then stay in the processor's cache
+# Few, so that their activations stay in the processor's cache. AMX needs more rows to be worth reading the weights.
+IMAGES_AT_A_TIME = 8 if torch.cpu._is_amx_tile_supported() else 2
 
 
 def processor_has_bf16() -> bool:
