@@ -7,6 +7,8 @@ defaults:
 
 labels:
   vectors: word2vec
+model:
+  contrast_weight: 3.98
 trainer:
   epochs: 300
   lr: 5e-5

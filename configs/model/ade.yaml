@@ -18,6 +18,7 @@ model:
   negatives: seen
   regulariser: emd
   regulariser_weight: 1.0
+  emd_images: null  # null: the whole batch
   emd: ${emd}
   fusion: probability
   inference: validated

@@ -44,7 +44,7 @@ def _keys_and_groups(config: str) -> tuple[dict[str, str], dict[str, str]]:
     """Each top-level key's lines and each group's default, in a file and in those that it includes."""
     text = _text(config)
     keys = {key: lines for lines, key in _BLOCK.findall(text) if key not in ("defaults", "hydra")}
-    groups = {}
+    groups: dict[str, str] = {}
     for entry in yaml.safe_load(text).get("defaults", []):
         if isinstance(entry, dict):
             groups |= entry

@@ -45,6 +45,7 @@ ADDED_OPTIONS: dict[str, dict[str, Any]] = {
     "czsl.backbones.transformers_models.TransformersBackbone": _TUNING | _LORA,
     "czsl.labels.soft_prompts.SoftPrompts": {"train_names": True, "layout": "separate"},
     "czsl.labels.word_tables.WordTables": {"trained": True},
+    "czsl.models.ade.Ade": {"emd_images": None},
     "czsl.models.rapr.Rapr": {"database_update": "after_epoch"},
 }
 

@@ -45,13 +45,22 @@ def test_loss_and_gradients_equal_algorithm_1(overrides, tokens):
 @pytest.mark.parametrize("tokens", [17, 122])
 @pytest.mark.parametrize("chunk_images", [1, 2, 9, None])  # None: the whole batch through autograd, as on a GPU
 def test_the_regulariser_is_the_same_however_it_is_cut_and_reaches_a_tuned_backbone(chunk_images, tokens, monkeypatch):
-    monkeypatch.setattr(ade, "can_stream", lambda unit: chunk_images is not None)
+    monkeypatch.setattr(ade, "can_chunk", lambda unit: chunk_images is not None)
     monkeypatch.setattr(chunked_emd, "CHUNK_TOKENS", (chunk_images or 0) * tokens)
     model = two_headed("model.regulariser_weight=3").double()
     model.views = torch.nn.Parameter(torch.randn(3, 5, tokens, 32).double())
     pairs = torch.from_numpy(model.vocabulary.pairs["train"][::5])
     fast = model.losses(Batch(model.views, pairs, torch.arange(5))).total
     assert_same_value_and_gradients(model, fast, plain.training_loss(model, *model.views, pairs))
+
+
+def test_the_emd_of_a_few_images_has_the_gradient_of_the_whole_batch_on_average():
+    model = two_headed("model.emd_images=2").double()
+    views, pairs = torch.randn(3, 6, 17, 32).double(), torch.from_numpy(model.vocabulary.pairs["train"][:6])
+    turns = [Batch(views.roll(shift, 1), pairs.roll(shift, 0), torch.arange(6)) for shift in (0, 2, 4)]
+    losses = torch.stack([model.losses(batch).total for batch in turns])
+    assert losses.std() > 1e-6
+    assert_same_value_and_gradients(model, losses.mean(), plain.training_loss(model, *views, pairs))
 
 
 def test_maps_that_are_not_finite_give_a_loss_that_is_not():

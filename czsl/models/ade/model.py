@@ -41,6 +41,8 @@ class Ade(Model):
         negatives: the pairs among which the pair loss chooses.
         regulariser: the similarity in Eq. 13 (Table 7). `cosine` and `euclidean` compare the class tokens' outputs.
         regulariser_weight: its weight in the loss.
+        emd_images: how many of a batch's images the EMD is averaged over, or None for all. A batch is in random order,
+            so fewer give the same gradient on average, with more noise. The EMD is most of a step's work.
         emd: the solver: `exact`, on the CPU, or `sinkhorn`, an approximation that stays on the GPU.
         fusion: Eq. 15 on each path's `probability`, or on its raw `cosine`, as in the authors' code.
         inference: the score (Table 5): the `pair` path, the `primitives`' product, their `sum`, or a sum whose weight
@@ -63,6 +65,7 @@ class Ade(Model):
         negatives: Negatives = "seen",
         regulariser: Literal["emd", "cosine", "euclidean", "none"] = "emd",
         regulariser_weight: Weight = 1.0,
+        emd_images: Count | None = None,
         emd: Solver = "exact",
         fusion: Literal["probability", "cosine"] = "probability",
         inference: Literal["validated", "pair", "primitives", "sum"] = "validated",
@@ -87,6 +90,7 @@ class Ade(Model):
         self.scale = logit_scale
         self.regulariser = regulariser
         self.regulariser_weight = regulariser_weight
+        self.emd_images = emd_images
         self.solver = emd
         self.fusion = fusion
         self.inference = inference
@@ -103,7 +107,8 @@ class Ade(Model):
         unit = unit_tokens(batch.views)
         regularises = self.regulariser != "none" and self.regulariser_weight
         # Started first, so that the solver works while the rest is computed.
-        emds = [self._start_emds(path, unit) for path in PRIMITIVES if regularises and self.regulariser == "emd"]
+        sample = unit[:, : self.emd_images]
+        emds = [self._start_emds(path, sample) for path in PRIMITIVES if regularises and self.regulariser == "emd"]
         tables = self.labels(self.classes.pairs)
         pair = self.embedders["pair"](self._attend("pair", class_tokens[0], unit[0]))
         terms = {"pair": cosine_cross_entropy(pair, tables.pair, self.classes.targets(batch.pairs), self.scale)}
@@ -134,7 +139,7 @@ class Ade(Model):
 
     @staticmethod
     def idle_options(options: Mapping[str, Any]) -> dict[str, str]:
-        idle = {} if options["regulariser"] == "emd" else {"emd": "model.regulariser=emd"}
+        idle = {} if options["regulariser"] == "emd" else dict.fromkeys(("emd", "emd_images"), "model.regulariser=emd")
         return idle | ({"regulariser_weight": "a model.regulariser"} if options["regulariser"] == "none" else {})
 
     def attention(self, tokens: Tensor) -> dict[str, Tensor]:

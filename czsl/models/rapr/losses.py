@@ -1,17 +1,25 @@
 """RAPR's two extra losses, each for one primitive, in the paper's form and in the authors' released one."""
 
+from typing import Literal
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from czsl.models.parts import cosines
 
+DebiasLoss = Literal["cosine", "positive_cosine", "probability"]
 
-def debias_loss(embeddings: Tensor, other_table: Tensor, other_labels: Tensor, scale: float | None) -> Tensor:
-    """Eq. 4: how well an embedding predicts the *other* primitive: by cosine or, with `scale`, by probability."""
+
+def debias_loss(
+    embeddings: Tensor, other_table: Tensor, other_labels: Tensor, form: DebiasLoss, scale: float
+) -> Tensor:
+    """Eq. 4: how well an embedding predicts the *other* primitive."""
     scores = cosines(embeddings, other_table)
-    if scale is not None:
+    if form == "probability":
         scores = (scale * scores).softmax(dim=1)
+    elif form == "positive_cosine":  # a cosine of -1 tells as much of that primitive as one of 1
+        scores = scores.relu()
     return scores.gather(1, other_labels[:, None]).mean()
 
 

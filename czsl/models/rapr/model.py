@@ -14,7 +14,7 @@ from czsl.models.fusion import Fusion
 from czsl.models.layers.transformer import HEAD_WIDTH, Attention, mlp
 from czsl.models.parts import Negatives, PairClasses, cosine_cross_entropy
 from czsl.models.rapr.anchor import Anchor
-from czsl.models.rapr.losses import debias_loss
+from czsl.models.rapr.losses import DebiasLoss, debias_loss
 from czsl.models.rapr.retrieval import Exclusion, Retrieval, RetrievalLoss
 
 SCALE_WITHOUT_CLIP = 20.0
@@ -43,7 +43,8 @@ class Rapr(Model):
         neighbour_gradient: whether that softmax passes gradients.
         retrieved_share: the neighbours' share of the mixed embedding (beta, Eq. 3).
         exclude: with `self`, a training image does not retrieve itself.
-        debias_loss: Eq. 4 on the `cosine` with the other primitive, or on its `probability`.
+        debias_loss: Eq. 4 on the `cosine` with the other primitive, on that cosine where it is above 0
+            (`positive_cosine`), or on its `probability`.
         debias_weight: its weight (lambda2).
         retrieval_loss: Eq. 5 as printed (`sigmoid`), divided by M (`sigmoid_mean`), or the authors' `balanced` form.
         retrieval_loss_neighbours: how many neighbours it sees (M).
@@ -72,7 +73,7 @@ class Rapr(Model):
         neighbour_gradient: bool = True,
         retrieved_share: Fraction = 0.5,
         exclude: Exclusion = "none",
-        debias_loss: Literal["cosine", "probability"] = "cosine",
+        debias_loss: DebiasLoss = "cosine",
         debias_weight: Weight = 1.0,
         retrieval_loss: RetrievalLoss = "sigmoid_mean",
         retrieval_loss_neighbours: Count = 512,
@@ -108,7 +109,7 @@ class Rapr(Model):
         self.database_update = database_update if retrieval or retrieval_loss_weight else None
         self.primitive_weight = primitive_weight
         self.debias_weight = debias_weight
-        self.debias_scale = self.scale if debias_loss == "probability" else None
+        self.debias_loss = debias_loss
         self.retrieval_loss = retrieval_loss
         self.retrieval_loss_weight = retrieval_loss_weight
         self.retrieval_loss_neighbours = retrieval_loss_neighbours
@@ -141,7 +142,7 @@ class Rapr(Model):
             )
         if self.debias_weight:
             attribute, obj = (
-                debias_loss(embeddings.get(path), tables.get(other), targets.get(other), self.debias_scale)
+                debias_loss(embeddings.get(path), tables.get(other), targets.get(other), self.debias_loss, self.scale)
                 for path, other in (PRIMITIVES, PRIMITIVES[::-1])
             )
             terms["debias"] = self.debias_weight * (attribute + obj)
