@@ -1,4 +1,4 @@
-"""python -m czsl.evaluate checkpoint=RUN_DIR_OR_FILE, or scores=FILE.npz"""
+"""czsl evaluate checkpoint=RUN_DIR_OR_FILE, or scores=FILE.npz"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -47,13 +47,12 @@ def evaluate_from_config(config: Mapping[str, Any]) -> dict[str, Any]:
             raise CzslError(f"{', '.join(unused)} applies to checkpoint=, not to scores=. Remove it.")
         return _evaluate_scores(settings.scores, settings.topk or 1, output_dir)
 
-    from czsl.inference.evaluation import evaluate_checkpoint
-
     assert settings.checkpoint is not None
     if output_dir is not None:
         evaluation_output(output_dir).check()
     checkpoint = checkpoint_file(settings.checkpoint)
 
+    from czsl.inference.evaluation import evaluate_checkpoint  # here, so that no mistake above waits for torch
     from czsl.utils import distributed
 
     changes |= {key: getattr(settings, key) for key in MachineSettings.model_fields if key not in stored}

@@ -1,4 +1,4 @@
-"""python -m czsl.predict checkpoint=RUN_DIR images=FILE_OR_FOLDER"""
+"""czsl predict checkpoint=RUN_DIR images=FILE_OR_FOLDER"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal

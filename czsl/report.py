@@ -1,4 +1,4 @@
-"""python -m czsl.report runs=RUN_OR_SWEEP_DIR"""
+"""czsl report runs=RUN_OR_SWEEP_DIR"""
 
 import gc
 from collections.abc import Mapping, Sequence
@@ -71,7 +71,7 @@ def _runs_in(folder: Path, key: str) -> list[RunFolder]:
         raise CzslError(f"There is no folder at {folder}. Set {key}= to the folder of a run or a sweep.")
     if runs := find_runs(folder):
         return runs
-    raise CzslError(f"{folder} holds no run. Set {key}= to a folder that czsl.train wrote, or to one above it.")
+    raise CzslError(f"{folder} holds no run. Set {key}= to a folder that czsl train wrote, or to one above it.")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -1,4 +1,4 @@
-"""python -m czsl.retrieve checkpoint=RUN_DIR text="red handbags", or image=FILE"""
+"""czsl retrieve checkpoint=RUN_DIR text="red handbags", or image=FILE"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal

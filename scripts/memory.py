@@ -5,9 +5,9 @@ python scripts/memory.py step [METHOD ...] [KEY=VALUE ...]
 python scripts/memory.py pairs MODEL ... [--clip NAME] [KEY=VALUE ...]
     C-GQA's 278,362 pairs for 256 images, on ResNet-18 or the given CLIP. MODEL may be a class, as module.Name.
 python scripts/memory.py evaluate [--pairs all_pairs.tsv] [--times 1 10] [KEY=VALUE ...]
-    A whole czsl.evaluate at C-GQA's sizes. By default, of +experiment=ade_demo.
+    A whole czsl evaluate at C-GQA's sizes. By default, of +experiment=ade_demo.
 python scripts/memory.py names [KEY=VALUE ...]
-    A whole czsl.train of CompCos on 2,000 x 2,000 names, with both worlds.
+    A whole czsl train of CompCos on 2,000 x 2,000 names, with both worlds.
 """
 
 import argparse
@@ -41,7 +41,7 @@ COMPCOS = "model=compcos", "backbone=resnet18", "backbone.random_weights=true", 
 
 
 def evaluation(folder: Path, vocabulary: Vocabulary, times: int, overrides: list[str]) -> None:
-    """A whole `czsl.evaluate` in a process of its own, with `times` as many images as C-GQA has in val and test."""
+    """A whole `czsl evaluate` in a process of its own, with `times` as many images as C-GQA has in val and test."""
     rng, seen = np.random.default_rng(0), vocabulary.pairs["train"]
     pairs = {"train": seen}
     for split, images in CGQA_IMAGES.items():

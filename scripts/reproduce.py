@@ -43,7 +43,7 @@ def _parser() -> argparse.ArgumentParser:
         nargs="*",
         default=[],
         metavar="KEY=VALUE",
-        help="for czsl.train; MODEL:KEY=VALUE or BACKBONE:KEY=VALUE reaches only those rows",
+        help="for czsl train; MODEL:KEY=VALUE or BACKBONE:KEY=VALUE reaches only those rows",
     )
     parser.add_argument("--datasets", type=lambda text: text.split(","), metavar="A,B", help="default: the paper's")
     parser.add_argument("--models", type=lambda text: text.split(","), metavar="A,B", help="default: all rows")

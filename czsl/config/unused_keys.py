@@ -14,17 +14,21 @@ from czsl.utils.files import local_path, weights_file
 log = logging.getLogger(__name__)
 
 
-def refuse_unused_keys(settings: RunSettings, model_needs: Mapping[str, str], given: Iterable[str]) -> None:
-    """Only keys that the user has `given` count, unless their value turns something off. `model_needs` is the model's
-    `idle_options`. A sweep's job is only warned, as the key may be meant for the other jobs."""
+def unused_keys(settings: RunSettings, model_needs: Mapping[str, str], given: Iterable[str]) -> dict[str, str]:
+    """The `given` keys that do nothing, each with what it needs. A value that turns something off does not count.
+
+    `model_needs` is the model's `idle_options`.
+    """
     needs = dict(_needs(settings)) | {f"model.{option}": need for option, need in model_needs.items()}
     values = flatten(settings.to_dict())
-    problems = [
-        f"{key} does nothing in this run: it needs {need}."
-        for key in given
-        if (need := next((need for unused, need in needs.items() if is_among(key, (unused,))), None))
-        and values.get(key, True)
-    ]
+    switched_on = (key for key in given if values.get(key, True))
+    return {key: need for key in switched_on for unused, need in needs.items() if is_among(key, (unused,))}
+
+
+def refuse_unused_keys(settings: RunSettings, model_needs: Mapping[str, str], given: Iterable[str]) -> None:
+    """Raises CzslError for `unused_keys`. A sweep's job is only warned, as the key may be meant for the other jobs."""
+    unused = unused_keys(settings, model_needs, given)
+    problems = [f"{key} does nothing in this run: it needs {need}." for key, need in unused.items()]
     if HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN:
         for problem in problems:
             log.warning(problem)

@@ -89,5 +89,5 @@ def _read(path: Path, model: str, chosen: Collection[str]) -> Converted:
             )
         return read_csp(path, content)
     if isinstance(content, dict) and content.get("format") == "czsl-checkpoint":
-        raise CzslError(f"{path} is a czsl checkpoint already. Give it to czsl.evaluate or czsl.predict as it is.")
+        raise CzslError(f"{path} is a czsl checkpoint already. Give it to czsl evaluate or czsl predict as it is.")
     raise CzslError(f"{path} is not a file that the code of ADE, CSP or CoOp saved. {EXPECTED}")

@@ -377,4 +377,4 @@ def _remedy(run: StoredRun) -> str:
     if folder.is_finished and run.file.name == folder.last_checkpoint.name:
         return "Give the run's folder: only its best checkpoint is calibrated."
     place = shlex.quote(str(folder.path)) if folder.is_training_run else "RUN_DIR"
-    return f"To add it, resume the run, which for a finished one trains nothing: python -m czsl.train resume={place}"
+    return f"To add it, resume the run, which for a finished one trains nothing: czsl train resume={place}"

@@ -41,7 +41,7 @@ def read_word_vectors(path: Path, names: Sequence[str], aliases: Mapping[str, st
     if not path.is_file():
         kind = next((kind for mark, kind in _MARKS.items() if mark in path.name.lower()), None)
         command = f"vectors={kind}" if kind else "vectors=glove (or word2vec, or fasttext)"
-        raise CzslError(f"There are no word vectors at {path}. Fetch them with: python -m czsl.prepare {command}")
+        raise CzslError(f"There are no word vectors at {path}. Fetch them with: czsl prepare {command}")
     readings = [_readings(name, aliases.get(name, name)) for name in names]
     wanted = {form for choices in readings for words in choices for word in words for form in _forms(word)}
     vectors, width = _cached_scan(path, wanted, cache_dir)

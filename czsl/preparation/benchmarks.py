@@ -163,7 +163,7 @@ def prepare_benchmark(settings: PrepareSettings) -> Dataset:
             f"{benchmark.name} is on Google Drive, which a program cannot fetch from.\n"
             f"1. Open {benchmark.fetch_by_hand} and download the whole folder: the images, {METADATA} "
             "and compositional-split-natural/. Drive sends one zip file or several.\n"
-            f"2. Put them in an empty folder and run: python -m czsl.prepare dataset={benchmark.name} archives=FOLDER"
+            f"2. Put them in an empty folder and run: czsl prepare dataset={benchmark.name} archives=FOLDER"
         )
     has_splits = holds_only_splits(root)
     require_room(root, settings.overwrite or has_splits)

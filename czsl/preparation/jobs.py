@@ -1,4 +1,4 @@
-"""Choosing, from its config, what `czsl.prepare` is to do."""
+"""Choosing, from its config, what `czsl prepare` is to do."""
 
 import logging
 

@@ -35,7 +35,7 @@ def prepare_vectors(kind: VectorKind, settings: PrepareSettings) -> Path:
         try:
             _verify(target)
         except CzslError as error:
-            raise CzslError(f"{error}\nRun: python -m czsl.prepare vectors={kind} overwrite=true") from error
+            raise CzslError(f"{error}\nRun: czsl prepare vectors={kind} overwrite=true") from error
         return target
     if settings.check:
         raise CzslError(f"There are no word vectors at {target}. Remove check=true to fetch them.")

@@ -25,7 +25,7 @@ LOCK_PATIENCE = 10  # seconds, for a run that is just ending, as after a requeue
 
 @dataclass(frozen=True)
 class RunFolder:
-    """Written by `czsl.train` and, without checkpoints or history, by `czsl.evaluate`."""
+    """Written by `czsl train` and, without checkpoints or history, by `czsl evaluate`."""
 
     path: Path
 
@@ -118,7 +118,7 @@ class RunFolder:
             with np.load(path) as content:
                 return dict(content)
         except Exception as error:  # numpy, zipfile and zlib each have types of their own
-            raise CzslError(f"Cannot read {path}: {brief(error)}. czsl.evaluate writes a new one.") from error
+            raise CzslError(f"Cannot read {path}: {brief(error)}. czsl evaluate writes a new one.") from error
 
     def write_config(self, config: Mapping[str, Any], provenance: Mapping[str, Any]) -> None:
         """Writes provenance.json and config.yaml."""
@@ -151,7 +151,7 @@ class RunFolder:
         try:
             content = parse(path.read_text(encoding="utf-8"))
         except FileNotFoundError:
-            raise CzslError(f"{self.path} has no {name}. Give the folder of a run that czsl.train made.") from None
+            raise CzslError(f"{self.path} has no {name}. Give the folder of a run that czsl train made.") from None
         except (ValueError, yaml.YAMLError) as error:
             raise CzslError(f"{path} is damaged: {brief(error)}. Restore it from a copy.") from error
         if not isinstance(content, kind):
@@ -160,7 +160,7 @@ class RunFolder:
 
 
 def evaluation_output(path: Path) -> OutputFolder:
-    """The files of `czsl.evaluate`."""
+    """The files of `czsl evaluate`."""
     saved = [f"embeddings_{split}.npz" for split in ("val", "test")]
     saved += [f"scores_{split}_{world}.npz" for split in ("val", "test") for world in WORLDS]
     files = ["results.json", "config.yaml", "provenance.json", "test_predictions.npz", *saved]

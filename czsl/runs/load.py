@@ -218,7 +218,7 @@ def require_vocabulary(dataset: Dataset, trained_on: Vocabulary) -> None:
     if difference := _first_difference(dataset.vocabulary, trained_on):
         raise CzslError(
             f"The checkpoint is for another vocabulary than {dataset.root}: {difference}. "
-            "Set dataset.root to the dataset that it was trained on. czsl.evaluate takes any other that is named so."
+            "Set dataset.root to the dataset that it was trained on. czsl evaluate takes any other that is named so."
         )
 
 

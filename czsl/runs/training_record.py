@@ -80,7 +80,7 @@ class TrainingRecord:
         cause = "the weights were trained on them"
         if leaked_pairs:
             cause += f", or on their pairs, which are held out here ({printable(first_few(list(leaked_pairs)))})"
-        log.warning(f"Left out {counts} images of {dataset.root}: {cause}. czsl.prepare avoids that with keep_split=.")
+        log.warning(f"Left out {counts} images of {dataset.root}: {cause}. czsl prepare avoids that with keep_split=.")
         return replace(dataset, splits=splits, training_images_left_out=left_out)
 
     def to_dict(self) -> dict[str, Any]:

@@ -151,7 +151,7 @@ def resume_command(folder: Path, local: Mapping[str, object]) -> str:
     argument, processes = shlex.join(words), distributed.count()
     is_one_node = torchrun.local_world_size() == processes
     launcher = f"torchrun --nproc-per-node {processes}" if is_one_node else "torchrun YOUR_OPTIONS"
-    return f"{launcher if processes > 1 else 'python'} -m czsl.train {argument}"
+    return f"{launcher} -m czsl.train {argument}" if processes > 1 else f"czsl train {argument}"
 
 
 @contextmanager

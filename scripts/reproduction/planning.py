@@ -53,7 +53,7 @@ class Override(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Job:
     row: Row
-    overrides: Sequence[str]  # for czsl.train
+    overrides: Sequence[str]  # for czsl train
     settings: RunSettings
     training: RunFolder
 
@@ -108,7 +108,7 @@ def require_word_vectors(jobs: Sequence[Job]) -> None:
                 missing.setdefault((source, file), {})[job.row.model] = None
     lines = [
         f"There are no word vectors at {file}, for {', '.join(models)}. Set word_vectors.{source}=FILE."
-        + f" Or fetch them with: python -m czsl.prepare vectors={source}" * (source in get_args(VectorKind))
+        + f" Or fetch them with: czsl prepare vectors={source}" * (source in get_args(VectorKind))
         for (source, file), models in missing.items()
     ]
     if lines:

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 import torch
 
 from czsl.config.schema import MachineSettings
+from czsl.config.unused_keys import unused_keys
 from czsl.inference.evaluation import evaluate_checkpoint
+from czsl.models.build import ModelBuilder
 from czsl.training.sweep import run_job
 from czsl.utils.errors import CzslError, brief
 from czsl.utils.files import file_sha256
@@ -39,11 +41,15 @@ def _title(job: Job) -> str:
 def describe(job: Job) -> str:
     """The state of a job, and the commands that it amounts to."""
     state = "finished" if job.result.is_finished else "started" if job.training.is_taken else "not started"
-    commands = [["czsl.train", *job.overrides, f"output_dir={job.training.path}"]]
+    # An override for all rows may do nothing in this one, and `czsl train` would refuse it.
+    keys = [override.partition("=")[0] for override in job.overrides]
+    unused = unused_keys(job.settings, ModelBuilder(job.settings).idle_model_options(), keys)
+    overrides = [override for key, override in zip(keys, job.overrides, strict=True) if key not in unused]
+    commands = [["train", *overrides, f"output_dir={job.training.path}"]]
     if job.row.at_inference:
         changes = [f"{key}={value}" for key, value in job.row.at_inference.items()]
-        commands.append(["czsl.evaluate", f"checkpoint={job.training.path}", *changes, f"output_dir={job.result.path}"])
-    return "\n".join([f"# {_title(job)}: {state}", *(f"python -m {shlex.join(command)}" for command in commands)])
+        commands.append(["evaluate", f"checkpoint={job.training.path}", *changes, f"output_dir={job.result.path}"])
+    return "\n".join([f"# {_title(job)}: {state}", *(f"czsl {shlex.join(command)}" for command in commands)])
 
 
 def _run(job: Job, sweep_name: str) -> None:

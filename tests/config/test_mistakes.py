@@ -33,7 +33,7 @@ def message_for(*command):
         ("+experiment=ade_demo emd=fast", "'exact' or 'sinkhorn'"),
         ("+experiment=ade_demo device=cuda:99", "needs GPU 99"),
         ("+experiment=ade_fashion", "Add dataset.root="),
-        ("+experiment=ade_cgqa", "czsl.prepare dataset=cgqa"),
+        ("+experiment=ade_cgqa", "czsl prepare dataset=cgqa"),
         ("+experiment=rapr_demo labels=soft_prompts ~labels.vectors", "Use labels=word_tables or backbone=clip"),
         ("+experiment=csp_cgqa recipe=released", "only RAPR and ADE have two recipes"),
         ("+experiment=ade_demo backbone=clip", "add '~backbone.resize'"),
@@ -53,7 +53,7 @@ def test_weights_that_cannot_be_had():
 
 
 def test_word_vectors_that_are_missing():
-    assert "czsl.prepare vectors=glove" in message_for(*arguments("model=compcos", "labels.vectors=glove"))
+    assert "czsl prepare vectors=glove" in message_for(*arguments("model=compcos", "labels.vectors=glove"))
 
 
 @pytest.mark.parametrize("model", ["ade", "rapr"])

@@ -135,10 +135,11 @@ def test_a_foreign_file():
     torch.save({"net": {"projection.weight": torch.zeros(2, 2)}, "epoch": 1}, "compcos.t7")
     torch.save({"net": Touches()}, "code.t7")
     Path("page.t7").write_text("<html>Download quota exceeded</html>")
-    for name in "compcos.t7", "code.t7", "page.t7", "nowhere.t7":
+    for name in "compcos.t7", "code.t7", "page.t7":
         message = refusal(name, *miniature())
         assert name in message
         assert "Give ADE's ckpt_best_auc.t7" in message
+    assert "nowhere.t7. Set checkpoint= to a file that ADE's" in refusal("nowhere.t7", *miniature())
     assert not Path("ran").exists()
     assert "a czsl checkpoint already" in refusal(finished_run("csp") / "checkpoints/best.pt", *miniature())
-    assert "+experiment=ade_" in refusal(authors_file(), "model=csp", "dataset.root=anywhere")
+    assert "+experiment=ade_" in refusal(authors_file(), "model=csp", f"dataset.root={miniature_dataset()}")

@@ -61,7 +61,7 @@ def test_coop_replaces_the_prefix():
         ((12, 16), COOP, "Use model=csp"),
         ((12, 512), [], "tokens of width 512, and this CLIP's have 16"),
         ((12, 16), ["labels.train_prefix=true"], "only one of the two has labels.pair_tokens.prefix"),
-        ((12, 16), ["feasibility.vectors=glove"], "czsl.prepare vectors=glove"),
+        ((12, 16), ["feasibility.vectors=glove"], "czsl prepare vectors=glove"),
     ],
 )
 def test_a_file_that_does_not_fit(shape, overrides, expected):
@@ -69,4 +69,4 @@ def test_a_file_that_does_not_fit(shape, overrides, expected):
 
 
 def test_another_model():
-    assert "+experiment=csp_" in refusal(authors_file(12)[0], "model=ade", "dataset.root=anywhere")
+    assert "+experiment=csp_" in refusal(authors_file(12)[0], "model=ade", f"dataset.root={miniature_dataset()}")

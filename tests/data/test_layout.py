@@ -128,7 +128,7 @@ def test_cut_off_metadata_is_explained(tmp_path):
 
 
 def test_a_missing_dataset_or_part_names_the_command(tmp_path):
-    with pytest.raises(CzslError, match=r"There is no dataset in .*czsl.prepare source="):
+    with pytest.raises(CzslError, match=r"There is no dataset in .*czsl prepare source="):
         read(tmp_path)
     (write_dataset(tmp_path) / "compositional-split-natural/val_pairs.txt").unlink()
     with pytest.raises(CzslError, match=r"lacks compositional-split-natural/val_pairs\.txt"):

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 from czsl.evaluation.calibration import best_setting
 from czsl.evaluation.metrics import compute_metrics
-from czsl.evaluation.scorer import WORKSPACE_TILES, Candidates, Images, Scorer
+from czsl.evaluation.scorer import WORKSPACE_TILES, Best, Candidates, Images, Scorer
 from czsl.labels.base import Paths
 from czsl.labels.feasibility import Feasibility
 from czsl.models.fusion import Fusion
@@ -98,7 +98,7 @@ def test_without_unseen_images_the_mildest_filter_is_chosen():
     world = World((0.0, 0.5, 1.1))
     scorer, best = world.scored(1)
     rows = world.seen[tuple(world.true.T)]
-    _, threshold = best_setting(scorer, scorer.Best(*(part[rows] for part in best)), world.true[rows])
+    _, threshold = best_setting(scorer, Best(*(part[rows] for part in best)), world.true[rows])
     assert world.candidates.thresholds[threshold] == 0
 
 

@@ -98,7 +98,7 @@ def test_a_checkpoint_without_the_calibration_predicts_and_gets_it_by_a_resume(t
     run = edited_run(tmp_path / "run", as_released)
     rows = predicted_rows(run, image_file("red_star"), tmp_path)
     assert {row[column] for row in rows for column in row if "probability" in column} == {""}
-    assert capsys.readouterr().err.count(f"czsl.train resume={run}") == 1
+    assert capsys.readouterr().err.count(f"czsl train resume={run}") == 1
     fit(resumed_settings(run, {}), resume=True)
     expected = predictor("compcos").predict(image_file(FILE))[0].probability
     assert Predictor(run, device="cpu").predict(image_file(FILE))[0].probability == pytest.approx(expected)

@@ -75,7 +75,7 @@ def test_prompts_on_siglip_are_its_own_text_embeddings():
     texts = "old hat", "red dog", "red hat", "wet car", "old object", "red object", "wet object", "car", "dog", "hat"
     expected = clip.encode_text(tokenizer([f"a photo of {text}" for text in texts]))
     for options in ["labels.chunk_size=3"], ["labels=plain_prompts"]:
-        labels, pairs = labels_for(ONE_TOKEN, "model=rapr", f"backbone.name={folder}", *options)
+        labels, pairs = labels_for(ONE_TOKEN, "model=rapr", "recipe=paper", f"backbone.name={folder}", *options)
         torch.testing.assert_close(torch.cat(labels(pairs)), expected)
     with pytest.raises(CzslError, match="causal text tower"):
         labels_for(ONE_TOKEN, "model=csp", f"backbone.name={folder}")[0].map_pair_states(pairs, lambda *_: None)
@@ -88,7 +88,7 @@ def test_with_frozen_names_only_the_prefix_is_trained():
 
 
 def test_the_shared_layout_has_one_name_table_and_one_mask_under_three_prefixes():
-    labels, pairs = labels_for(ONE_TOKEN, "model=rapr", "labels.layout=shared")
+    labels, pairs = labels_for(ONE_TOKEN, "model=rapr", "recipe=paper", "labels.layout=shared")
     torch.testing.assert_close(torch.cat(labels(pairs)[1:]), encode_text("old", "red", "wet", "car", "dog", "hat"))
     assert sum(tensor.numel() for tensor in labels.parameters()) == (3 * 3 + 6) * 16
 

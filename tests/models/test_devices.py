@@ -9,9 +9,13 @@ import pytest
 import torch
 
 import czsl
+from czsl.data.vocabulary import WORLDS
 from czsl.evaluation import metrics
 from czsl.models.base import Losses
+from czsl.models.build import ModelBuilder
 from czsl.models.compcos import CompCos
+from czsl.runs.load import runtime_for
+from czsl.training.initialization import Initialization
 from czsl.training.resume import resumed_settings
 from czsl.training.run import fit
 from czsl.training.trainer import Trainer
@@ -93,9 +97,22 @@ def guarded(monkeypatch):
 
 
 @pytest.mark.usefixtures("guarded")
-@pytest.mark.parametrize(
-    "overrides", [*MODELS, *OPTIONS, *(pytest.param(form, marks=pytest.mark.slow) for form in OTHER_FORMS)]
-)
+@pytest.mark.parametrize("overrides", [*MODELS, *(pytest.param(form, marks=pytest.mark.slow) for form in OTHER_FORMS)])
+def test_two_steps_and_both_worlds_keep_to_the_device(overrides):
+    settings = settings_for(*overrides.split(), f"device={DEVICE}", "precision=fp32")
+    loaded = Initialization().build(ModelBuilder(settings), dataset().vocabulary, runtime_for(settings))
+    few = dataset().splits["train"].select(np.arange(0, 96, 4))
+    evaluator = loaded.evaluator(dataset())
+    trainer = Trainer(loaded.model, few, evaluator.loader, settings.trainer.model_copy(update={"batch_size": 12}), 0)
+    trainer.refresh()
+    if settings.trainer.epochs:
+        assert math.isfinite(trainer.train_epoch()["loss"])
+    loaded.model.load_trained_state(loaded.model.trained_state())
+    assert [math.isfinite(evaluator.validate_epoch(world).metrics["accuracy"]) for world in WORLDS] == [True, True]
+
+
+@pytest.mark.usefixtures("guarded")
+@pytest.mark.parametrize("overrides", ["model=rapr", *OPTIONS])
 def test_a_run_keeps_to_its_device(overrides, tmp_path):
     whole_run(tmp_path / "run", overrides, DEVICE)
 

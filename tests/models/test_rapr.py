@@ -38,7 +38,7 @@ def prepared(*overrides):
     "overrides",
     [
         "backbone.lora_blocks=1",
-        "backbone.lora_blocks=1 model.adapter=block model.retrieval_loss=sigmoid",
+        "backbone.lora_blocks=1 model.adapter=block model.retrieval_loss=sigmoid model.debias_loss=cosine",
         "recipe=released model.adapter=block",
         "model.exclude=self model.primitive_weight=0.8 model.retrieved_share=0.8 model.negatives=open",
         "model.retrieval=false",

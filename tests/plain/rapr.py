@@ -63,7 +63,8 @@ def training_loss(model, options, batch):
             total = total - w * (scale * cos(after, tables[own])).log_softmax(dim=0)[pair[own]]
 
             leak = cos(after, tables[1 - own])  # Eq. 4
-            leak = leak if options["debias_loss"] == "cosine" else (scale * leak).softmax(dim=0)
+            forms = {"cosine": leak, "positive_cosine": leak.clamp(min=0), "probability": (scale * leak).softmax(dim=0)}
+            leak = forms[options["debias_loss"]]
             total = total + options["debias_weight"] * leak[pair[1 - own]]
 
             query = after if options["retrieval_loss"] == "balanced" else before

@@ -172,7 +172,7 @@ def test_pairing_narrows_the_interval(methods):
 def test_a_run_without_values_per_image_says_how_to_get_them_and_the_new_result_takes_its_place(add_run, methods):
     (values, _), _ = methods
     old, new = add_run(), add_run({"trainer.lr": 0.1}, stored=stored(values))
-    advice = f"python -m czsl.evaluate checkpoint={old.path} output_dir={old.path / 'again'}"
+    advice = f"czsl evaluate checkpoint={old.path} output_dir={old.path / 'again'}"
     with pytest.raises(CzslError, match=advice):
         compare([new], baseline=[old])
     comparison = compare([old, new], baseline=[new])

@@ -80,7 +80,7 @@ def test_curves_chooses_models_or_rows(add_run, tmp_path, monkeypatch):
         for epochs in 1, 2:
             add_run({"trainer.epochs": epochs}, overrides=[f"model={model}"])
     drawn = []
-    monkeypatch.setattr(page, "add_curves", lambda section, groups: drawn.extend(group.label for group in groups))
+    monkeypatch.setattr(page, "_add_curves", lambda section, groups: drawn.extend(group.label for group in groups))
     main([f"runs={tmp_path / 'runs'}", "detailed=0", "curves=[CompCos,'ade epochs=2']"])
     assert drawn == ["ade epochs=2", "compcos epochs=1", "compcos epochs=2"]
     with pytest.raises(SystemExit, match="Did you mean compcos"):

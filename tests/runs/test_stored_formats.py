@@ -75,6 +75,8 @@ def test_a_run_shares_its_row_with_a_new_seed_and_is_skipped_in_a_sweep(stored, 
     given = flatten({section: config[section] for section in ("backbone", "labels", "model", "trainer", "feasibility")})
     overrides = [f"{key}={as_override(value)}" for key, value in given.items() if key != "backbone.name"]
     overrides += [f"data_dir={config['data_dir']}", f"model={model_name(config['model'])}", *found_here(stored)]
+    overrides += [f"recipe={config['recipe']}"]  # with the next line, the upgrade steps of the changelog
+    overrides += [] if "database_update" in config["model"] else ["model.database_update=after_epoch"]
     train.main(["-m", *overrides, "seed=0,1", f"output_dir={tmp_path}/sweep"])
     assert (run / "results.json").stat().st_ino == written
     (group,) = compare(find_runs(tmp_path / "sweep")).groups

@@ -218,7 +218,7 @@ def test_a_dry_run_prints_the_commands_that_give_the_same_runs(capsys):
     assert not Path("by-hand").exists()
     for line in capsys.readouterr().out.splitlines():
         if not line.startswith("#"):
-            train.main(shlex.split(line)[3:])
+            train.main(shlex.split(line)[2:])
     main(command)
     for ours, by_hand in zip(find_runs(Path("outputs")), find_runs(Path("by-hand")), strict=True):
         assert_same_run(ours.path, by_hand.path)

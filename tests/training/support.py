@@ -20,7 +20,9 @@ def small_arguments():
 
 def small(*overrides):
     """A later override replaces an earlier one of the same key."""
-    return list({text.partition("=")[0]: text for text in (*small_arguments(), *overrides)}.values())
+    given = {text.partition("=")[0]: text for text in (*small_arguments(), *overrides)}
+    unused = ("trainer.batch_size", "trainer.lr") if "trainer.epochs=0" in overrides else ()
+    return [text for key, text in given.items() if key not in unused]
 
 
 @cache

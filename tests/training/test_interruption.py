@@ -122,7 +122,7 @@ def test_a_full_disk_costs_no_earlier_checkpoint(tmp_path):
     assert ended.code == 1
     assert "Cannot write" in ended.output
     assert "Traceback" not in ended.output
-    assert ended.output.endswith(f"python -m czsl.train resume={folder}\n")
+    assert ended.output.endswith(f"czsl train resume={folder}\n")
     assert {path.name for path in (folder / "checkpoints").iterdir()} == before.keys()
     assert (folder / "checkpoints" / "last.pt").read_bytes() == before["last.pt"]
     assert (folder / "checkpoints" / "best.pt").read_bytes() == before["best.pt"]

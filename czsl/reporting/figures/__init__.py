@@ -1,1 +1,1 @@
-"""The figures of the report and of czsl.retrieve."""
+"""The figures of the report and of czsl retrieve."""

@@ -202,7 +202,7 @@ def overlay(frame: Image.Image, weights: np.ndarray) -> Image.Image:
 
 
 def _checkpoint_of(run: RunFolder) -> Path:
-    """A folder of `czsl.evaluate` names the checkpoint that it scored. The two may have been moved together."""
+    """A folder of `czsl evaluate` names the checkpoint that it scored. The two may have been moved together."""
     provenance = run.provenance()
     path = Path(provenance.get("checkpoint", run.best_checkpoint))
     if "checkpoint" in provenance:

@@ -74,7 +74,7 @@ class Outcomes:
             pairs = stored["train_images"], stored["true"], stored[world]
             return cls(stored["images"].tolist(), (attributes, objects), *pairs, stored.get(f"{world}_probability"))
         except KeyError as error:
-            raise CzslError(f"The predictions in {run.path} lack {error}. czsl.evaluate writes new ones.") from error
+            raise CzslError(f"The predictions in {run.path} lack {error}. czsl evaluate writes new ones.") from error
 
     @cached_property
     def is_seen(self) -> np.ndarray:

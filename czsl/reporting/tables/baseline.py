@@ -81,8 +81,8 @@ def _differences(groups: Sequence[Group], baseline: Group, world: str) -> dict[G
 def _evaluate_again(runs: Sequence[RunFolder]) -> str:
     run = runs[0]
     checkpoint = run.provenance().get("checkpoint", run.path)
-    command = shlex.join(["czsl.evaluate", f"checkpoint={checkpoint}", f"output_dir={run.path / 'again'}"])
+    command = shlex.join(["czsl", "evaluate", f"checkpoint={checkpoint}", f"output_dir={run.path / 'again'}"])
     return (
         f"No values per test image are stored with {first_few([str(run.path) for run in runs], 3)}. "
-        f"Evaluate each again, and the report takes that result in its place: python -m {command}"
+        f"Evaluate each again, and the report takes that result in its place: {command}"
     )
