@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 __version__ = "0.2.0"
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # for editors and type checkers
     from czsl.api import Run, fit, list_models, load
     from czsl.backbones.base import Backbone, TextBackbone, loading_weights, text_backbone
     from czsl.backbones.tunable import TunableBackbone, with_global_token
@@ -37,41 +37,7 @@ _MODULES = {
     "czsl.models.scoring": ("Scoring", "dot_products"),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
-
-__all__ = [
-    "Backbone",
-    "Batch",
-    "BatchNorm",
-    "Blocks",
-    "CzslError",
-    "Fusion",
-    "LabelContext",
-    "Labels",
-    "Losses",
-    "Model",
-    "Negatives",
-    "Neighbours",
-    "PairClasses",
-    "Paths",
-    "Predictor",
-    "Preprocessing",
-    "Run",
-    "Scoring",
-    "TextBackbone",
-    "TunableBackbone",
-    "Tuning",
-    "cosine_cross_entropy",
-    "cosines",
-    "dot_products",
-    "embedder",
-    "evaluate_scores",
-    "fit",
-    "list_models",
-    "load",
-    "loading_weights",
-    "text_backbone",
-    "with_global_token",
-]
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

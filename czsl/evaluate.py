@@ -5,16 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from czsl.cli.console import format_metrics, format_results
-from czsl.cli.launch import run_command, sweep_job_dir
+from czsl.cli.launch import command_output, run_command, sweep_job_dir
 from czsl.cli.overrides import typed_keys
-from czsl.config.compose import given_values, new_output_dir
+from czsl.config.compose import given_values
 from czsl.config.migrations import evaluation_changes
 from czsl.config.schema import MachineSettings, RunSettings
 from czsl.config.validation import Count, UserPath, parse
-from czsl.data.layout import refuse_inside_datasets
 from czsl.evaluation.score_files import evaluate_score_file
-from czsl.runs.folder import RunFolder, checkpoint_file, evaluation_output
-from czsl.runs.outputs import OutputFolder
+from czsl.runs.folder import EVALUATION_FILES, RunFolder, checkpoint_file
 from czsl.utils.errors import CzslError, first_few
 from czsl.utils.files import write_json
 from czsl.utils.output import printable, show
@@ -40,7 +38,6 @@ def evaluate_from_config(config: Mapping[str, Any]) -> dict[str, Any]:
     output_dir = sweep_job_dir() or settings.output_dir
     if output_dir is not None and RunFolder(output_dir).is_training_run:
         raise CzslError(f"{output_dir} holds a training run, whose results would be lost. Choose another output_dir.")
-    refuse_inside_datasets(output_dir=output_dir or new_output_dir("evaluate", create=False))
     if settings.scores is not None:
         machine = [key for key in typed_keys() if key in MachineSettings.model_fields and key != "output_dir"]
         if unused := list(dict.fromkeys([*changes, *machine, *["save_scores"] * settings.save_scores])):
@@ -48,8 +45,7 @@ def evaluate_from_config(config: Mapping[str, Any]) -> dict[str, Any]:
         return _evaluate_scores(settings.scores, settings.topk or 1, output_dir)
 
     assert settings.checkpoint is not None
-    if output_dir is not None:
-        evaluation_output(output_dir).check()
+    output_dir = command_output("evaluate", output_dir, EVALUATION_FILES).path
     checkpoint = checkpoint_file(settings.checkpoint)
 
     from czsl.inference.evaluation import evaluate_checkpoint  # here, so that no mistake above waits for torch
@@ -71,11 +67,8 @@ def evaluate_from_config(config: Mapping[str, Any]) -> dict[str, Any]:
 def _evaluate_scores(path: Path, topk: int, output_dir: Path | None) -> dict[str, Any]:
     if output_dir is not None and (output_dir / "provenance.json").exists():
         raise CzslError(f"{output_dir} holds a checkpoint's results, which would be lost. Choose another output_dir.")
-    files = ["results.json"]
-    if output_dir is not None:
-        OutputFolder(output_dir, "evaluate", files).check()
+    output = command_output("evaluate", output_dir, ["results.json"])
     metrics = evaluate_score_file(path, topk)
-    output = OutputFolder(output_dir or new_output_dir("evaluate"), "evaluate", files)
     with output.writing() as staging:
         write_json(staging / "results.json", metrics)
     print(f"{format_metrics({f'top-{topk}': metrics})}\nSaved in {output.path / 'results.json'}")

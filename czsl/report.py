@@ -5,11 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from czsl.cli.launch import run_command, sweep_job_dir
+from czsl.cli.launch import command_output, run_command, sweep_job_dir
 from czsl.cli.overrides import typed_keys
-from czsl.config.compose import new_output_dir
 from czsl.config.validation import parse
-from czsl.data.layout import refuse_inside_datasets
 from czsl.reporting.arguments import ReportSettings
 from czsl.reporting.tables import compare
 from czsl.reporting.tables.comparison import TABLE_FILES
@@ -57,13 +55,9 @@ def report_from_config(config: Mapping[str, Any]) -> None:
 
 def _output_folder(settings: ReportSettings) -> OutputFolder:
     named = sweep_job_dir() or settings.output_dir
-    folder = named or (settings.runs[0] if len(settings.runs) == 1 else None)
-    refuse_inside_datasets(output_dir=folder or new_output_dir("report", create=False))
-    output = OutputFolder(folder or new_output_dir("report"), "report", REPORT_FILES)
-    if named is None:
-        output = output.or_next_free(output.path / "report")
-    output.check()
-    return output
+    if named is None and len(settings.runs) == 1:
+        named = OutputFolder(settings.runs[0], "report", REPORT_FILES).or_next_free(settings.runs[0] / "report").path
+    return command_output("report", named, REPORT_FILES)
 
 
 def _runs_in(folder: Path, key: str) -> list[RunFolder]:

@@ -3,16 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from czsl.cli.launch import run_command, sweep_job_dir
+from czsl.cli.launch import command_output, run_command
 from czsl.cli.overrides import typed_keys
-from czsl.config.compose import new_output_dir
 from czsl.config.validation import Count, UserPath, parse
 from czsl.data.images import verify_image
-from czsl.data.layout import refuse_inside_datasets
 from czsl.data.vocabulary import World
 from czsl.inference.arguments import ImageFiles, InferenceSettings, MovedDataset, NewNames, refuse_unused
 from czsl.runs.folder import checkpoint_file
-from czsl.runs.outputs import OutputFolder
 from czsl.utils.errors import CzslError
 from czsl.utils.output import printable, show
 
@@ -39,10 +36,7 @@ def retrieve_from_config(config: Mapping[str, Any]) -> None:
     """Checks the arguments, prints the matches and saves them as a contact sheet."""
     settings = parse(RetrieveSettings, config)
     _check_query(settings)
-    output_dir = sweep_job_dir() or settings.output_dir
-    refuse_inside_datasets(output_dir=output_dir or new_output_dir("retrieve", create=False))
-    if output_dir:
-        OutputFolder(output_dir, "retrieve", SHEETS).check()
+    output = command_output("retrieve", settings.output_dir, SHEETS)
     default_split = "train" if settings.image else "test"
     among = ImageFiles.at(settings.images) if settings.images else settings.split or default_split
     checkpoint = checkpoint_file(settings.checkpoint)
@@ -63,7 +57,6 @@ def retrieve_from_config(config: Mapping[str, Any]) -> None:
     if truth:
         show(f"True pair: {printable(display.pair_text(truth))}\n")
     show("\n\n".join(as_lines(matches, display.pair_text) for matches in found))
-    output = OutputFolder(output_dir or new_output_dir("retrieve"), "retrieve", SHEETS)
     with output.writing() as staging, figure_style():
         spelt = [matches.spelt(display) for matches in found]
         save_figure(retrieval_sheet(spelt, settings.image, truth and display.spelt(truth)), staging / "matches")

@@ -23,7 +23,7 @@ model:
   neighbour_gradient: true
   retrieved_share: 0.5   # beta
   exclude: none
-  debias_loss: cosine
+  debias_loss: positive_cosine
   debias_weight: 1.0     # lambda2
   retrieval_loss: sigmoid_mean
   retrieval_loss_neighbours: 512  # M

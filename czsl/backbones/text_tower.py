@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from czsl.config.validation import Count
+from czsl.utils.device import free_bytes
 from czsl.utils.errors import CzslError
 
 # What a tower keeps of N prompt prefixes: lists of parts [N, L, width], or [1, L, width] for tokens that all share.
@@ -152,12 +153,6 @@ class TextTower:
                 "Shorten labels.prefix or the longest names."
             )
         return self.text.context_length - length
-
-
-def free_bytes(device: torch.device) -> int:
-    """The memory that is free on a GPU, with what PyTorch has reserved and is not using."""
-    unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return torch.cuda.mem_get_info(device)[0] + unused
 
 
 def text_part(clip: Any) -> Any:

@@ -12,12 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf.errors import (
-    GrammarParseError,
-    InterpolationResolutionError,
-    MissingMandatoryValue,
-    OmegaConfBaseException,
-)
+from omegaconf import errors as config_errors
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from czsl.evaluation.metrics import interval_of
 from czsl.utils import torchrun
@@ -144,9 +140,9 @@ def _explain_config(error: Exception) -> str:
         return f"There is no {group} called '{choice}'.{hint}"
     if isinstance(error, MissingMandatoryValue):
         return f"{error.full_key} has no value. Add {error.full_key}=... to the command."
-    if isinstance(error, GrammarParseError) and error.full_key in ("hydra.runtime.cwd", "hydra.runtime.output_dir"):
+    if isinstance(error, config_errors.GrammarParseError) and str(error.full_key).startswith("hydra.runtime."):
         return f"Hydra cannot work in {error.value}, as that path holds ${{. Use another folder."
-    if isinstance(error, GrammarParseError | InterpolationResolutionError):
+    if isinstance(error, config_errors.GrammarParseError | config_errors.InterpolationResolutionError):
         typed = [argument for argument in sys.argv[1:] if "${" in argument]
         return f"Cannot read {' '.join(typed) or error.full_key}: {brief(error)}.\n{ABOUT_INTERPOLATION}"
     cause = error.__cause__

@@ -22,8 +22,9 @@ from czsl.cli.console import explain, plain_errors, restart_in_utf8, start_loggi
 from czsl.cli.help import command_help
 from czsl.cli.overrides import parsed, quote_if_needed, typed_keys, unresolved
 from czsl.cli.setting_types import PARTS, SettingTypes
-from czsl.config.compose import CONFIG_DIR, resolve, with_overlays
+from czsl.config.compose import CONFIG_DIR, resolve, unique_output_dir, with_overlays
 from czsl.data.layout import refuse_inside_datasets
+from czsl.runs.outputs import OutputFolder
 from czsl.utils import torchrun
 from czsl.utils.errors import CzslError, brief
 
@@ -81,6 +82,17 @@ def sweep_job_dir() -> Path | None:
     if HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN:
         return Path(unresolved(HydraConfig.get().runtime)["output_dir"])
     return None
+
+
+def command_output(command: str, named: Path | None, files: Sequence[str]) -> OutputFolder:
+    """Where a command writes: its job's folder in a sweep, else `named`, else a new folder under outputs/.
+
+    A folder in which a file of the user's is in the way is refused now, before the work.
+    """
+    output = OutputFolder(sweep_job_dir() or named or unique_output_dir(command), command, files)
+    refuse_inside_datasets(output_dir=output.path)
+    output.check()
+    return output
 
 
 def sweep_name() -> str:

@@ -10,6 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, cast
 from unittest.mock import patch
+from uuid import uuid4
 
 import hydra
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
@@ -129,19 +130,9 @@ def with_changes(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[
     return changed
 
 
-def new_output_dir(name: str, create: bool = True) -> Path:
-    """outputs/NAME/DATE_TIME, for a command without `output_dir`. `create` makes it, with a number if it is taken."""
-    stem = Path("outputs", name, datetime.now().strftime("%Y-%m-%d_%H-%M-%S")).absolute()
-    folder = stem
-    attempt = 1
-    while create:
-        try:
-            folder.mkdir(parents=True)
-            return folder
-        except FileExistsError:
-            attempt += 1
-            folder = stem.with_name(f"{stem.name}_{attempt}")
-    return folder
+def unique_output_dir(name: str) -> Path:
+    """outputs/NAME/DATE_TIME_ID, for a command without `output_dir`. The id keeps commands of one second apart."""
+    return Path("outputs", name, f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{uuid4().hex[:6]}").absolute()
 
 
 def class_of(target: str, key: str) -> object:

@@ -6,16 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_type_hints
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    ValidationInfo,
-    create_model,
-    field_validator,
-)
+import pydantic
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from czsl.utils.errors import CzslError, did_you_mean
 
@@ -43,7 +35,7 @@ class Settings(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _no_decimals_as_text(cls, value: object, info: ValidationInfo) -> object:
+    def _no_decimals_as_text(cls, value: object, info: pydantic.ValidationInfo) -> object:
         """A YAML file gives 1.10 as 1.1, and what was written is lost."""
         kind = cls.model_fields[str(info.field_name)].annotation
         texts = [*value, *value.values()] if kind == dict[str, str] and isinstance(value, dict) else []
@@ -59,7 +51,7 @@ def parse(schema: type[SettingsT], values: Mapping[str, Any], section: str = "")
     """Checks `values` against `schema`. Raises CzslError with a line for each wrong key, named below `section`."""
     try:
         return schema.model_validate(values)
-    except ValidationError as error:
+    except pydantic.ValidationError as error:
         problems: dict[str, list[str]] = {}
         for detail in error.errors():
             key, siblings = _locate(schema, detail["loc"])
@@ -101,4 +93,4 @@ def parse_options(target: type, values: Mapping[str, Any], section: str) -> dict
         for name, parameter in inspect.signature(constructor).parameters.items()
         if parameter.kind is parameter.KEYWORD_ONLY
     }
-    return dict(parse(create_model(target.__name__, __base__=Settings, **fields), values, section))
+    return dict(parse(pydantic.create_model(target.__name__, __base__=Settings, **fields), values, section))

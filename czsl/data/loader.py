@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 from pathlib import Path
@@ -21,6 +22,7 @@ from czsl.utils.device import Runtime
 log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False)
 class Loader:
     """Makes a `Source` of a split's image files, and reads its batches onto the device.
 
@@ -34,23 +36,18 @@ class Loader:
         token_sets: how many sets of tokens the model holds for an image, which divides the evaluation batch.
     """
 
-    def __init__(
-        self,
-        encoder: FrozenEncoder,
-        patches: bool,
-        runtime: Runtime,
-        cache_dir: Path | None,
-        cache_limit_gb: float | None = None,
-        cache_memory_gb: float | None = None,
-        token_sets: int = 1,
-    ) -> None:
-        self.encoder = encoder
-        self.patches = patches
-        self.runtime = runtime
-        self.cache_dir = cache_dir
-        self._encoding = None if cache_dir is None else Encoding(encoder, patches, runtime, cache_dir, cache_limit_gb)
-        self._budget = MemoryBudget(runtime, cache_memory_gb)
-        self._token_sets = token_sets
+    encoder: FrozenEncoder
+    patches: bool
+    runtime: Runtime
+    cache_dir: Path | None
+    cache_limit_gb: float | None = None
+    cache_memory_gb: float | None = None
+    token_sets: int = 1
+
+    def __post_init__(self) -> None:
+        cache = self.cache_dir
+        self._encoding = cache and Encoding(self.encoder, self.patches, self.runtime, cache, self.cache_limit_gb)
+        self._budget = MemoryBudget(self.runtime, self.cache_memory_gb)
 
     def expect(self, splits: Iterable[Sequence[str]]) -> None:
         """Says so if it will take long to encode the image files of `splits`."""
@@ -114,7 +111,7 @@ class Loader:
 
     @cached_property
     def _evaluation_batch(self) -> int:
-        return min(distributed.gather_shares([self.runtime.evaluation_batch(token_sets=self._token_sets)]))
+        return min(distributed.gather_shares([self.runtime.evaluation_batch(token_sets=self.token_sets)]))
 
 
 def _cut(rows: np.ndarray, size: int) -> list[np.ndarray]:

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 from pathlib import Path
@@ -52,21 +53,20 @@ class FrozenEncoder(Protocol):
         """Whether the frozen pass now multiplies in bf16, which gives other tokens than fp32."""
 
 
+@dataclass(eq=False)
 class Encoding:
     """An encoder with its cache, for one run."""
 
-    def __init__(
-        self, encoder: FrozenEncoder, patches: bool, runtime: Runtime, cache_dir: Path, limit_gb: float | None
-    ) -> None:
-        self.encoder = encoder
-        self.patches = patches
-        self.runtime = runtime
-        self.cache_dir = cache_dir
-        self.limit_gb = limit_gb
+    encoder: FrozenEncoder
+    patches: bool
+    runtime: Runtime
+    cache_dir: Path
+    limit_gb: float | None
+
+    def __post_init__(self) -> None:
         self.images: set[bytes] = set()  # that the run uses
         self._encoded = 0
-        self._seconds = 0.0
-        self._reported = 0.0
+        self._seconds = self._reported = 0.0
         self.cache = self._open_cache()
 
     def _open_cache(self) -> TokenCache:

@@ -65,29 +65,26 @@ class Outcome(NamedTuple):
     probabilities: np.ndarray | None = None  # [N]: of each test image's best pair
 
 
+@dataclass(eq=False)
 class Evaluator:
-    """Runs a model over a dataset's splits: `validate` chooses the calibration, and `test` applies it."""
+    """Runs a model over a dataset's splits: `validate` chooses the calibration, and `test` applies it.
 
-    def __init__(
-        self,
-        model: Model,
-        dataset: Dataset,
-        loader: Loader,
-        feasibility: Feasibility | None,
-        topk: int,
-        translation: Translation | None = None,
-    ) -> None:
-        """Results are in the dataset's vocabulary. `translation` is needed where that is not the model's."""
-        self.model = model
-        self.dataset = dataset
-        self.loader = loader
-        self.feasibility = feasibility
-        self.topk = topk
-        self.translation = translation
-        self.seen = model.vocabulary.seen
-        if translation is not None:
+    Results are in the dataset's vocabulary. `translation` is needed where that is not the model's.
+    """
+
+    model: Model
+    dataset: Dataset
+    loader: Loader
+    feasibility: Feasibility | None
+    topk: int
+    translation: Translation | None = None
+
+    def __post_init__(self) -> None:
+        self.seen = self.model.vocabulary.seen
+        if (translation := self.translation) is not None:
             self.seen = translation.grid(self.seen)
-            self.feasibility = feasibility and replace(feasibility, scores=translation.grid(feasibility.scores))
+            if self.feasibility:
+                self.feasibility = replace(self.feasibility, scores=translation.grid(self.feasibility.scores))
         self._sources: dict[str, Source] = {}
 
     def validate_epoch(self, world: World) -> Outcome:

@@ -10,16 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from czsl.config.compose import new_output_dir, with_changes
+from czsl.config.compose import unique_output_dir, with_changes
 from czsl.config.schema import RunSettings
 from czsl.data.dataset import Dataset
 from czsl.data.vocabulary import WORLDS
 from czsl.evaluation.evaluator import Evaluator, FinalScores, Translation
 from czsl.evaluation.export import split_embeddings, split_scores
 from czsl.models.build import ModelBuilder
-from czsl.runs.folder import RunFolder, evaluation_output
+from czsl.runs.folder import EVALUATION_FILES, RunFolder
 from czsl.runs.identity import IMAGES, Identity, agree, differ, image_digests, unread_on_restoring
 from czsl.runs.load import LoadedModel, StoredRun, open_run, require_vocabulary
+from czsl.runs.outputs import OutputFolder
 from czsl.runs.provenance import describe_run
 from czsl.runs.training_record import UNKNOWN_IMAGES
 from czsl.runs.vocabulary_resize import new_names, places_of, with_pairs
@@ -179,12 +180,12 @@ def evaluate_checkpoint(path: Path, changes: Mapping[str, Any], save_scores: boo
     `changes` maps dotted keys to values that replace the stored ones. `save_scores` also writes scores and embeddings.
     """
     run = open_run(path, changes)
-    named = run.settings.output_dir
     with distributed.process_group(run.choose_runtime().device), ExitStack() as stack:
         with distributed.main_first():
             evaluation = Evaluation.load(run)
         scores = evaluation.evaluate()
-        output = evaluation_output(named or distributed.from_main(lambda: new_output_dir("evaluate")))
+        path = distributed.from_main(lambda: run.settings.output_dir or unique_output_dir("evaluate"))
+        output = OutputFolder(path, "evaluate", EVALUATION_FILES)
         staging = RunFolder(distributed.from_main(lambda: stack.enter_context(output.writing())))
         if save_scores:
             _save_scores(scores, staging)

@@ -22,16 +22,10 @@ from czsl.data.pair_files import Pair
 from czsl.data.vocabulary import SPLITS, Vocabulary, World
 from czsl.evaluation.calibration import Calibration
 from czsl.evaluation.scorer import require_numbers
+from czsl.inference import predictor
 from czsl.inference.arguments import ImageFiles, NewNames
 from czsl.inference.names import Concept, NameDisplay, Names, by_kind
-from czsl.inference.predictor import (
-    PairRanker,
-    choose_calibration,
-    load_model_for_names,
-    name_display,
-    read_batches,
-    read_pixels,
-)
+from czsl.inference.predictor import PairRanker
 from czsl.labels.base import PRIMITIVES, Paths
 from czsl.models.fusion import Fusion
 from czsl.runs.load import LoadedModel, open_run
@@ -84,8 +78,8 @@ class Retriever:
 
     def by_text(self, text: str, among: Among, topk: int, new_names: NewNames = "auto") -> list[Matches]:
         """The `topk` images that fit `text` best (ADE Fig. 5a), for each way to read it as a pair or a primitive."""
-        loaded, concepts = load_model_for_names(self.run, lambda names: names.concepts(text), new_names)
-        display = name_display(self.run, loaded.model.vocabulary)
+        loaded, concepts = predictor.load_model_for_names(self.run, lambda names: names.concepts(text), new_names)
+        display = predictor.name_display(self.run, loaded.model.vocabulary)
         closed = self.run.checkpoint.calibration.get("closed")
         fusion = closed.fusion if closed else loaded.model.fusions()[0]
         truths = {}
@@ -120,9 +114,9 @@ class Retriever:
         """
         truth = self.names.pair(label) if label is not None else None
         loaded = self.run.load_model()
-        tokens = loaded.tokens(read_pixels(loaded, image)[None])
+        tokens = loaded.tokens(predictor.read_pixels(loaded, image)[None])
         embeddings = loaded.embed(tokens)
-        world, calibration = choose_calibration(self.run, world, bias)
+        world, calibration = predictor.choose_calibration(self.run, world, bias)
         ranker = PairRanker(loaded, world, self.vocabulary.candidates(world, "val", "test"), calibration)
 
         known = self._dataset_entries()
@@ -198,7 +192,7 @@ class Gallery:
         files = tqdm([entry.file for entry in entries], "Embedding", leave=False, unit="image", disable=None)
         parts = []
         errors = []
-        for batch in read_batches(loaded, files):
+        for batch in predictor.read_batches(loaded, files):
             errors += batch.errors
             if batch.pixels is not None:
                 parts.append(_features(loaded, batch.pixels, features))

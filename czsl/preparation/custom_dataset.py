@@ -23,13 +23,7 @@ from czsl.data.vocabulary import SPLITS, Vocabulary
 from czsl.preparation.config import PrepareSettings, SplitSettings, refuse_keys
 from czsl.preparation.destination import require_outside, require_room
 from czsl.preparation.duplicates import Link, find_near_duplicates, linked_groups
-from czsl.preparation.entries import (
-    Entry,
-    check_labels,
-    commonest_spellings,
-    find_conflicts,
-    without_repeats,
-)
+from czsl.preparation.entries import Entry, check_labels, commonest_spellings, find_conflicts, without_repeats
 from czsl.preparation.folder_trees import read_folder_tree
 from czsl.preparation.kept_split import KeptSplit
 from czsl.preparation.splits import HELD_OUT, cut_from_training, make_split

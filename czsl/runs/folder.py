@@ -14,13 +14,14 @@ from filelock import FileLock, Timeout
 
 from czsl.config.compose import flatten
 from czsl.config.migrations import upgraded
-from czsl.data.vocabulary import WORLDS
-from czsl.runs.outputs import OutputFolder
 from czsl.utils.errors import CzslError, brief, did_you_mean
 from czsl.utils.files import atomic_write, clear_partials, write_json, write_text
 
 FORMAT_VERSION = 1
 LOCK_PATIENCE = 10  # seconds, for a run that is just ending, as after a requeue
+RESULT_FILES = ("results.json", "config.yaml", "provenance.json", "test_predictions.npz")
+_SAVED = ("embeddings_{}.npz", "scores_{}_closed.npz", "scores_{}_open.npz")  # by `save_scores`
+EVALUATION_FILES = (*RESULT_FILES, *(name.format(split) for name in _SAVED for split in ("val", "test")))
 
 
 @dataclass(frozen=True)
@@ -157,14 +158,6 @@ class RunFolder:
         if not isinstance(content, kind):
             raise CzslError(f"{path} is damaged: it is empty or holds something else. Restore it from a copy.")
         return content
-
-
-def evaluation_output(path: Path) -> OutputFolder:
-    """The files of `czsl evaluate`."""
-    saved = [f"embeddings_{split}.npz" for split in ("val", "test")]
-    saved += [f"scores_{split}_{world}.npz" for split in ("val", "test") for world in WORLDS]
-    files = ["results.json", "config.yaml", "provenance.json", "test_predictions.npz", *saved]
-    return OutputFolder(path, "evaluate", files)
 
 
 def find_runs(folder: Path) -> list[RunFolder]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from czsl.config.compose import new_output_dir
+from czsl.config.compose import unique_output_dir
 from czsl.config.migrations import local_choices
 from czsl.config.schema import RunSettings
 from czsl.config.unused_keys import refuse_unused_keys
@@ -184,12 +184,9 @@ def _locked_folder(settings: RunSettings, resume: bool) -> Iterator[RunFolder]:
 
     @distributed.on_main
     def lock(stack: ExitStack) -> RunFolder:
-        path = settings.output_dir or new_output_dir(settings.name, create=False)
-        refuse_inside_datasets(output_dir=path)
-        stack.callback(_remove_if_empty, [parent for parent in path.parents if not parent.exists()])
-        is_new = settings.output_dir is None or not path.exists()
-        folder = RunFolder(settings.output_dir or new_output_dir(settings.name))
-        stack.callback(_remove_if_empty, [folder.path] * is_new)
+        folder = RunFolder(settings.output_dir or unique_output_dir(settings.name))
+        refuse_inside_datasets(output_dir=folder.path)
+        stack.callback(_remove_if_empty, [path for path in (folder.path, *folder.path.parents) if not path.exists()])
         _check_folder(folder, settings, resume)
         stack.enter_context(folder.locked())
         _check_folder(folder, settings, resume)  # another run may have started there while this one waited

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -218,17 +219,17 @@ def _data_parallel(model: Model) -> DistributedDataParallel:
     return DistributedDataParallel(model, **options)
 
 
+@dataclass(eq=False)
 class TrainingSet:
     """The training images, for the loop and for a model that wants to embed some of them."""
 
-    def __init__(self, samples: Samples, model: Model, loader: Loader, augment: Sequence[Step], seed: int) -> None:
-        self.samples = samples
-        self.model = model
-        self.loader = loader
-        self.augment = augment
-        self.seed = seed
-        self._source: Source | None = None
-        self._unaugmented: dict[bytes, Source] = {}
+    samples: Samples
+    model: Model
+    loader: Loader
+    augment: Sequence[Step]
+    seed: int
+    _source: Source | None = None
+    _unaugmented: dict[bytes, Source] = field(default_factory=dict)
 
     def load(self) -> Source:
         """Where batches are read from. The first call encodes the images that the token cache lacks."""

@@ -70,10 +70,7 @@ class Runtime:
 
     def free_memory(self) -> int:
         """The bytes that this process could still allocate on the device."""
-        if self.device.type != "cuda":
-            return self.free_host_memory()
-        unused = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
-        return torch.cuda.mem_get_info(self.device)[0] + unused
+        return free_bytes(self.device) if self.device.type == "cuda" else self.free_host_memory()
 
     def free_host_memory(self) -> int:
         """This process's part of the main memory that is free, in bytes."""
@@ -92,6 +89,11 @@ def cores_per_process() -> int:
     """This process's part of the cores that it may run on."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(cores // torchrun.local_world_size(), 1)
+
+
+def free_bytes(gpu: torch.device) -> int:
+    """The memory that is free on a GPU, with what PyTorch has reserved and is not using."""
+    return torch.cuda.mem_get_info(gpu)[0] + torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu)
 
 
 def free_main_memory() -> int:

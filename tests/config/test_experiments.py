@@ -1,3 +1,4 @@
+from copy import deepcopy
 from functools import cache
 from pathlib import Path
 
@@ -67,7 +68,7 @@ def test_rapr_has_the_papers_values(key, values):
 def test_the_recorded_recipe_is_the_one_that_runs(name):
     paper, default = composed(name, "recipe=paper"), composed(name)
     key, values = (
-        ("debias_loss", ["cosine", "probability"]) if "rapr" in name else ("fusion", ["probability", "cosine"])
+        ("debias_loss", ["positive_cosine", "probability"]) if "rapr" in name else ("fusion", ["probability", "cosine"])
     )
     assert [paper["recipe"], default["recipe"]] == ["paper", "released"]
     assert [paper["model"][key], default["model"][key]] == values
@@ -97,8 +98,9 @@ RELEASED_DIGESTS = {
 
 @pytest.mark.parametrize("name", RELEASED_DIGESTS)
 def test_added_keys_change_no_reproductions_hash(name):
-    config = composed(name, *["recipe=paper"] * name.endswith("cgqa"))
-    if "retrieval_loss" in config["model"]:  # the two defaults that have changed
+    config = deepcopy(composed(name, *["recipe=paper"] * name.endswith("cgqa")))
+    if "retrieval_loss" in config["model"]:  # the defaults that have changed
+        config["model"]["debias_loss"] = config["model"]["debias_loss"].removeprefix("positive_")
         form = config["model"]["retrieval_loss"].removesuffix("_mean")
         config = with_changes(config, {"model.database_update": "after_epoch", "model.retrieval_loss": form})
     assert method_digest(RunSettings.of(config).to_dict()) == RELEASED_DIGESTS[name]

@@ -15,7 +15,7 @@ from czsl.models.layers.transformer import HEAD_WIDTH, Attention, mlp
 from czsl.models.parts import Negatives, PairClasses, cosine_cross_entropy
 from czsl.models.rapr.anchor import Anchor
 from czsl.models.rapr.losses import DebiasLoss, debias_loss
-from czsl.models.rapr.retrieval import Exclusion, Retrieval, RetrievalLoss
+from czsl.models.rapr.retrieval import Exclusion, Retrieval, RetrievalLoss, Search
 
 SCALE_WITHOUT_CLIP = 20.0
 
@@ -73,7 +73,7 @@ class Rapr(Model):
         neighbour_gradient: bool = True,
         retrieved_share: Fraction = 0.5,
         exclude: Exclusion = "none",
-        debias_loss: DebiasLoss = "cosine",
+        debias_loss: DebiasLoss = "positive_cosine",
         debias_weight: Weight = 1.0,
         retrieval_loss: RetrievalLoss = "sigmoid_mean",
         retrieval_loss_neighbours: Count = 512,
@@ -96,15 +96,8 @@ class Rapr(Model):
             )
             self.scale = logit_scale or SCALE_WITHOUT_CLIP
         self.classes = PairClasses(self.vocabulary, negatives)
-        self.retrieval = Retrieval(
-            labels.width,
-            images_per_primitive,
-            neighbours,
-            neighbour_scale,
-            neighbour_gradient,
-            retrieved_share,
-            exclude,
-        )
+        search = Search(images_per_primitive, neighbours, neighbour_scale, neighbour_gradient, retrieved_share, exclude)
+        self.retrieval = Retrieval(labels.width, search)
         self.retrieves = retrieval
         self.database_update = database_update if retrieval or retrieval_loss_weight else None
         self.primitive_weight = primitive_weight
@@ -167,12 +160,9 @@ class Rapr(Model):
     def idle_options(options: Mapping[str, Any]) -> dict[str, str]:
         has_loss = options["retrieval_loss_weight"]
         either = "model.retrieval=true or a model.retrieval_loss_weight"
+        of_mixing = "neighbours", "neighbour_scale", "neighbour_gradient", "retrieved_share"
         rules = [
-            (
-                ("neighbours", "neighbour_scale", "neighbour_gradient", "retrieved_share"),
-                options["retrieval"],
-                "model.retrieval=true",
-            ),
+            (of_mixing, options["retrieval"], "model.retrieval=true"),
             (("database_update", "images_per_primitive", "exclude"), options["retrieval"] or has_loss, either),
             (("retrieval_loss", "retrieval_loss_neighbours"), has_loss, "a model.retrieval_loss_weight above 0"),
             (("debias_loss",), options["debias_weight"], "a model.debias_weight above 0"),

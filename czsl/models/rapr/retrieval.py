@@ -4,7 +4,7 @@ Shapes: N entries, K retrieved.
 """
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -65,31 +65,25 @@ def _resize_to_saved(database: Database, state: dict[str, Any], prefix: str, *_:
         setattr(database, name, buffer.new_empty(len(state[prefix + name]), *buffer.shape[1:]))
 
 
+class Search(NamedTuple):
+    """How the databases are filled and searched. `Rapr` describes each option."""
+
+    images_per_primitive: int
+    neighbours: int
+    neighbour_scale: float
+    neighbour_gradient: bool
+    retrieved_share: float
+    exclude: Exclusion
+
+
 class Retrieval(nn.Module):
-    """The attribute and the object database. `path` names one of them, and `queries` are [B, E].
+    """The attribute and the object database, of `width` E. `path` names one of them, and `queries` are [B, E]."""
 
-    `width` is E, and the other arguments are those of `Rapr`.
-    """
-
-    def __init__(
-        self,
-        width: int,
-        images_per_primitive: int,
-        neighbours: int,
-        neighbour_scale: float,
-        neighbour_gradient: bool,
-        retrieved_share: float,
-        exclude: Exclusion,
-    ) -> None:
+    def __init__(self, width: int, search: Search) -> None:
         super().__init__()
         self.attribute = Database(width)
         self.object = Database(width)
-        self.images_per_primitive = images_per_primitive
-        self.neighbour_count = neighbours
-        self.exclude = exclude
-        self.neighbour_scale = neighbour_scale
-        self.neighbour_gradient = neighbour_gradient
-        self.retrieved_share = retrieved_share
+        self.search = search
 
     def rebuild(self, training: TrainingImages, embed: Callable[[Tensor], Paths]) -> None:
         """Draws the images on the first call, and encodes each once, even if both databases hold it."""
@@ -97,7 +91,7 @@ class Retrieval(nn.Module):
         if not self.attribute.names:
             for column, database in enumerate(databases):
                 rng = np.random.default_rng([training.seed, column])
-                rows = sample_evenly(training.samples.pairs, column, self.images_per_primitive, rng)
+                rows = sample_evenly(training.samples.pairs, column, self.search.images_per_primitive, rng)
                 database.choose(training.samples, rows)
         rows_of_both = torch.cat([database.rows for database in databases]).unique()
         encoded = training.encode(
@@ -108,15 +102,15 @@ class Retrieval(nn.Module):
 
     def retrieve(self, path: str, queries: Tensor, batch: Batch | None = None) -> tuple[Tensor, Tensor]:
         """The weights (Eq. 2) and entries [B, K] of the neighbours. `batch` is given in training."""
-        similarities, entries = getattr(self, path).search(queries, self.neighbour_count, self._excluded(path, batch))
-        if not self.neighbour_gradient:
+        similarities, entries = getattr(self, path).search(queries, self.search.neighbours, self._excluded(path, batch))
+        if not self.search.neighbour_gradient:
             similarities = similarities.detach()
-        return (self.neighbour_scale * similarities).softmax(dim=1), entries
+        return (self.search.neighbour_scale * similarities).softmax(dim=1), entries
 
     def augment(self, path: str, queries: Tensor, weights: Tensor, entries: Tensor) -> Tensor:
         """`queries` mixed with the neighbours that `retrieve` found, [B, E]."""
         retrieved = (weights[..., None] * getattr(self, path).embeddings[entries]).sum(dim=1)  # Eq. 2
-        return self.retrieved_share * retrieved + (1 - self.retrieved_share) * queries  # Eq. 3
+        return self.search.retrieved_share * retrieved + (1 - self.search.retrieved_share) * queries  # Eq. 3
 
     def matches(self, path: str, entries: Tensor, batch: Batch) -> Tensor:
         """bool [B, K]: the `entries` that have their image's attribute, or object."""
@@ -144,6 +138,6 @@ class Retrieval(nn.Module):
         return found
 
     def _excluded(self, path: str, batch: Batch | None) -> Tensor | None:
-        if batch is None or self.exclude == "none":
+        if batch is None or self.search.exclude == "none":
             return None
         return batch.rows[:, None] == getattr(self, path).rows

@@ -9,15 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from czsl.data.vocabulary import WORLDS
-from czsl.reporting.figures.style import (
-    MOST_OVERLAID,
-    NAME_CHARACTERS,
-    PAGE_INCHES,
-    STYLES,
-    add_key,
-    draw_seeds,
-    fitted,
-)
+from czsl.reporting.figures.style import MOST_OVERLAID, PAGE_INCHES, STYLES, add_key, draw_seeds, fitted
 from czsl.reporting.tables import Group
 from czsl.reporting.tables.layout import as_figure
 from czsl.reporting.tables.names import as_override, names_of
@@ -25,6 +17,7 @@ from czsl.reporting.tables.names import as_override, names_of
 History = Sequence[Mapping[str, Any]]  # a record per epoch
 
 MOST_MARKED_EPOCHS = 20
+NAME_CHARACTERS = 100
 
 Series = Mapping[str, Sequence[Group]]  # by label: settings that differ in nothing but one key
 

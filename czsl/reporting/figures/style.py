@@ -96,16 +96,9 @@ class Style(NamedTuple):
 
 
 STYLES = [Style(colour, dashes) for dashes in ("-", (0, (3, 1.5))) for colour in COLOURS]
-
-
 MOST_OVERLAID = len(STYLES)
-
-
 KEY_LINE = 0.22  # inches
-
-
 KEY_CHARACTERS = 135
-NAME_CHARACTERS = 100
 
 
 def draw_seeds(axes: Axes, x: np.ndarray, values: np.ndarray, style: Style, settings: int, **line: Any) -> None:

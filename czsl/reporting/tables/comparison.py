@@ -12,16 +12,7 @@ from typing import Literal
 from czsl.data.vocabulary import WORLDS
 from czsl.evaluation.paired import PAIRED_METRICS, Difference
 from czsl.reporting.tables.baseline import Paired, against_baseline, can_be_paired
-from czsl.reporting.tables.groups import (
-    METRICS_IN_FILES,
-    FinishedRun,
-    Group,
-    LeftOut,
-    Protocol,
-    group_runs,
-    ranked,
-    told_apart,
-)
+from czsl.reporting.tables.groups import METRICS_IN_FILES, FinishedRun, Group, LeftOut, Protocol, ranked, tables_of
 from czsl.reporting.tables.latex import as_latex
 from czsl.reporting.tables.layout import LEGEND, Grid, Line, Results, departure_of, html, markdown, results_grid
 from czsl.reporting.tables.names import as_override
@@ -145,7 +136,6 @@ def compare(
         published: which of the papers' figures to show beside ours.
     """
     names = names or {}
-    by_protocol: dict[Protocol, list[FinishedRun]] = {}
     finished = []
     left_out = []
     for folder in dict.fromkeys([*runs, *baseline]):
@@ -153,28 +143,24 @@ def compare(
             finished.append(FinishedRun.read(folder))
         except CzslError as error:
             left_out.append(LeftOut(folder, str(error)))
-    for run in told_apart(finished):
-        by_protocol.setdefault(run.protocol, []).append(run)
+    sections, repeats = tables_of(finished, names, lambda run: not baseline or can_be_paired(run))
     if baseline:
-        _require_common_images(by_protocol, runs, baseline, dict(left_out))
-    sections = {}
-    for protocol, comparable in by_protocol.items():
-        sections[protocol], repeats = group_runs(comparable, names, lambda run: not baseline or can_be_paired(run))
-        left_out += repeats
+        _require_common_images(sections, runs, baseline, dict(left_out))
+    left_out += repeats
     paired = {protocol: against_baseline(groups, baseline) for protocol, groups in sections.items() if baseline}
     row_order = list(dict.fromkeys(names.values())) if paper_table else []
     return Comparison(sections, left_out, paper_table, row_order, published=published, paired=paired)
 
 
 def _require_common_images(
-    by_protocol: Mapping[Protocol, Sequence[FinishedRun]],
+    sections: Mapping[Protocol, Sequence[Group]],
     runs: Sequence[RunFolder],
     baseline: Sequence[RunFolder],
     unusable: Mapping[RunFolder, str],
 ) -> None:
     if all(run in unusable for run in baseline):
         raise CzslError(f"The baseline {baseline[0].path} is {unusable[baseline[0]]}. Choose a finished run.")
-    folders = ({run.folder for run in comparable} for comparable in by_protocol.values())
+    folders = ({run for group in groups for run in (*group.runs, *group.repeats)} for groups in sections.values())
     if not any(found.intersection(runs) and found.intersection(baseline) for found in folders):
         raise CzslError(
             f"The baseline {baseline[0].path} has another dataset, split or topk than every finished run. "

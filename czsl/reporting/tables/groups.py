@@ -39,7 +39,7 @@ class FinishedRun:
     comparability: dict[str, Any]
     values: dict[tuple[str, str, str], float | None]  # by split, world and metric
     identity: Identity
-    versions: dict[str, str] = field(default_factory=dict)  # those of `settings` that `groups.told_apart` added
+    versions: dict[str, str] = field(default_factory=dict)  # those of `settings` that `_told_apart` added
 
     @classmethod
     def read(cls, folder: RunFolder) -> "FinishedRun":
@@ -154,7 +154,19 @@ def ranked(groups: Sequence[Group], world: str) -> list[Group]:
     return sorted(groups, key=lambda group: -(group.spread("val", world, metric) or Spread(0, None)).mean)
 
 
-def told_apart(runs: Sequence[FinishedRun]) -> list[FinishedRun]:
+def tables_of(
+    runs: Sequence[FinishedRun], names: Mapping[Path, str], is_preferred: Callable[[RunFolder], bool]
+) -> tuple[dict[Protocol, list[Group]], list[LeftOut]]:
+    """Each protocol's rows, and the runs that only repeat another. Of such runs, one that `is_preferred` counts."""
+    by_protocol: dict[Protocol, list[FinishedRun]] = {}
+    for run in _told_apart(runs):
+        by_protocol.setdefault(run.protocol, []).append(run)
+    grouped = {protocol: _group_runs(alike, names, is_preferred) for protocol, alike in by_protocol.items()}
+    repeats = [run for _, left_out in grouped.values() for run in left_out]
+    return {protocol: groups for protocol, (groups, _) in grouped.items()}, repeats
+
+
+def _told_apart(runs: Sequence[FinishedRun]) -> list[FinishedRun]:
     """Runs whose settings name the same thing may have read different content.
 
     Other images give a run another protocol. Other weights, files or code give it one more setting, and so another row.
@@ -202,7 +214,7 @@ def _what_names(subject: str, run: FinishedRun, is_class: bool) -> str | None:
     return str([(key, run.settings[key]) for key in keys]) if keys else None
 
 
-def group_runs(
+def _group_runs(
     runs: Sequence[FinishedRun], names: Mapping[Path, str], is_preferred: Callable[[RunFolder], bool]
 ) -> tuple[list[Group], list[LeftOut]]:
     """Of one protocol. A seed counts once, since a copy or a second evaluation would shrink the spread."""

@@ -6,17 +6,8 @@ from dataclasses import dataclass, field
 from string import ascii_lowercase
 from typing import NamedTuple
 
-from czsl.reporting.tables.layout import (
-    CURVE_COLUMNS,
-    Departure,
-    Results,
-    as_difference,
-    as_figure,
-    departure_of,
-    marked,
-    our_notes,
-    published_notes,
-)
+from czsl.reporting.tables import layout
+from czsl.reporting.tables.layout import CURVE_COLUMNS, Departure, Results
 from czsl.reporting.tables.names import DATASETS, Name
 from czsl.utils.output import printable
 
@@ -81,7 +72,7 @@ def _table(datasets: Sequence[Results]) -> Iterator[str]:
     for row in rows:
         if part != (part := row.backbone if row.source else "ours"):
             yield r"\midrule"
-        method = _literal(marked(row.method, row.departure)) + (
+        method = _literal(layout.marked(row.method, row.departure)) + (
             rf"$^{{\dagger {marks[row.source]}}}$" if row.source else ""
         )
         backbone = _literal(row.backbone + f", {' or '.join(row.tunings)}" * bool(row.tunings))
@@ -116,13 +107,13 @@ def _rows(datasets: Sequence[Results]) -> list[Row]:
             method = name.usual + f" ({' '.join(versions)})" * bool(versions)
             identity = method, group.settings["model._target_"], name.backbone
             row = ours.setdefault(identity, Row(method, backbone_names[name.backbone], None))
-            row.departure = departure_of(group, results.world) or row.departure
+            row.departure = layout.departure_of(group, results.world) or row.departure
             for metric in (*CURVE_COLUMNS, "accuracy"):
                 if spread := group.spread("test", results.world, metric):
-                    mean, _, deviation = as_figure(spread).partition(" ± ")
+                    mean, _, deviation = layout.as_figure(spread).partition(" ± ")
                     row.cells[place, metric] = Cell(mean, rf"{{\scriptsize$\,\pm${deviation}}}" * bool(deviation))
             for metric, difference in results.paired.differences.get(group, {}).items():
-                value, _, interval = as_difference(difference).replace(" to ", ",").partition(" ")
+                value, _, interval = layout.as_difference(difference).replace(" to ", ",").partition(" ")
                 after = rf"{{\scriptsize\,${interval}$}}" * bool(interval)
                 row.cells[place, f"{metric}_diff"] = Cell(f"${value}$", after, competes=False)
     backbones = list(dict.fromkeys(row.backbone for row in theirs.values()))
@@ -172,14 +163,14 @@ def _key(rows: Sequence[Row]) -> str:
 def _notes(datasets: Sequence[Results]) -> Iterator[str]:
     where: dict[str, list[str]] = {}
     for title, results in zip(_titles(datasets), datasets, strict=True):
-        notes = list(our_notes(results.groups, results.world, bool(results.published), usual_names=True))
+        notes = list(layout.our_notes(results.groups, results.world, bool(results.published), usual_names=True))
         if results.paired.baseline:
             notes.append(f"Differences are from {results.paired.baseline.name.usual}, with paired 95% intervals.")
         for note in notes:
             where.setdefault(note, []).append(title)
     for note, titles in where.items():
         yield note if len(titles) == len(datasets) else f"{note.removesuffix('.')} ({', '.join(titles)})."
-    yield from published_notes([row for results in datasets for row in results.published])
+    yield from layout.published_notes([row for results in datasets for row in results.published])
 
 
 def _line(cells: Sequence[str]) -> str:
