@@ -1,12 +1,14 @@
 # czsl evaluate checkpoint=RUN_DIR_OR_FILE    score a trained model on val and test, in both worlds
 # czsl evaluate scores=FILE.npz               score a matrix that any program made
+# czsl evaluate scores=FILE.npz dataset.root=DIR name="Their method"    and make it a row for czsl report
 defaults:
   - common
   - machine
   - _self_
 
 checkpoint: null    # a run folder, which means its best epoch, or a checkpoint file
-scores: null        # in place of a checkpoint: an .npz file of scores and labels
+scores: null        # in place of a checkpoint: an .npz file of scores and labels, or a list of them
+name: null          # of the row that those scores get; files under one name are its seeds
 save_scores: false  # also write each split's scores and embeddings as .npz files
 
 # Null keeps the checkpoint's value.
@@ -19,6 +21,7 @@ backbone:
   name: null        # where the pretrained backbone is, if it has moved
   second: null      # the same for the second one of backbone=pooled
   pretrained: null  # where its weights file is, if it has moved
+  file: null        # where the file of backbone=features is, if it has moved
 labels:
   chunk_size: null  # prompts that the text tower encodes at a time
 model:  # no other option of a model may change

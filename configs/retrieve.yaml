@@ -26,3 +26,4 @@ backbone:
   name: null             # where the pretrained backbone is, if it has moved
   second: null           # the same for the second one of backbone=pooled
   pretrained: null       # where its weights file is, if it has moved
+  file: null        # where the file of backbone=features is, if it has moved

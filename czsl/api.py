@@ -186,7 +186,7 @@ def load(run: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None
     changes = {"device": "auto", "workers": "auto"} | evaluation_changes(flatten(overrides or {}))
     if "output_dir" in changes:
         raise CzslError("czsl.load writes nothing, so output_dir would have no effect. Remove it.")
-    return Run(open_run(Path(run).expanduser().absolute(), changes))
+    return Run(open_run(Path(run), changes))
 
 
 def _choices(group: str) -> list[str]:

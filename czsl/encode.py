@@ -15,6 +15,8 @@ def encode_from_config(config: Mapping[str, Any]) -> None:
     settings = RunSettings.of(config)
     if not settings.cache_tokens:
         raise CzslError("cache_tokens=false leaves nothing to encode. Remove it.")
+    if settings.feature_file:
+        raise CzslError("backbone=features leaves nothing to encode. Train with it as it is.")
     require_dataset(settings.dataset)
     folder = settings.output_dir or settings.cache_dir
     refuse_inside_datasets(**{"output_dir" if settings.output_dir else "cache_dir": folder})

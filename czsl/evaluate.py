@@ -2,27 +2,32 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from czsl.cli.console import format_metrics, format_results
 from czsl.cli.launch import command_output, run_command, sweep_job_dir
 from czsl.cli.overrides import typed_keys
 from czsl.config.compose import given_values
 from czsl.config.migrations import evaluation_changes
-from czsl.config.schema import MachineSettings, RunSettings
-from czsl.config.validation import Count, UserPath, parse
+from czsl.config.schema import DatasetSettings, MachineSettings, RunSettings
+from czsl.config.validation import Count, OneOrMore, RunPath, UserPath, parse
+from czsl.data.layout import read_layout
 from czsl.evaluation.score_files import evaluate_score_file
-from czsl.runs.folder import EVALUATION_FILES, RunFolder, checkpoint_file
+from czsl.evaluation.score_rows import dataset_name, score_row
+from czsl.runs.folder import EVALUATION_FILES, RESULT_FILES, RunFolder, checkpoint_file
 from czsl.utils.errors import CzslError, first_few
-from czsl.utils.files import write_json
+from czsl.utils.files import file_sha256, write_json
 from czsl.utils.output import printable, show
 
 
 class EvaluateSettings(MachineSettings):
     """The keys of `configs/evaluate.yaml`."""
 
-    checkpoint: UserPath | None
-    scores: UserPath | None
+    checkpoint: RunPath | None
+    scores: Annotated[list[UserPath], OneOrMore, Field(min_length=1)] | None
+    name: str | None = None
     save_scores: bool
     topk: Count | None
 
@@ -39,10 +44,17 @@ def evaluate_from_config(config: Mapping[str, Any]) -> dict[str, Any]:
     if output_dir is not None and RunFolder(output_dir).is_training_run:
         raise CzslError(f"{output_dir} holds a training run, whose results would be lost. Choose another output_dir.")
     if settings.scores is not None:
+        root = changes.pop("dataset.root", None)
         machine = [key for key in typed_keys() if key in MachineSettings.model_fields and key != "output_dir"]
         if unused := list(dict.fromkeys([*changes, *machine, *["save_scores"] * settings.save_scores])):
             raise CzslError(f"{', '.join(unused)} applies to checkpoint=, not to scores=. Remove it.")
-        return _evaluate_scores(settings.scores, settings.topk or 1, output_dir)
+        if root is None and settings.name is None and len(settings.scores) == 1:
+            return _evaluate_scores(settings.scores[0], settings.topk or 1, output_dir)
+        if root is None or not (settings.name or "").strip():
+            raise CzslError('Scores become a row of a report only with both dataset.root=DIR and name="Their method".')
+        return _write_score_rows(settings, parse(DatasetSettings, {"name": "custom", "root": root}), output_dir)
+    if settings.name is not None:
+        raise CzslError("name applies to scores=. To name a checkpoint's row, give czsl report a layout=.")
 
     assert settings.checkpoint is not None
     output_dir = command_output("evaluate", output_dir, EVALUATION_FILES).path
@@ -73,6 +85,25 @@ def _evaluate_scores(path: Path, topk: int, output_dir: Path | None) -> dict[str
         write_json(staging / "results.json", metrics)
     print(f"{format_metrics({f'top-{topk}': metrics})}\nSaved in {output.path / 'results.json'}")
     return metrics
+
+
+def _write_score_rows(settings: EvaluateSettings, place: DatasetSettings, output_dir: Path | None) -> dict[str, Any]:
+    """One file's results go into the folder itself, and those of several into a numbered folder each."""
+    files = settings.scores or []
+    topk = settings.topk or 1
+    output = command_output("evaluate", output_dir, [*EVALUATION_FILES, *(f"[0-9]*/{name}" for name in RESULT_FILES)])
+    dataset = read_layout(place)
+    config = {"name": settings.name, "dataset": {"name": dataset_name(dataset), "root": str(place.root)}, "topk": topk}
+    with output.writing() as staging:
+        for number, file in enumerate(files):
+            results, predictions = score_row(file, dataset, topk)
+            folder = RunFolder(staging / str(number) if len(files) > 1 else staging)
+            provenance = {"scores_sha256": file_sha256(file), "split_fingerprint": dataset.fingerprint()}
+            folder.write_config(config | {"scores": str(file)}, provenance)
+            folder.write_results(results, predictions)
+            show(f"{printable(str(file))}\n{format_results(results)}")
+    show(f"Saved in {printable(str(output.path))}")
+    return results
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from czsl.cli.launch import command_output, run_command
 from czsl.cli.overrides import typed_keys
-from czsl.config.validation import Count, UserPath, parse
+from czsl.config.validation import Count, RunPath, UserPath, parse
 from czsl.data.vocabulary import World
 from czsl.inference.arguments import ImageFiles, InferenceSettings, NewNames, check_ranking, refuse_unused
 from czsl.inference.predictions import write_predictions
@@ -18,7 +18,7 @@ TABLE = "predictions.csv"
 class PredictSettings(InferenceSettings):
     """The keys of `configs/predict.yaml`."""
 
-    checkpoint: UserPath
+    checkpoint: RunPath
     images: UserPath
     topk: Count
     world: World | Literal["auto"]

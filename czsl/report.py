@@ -11,21 +11,22 @@ from czsl.config.validation import parse
 from czsl.reporting.arguments import ReportSettings
 from czsl.reporting.tables import compare
 from czsl.reporting.tables.comparison import TABLE_FILES
-from czsl.runs.folder import RunFolder, find_runs
+from czsl.reporting.tables.layout import Layout
+from czsl.runs.folder import RunFolder, find_runs, local_folder
 from czsl.runs.outputs import OutputFolder
 from czsl.utils.errors import CzslError
 from czsl.utils.output import printable, show
 
 _FIGURES = (
     *("unseen-seen", "training", "sweep[0-9]*", "accuracy-map", "confusions", "rarity", "acceptance"),
-    *("right-examples", "wrong-examples", "attention", "embeddings"),
+    *("right-examples", "wrong-examples", "attention", "embeddings", "side-by-side"),
 )
 REPORT_FILES = (
     *TABLE_FILES,
     "report.html",
     *(
         f"figures/{section}-{figure}.{suffix}"
-        for section in ("curves", "curves[0-9]*", "unfinished", "run[0-9]*")
+        for section in ("curves", "curves[0-9]*", "methods", "methods[0-9]*", "unfinished", "run[0-9]*")
         for figure in _FIGURES
         for suffix in ("png", "pdf")
     ),
@@ -36,11 +37,12 @@ def report_from_config(config: Mapping[str, Any]) -> None:
     """Compares the runs, and writes the tables and report.html."""
     settings = parse(ReportSettings, config)
     settings.refuse_unused_keys(typed_keys())
+    layout = Layout.read(settings.layout) if settings.layout else None
     runs = [run for folder in settings.runs for run in _runs_in(folder, "runs")]
     baseline = _runs_in(settings.baseline, "baseline") if settings.baseline else []
     output = _output_folder(settings)
 
-    comparison = compare(runs, baseline=baseline, published=settings.published)
+    comparison = compare(runs, baseline=baseline, published=settings.published, layout=layout)
     show(comparison.as_text())
     with output.writing() as staging:
         first, *others = comparison.write(staging)
@@ -55,12 +57,13 @@ def report_from_config(config: Mapping[str, Any]) -> None:
 
 def _output_folder(settings: ReportSettings) -> OutputFolder:
     named = sweep_job_dir() or settings.output_dir
-    if named is None and len(settings.runs) == 1:
+    if named is None and len(settings.runs) == 1 and settings.runs[0].is_dir():  # not hf-hub:
         named = OutputFolder(settings.runs[0], "report", REPORT_FILES).or_next_free(settings.runs[0] / "report").path
     return command_output("report", named, REPORT_FILES)
 
 
 def _runs_in(folder: Path, key: str) -> list[RunFolder]:
+    folder = local_folder(folder)
     if not folder.is_dir():
         raise CzslError(f"There is no folder at {folder}. Set {key}= to the folder of a run or a sweep.")
     if runs := find_runs(folder):

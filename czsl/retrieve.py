@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from czsl.cli.launch import command_output, run_command
 from czsl.cli.overrides import typed_keys
-from czsl.config.validation import Count, UserPath, parse
+from czsl.config.validation import Count, RunPath, UserPath, parse
 from czsl.data.images import verify_image
 from czsl.data.vocabulary import World
 from czsl.inference.arguments import ImageFiles, InferenceSettings, MovedDataset, NewNames, refuse_unused
@@ -19,7 +19,7 @@ SHEETS = ("matches.png", "matches.pdf")
 class RetrieveSettings(InferenceSettings):
     """The keys of `configs/retrieve.yaml`."""
 
-    checkpoint: UserPath
+    checkpoint: RunPath
     text: str | None
     new_names: NewNames
     image: UserPath | None

@@ -11,7 +11,7 @@ LAYERS = [
     ["__main__", *COMMANDS],
     ["cli", "__init__"],  # `__init__` is the public names that `from czsl import ...` gives
     ["api"],
-    ["training", "inference", "reporting", "conversion", "preparation"],
+    ["training", "inference", "reporting", "conversion", "preparation", "deployment"],
     ["runs"],
     ["evaluation"],
     ["models"],

@@ -143,6 +143,14 @@ class Backbone(nn.Module):
         """Each pretrained part's response to a fixed input. Unlike a hash, it survives a library renaming weights."""
         return {"image encoder": self.encode(self.test_pattern())[0].mean(dim=0).cpu()}
 
+    def blank_inputs(self, images: int) -> Tensor:
+        """So many inputs for `tokens`, in main memory."""
+        return torch.zeros(images, 3, self.preprocessing.crop, self.preprocessing.crop, dtype=torch.uint8)
+
+    def signature_part(self, part: str) -> Tensor | None:
+        """One entry of `signature`, by the name under which a checkpoint stored it."""
+        return self.signature().get(part)
+
     def test_pattern(self) -> Tensor:
         """A fixed, normalised image [1, 3, crop, crop]."""
         side = self.preprocessing.crop

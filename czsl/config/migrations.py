@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 from czsl.config.compose import CONFIG_DIR, flatten, with_changes
 from czsl.config.schema import Role, RunSettings, is_among, keys_with
 from czsl.utils.errors import CzslError
-from czsl.utils.files import local_path, weights_file
+from czsl.utils.files import HUB_SCHEME, local_path, weights_file
 
 _VECTOR_FILES = {"fasttext": "cc.en.300.vec.gz", "numberbatch": "numberbatch-en.txt"}
 _FORMER_FASTTEXT = "crawl-300d-2M.vec"
@@ -76,7 +76,7 @@ def _weights_as_trained(stored: Mapping[str, Any]) -> dict[str, Any]:
         return {"backbone.quick_gelu": False} if re.search(r"vit_\w+_clip_\d", architecture) else {}
     if not weights_file(stored.get("backbone.pretrained")) or stored.get("backbone.random_weights"):
         return {}
-    if folder or name.startswith("hf-hub:"):  # whose own weights were used
+    if folder or name.startswith(HUB_SCHEME):  # whose own weights were used
         return {"backbone.pretrained": None}
     return {"backbone.quick_gelu": "quickgelu" in name, "backbone.preprocessing": "openai"}
 

@@ -1,5 +1,6 @@
 """The settings of a run, as `configs/train.yaml` lays them out and `config.yaml` stores them."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from enum import Flag, auto
@@ -10,8 +11,19 @@ import yaml
 from pydantic import AfterValidator, Field, field_validator
 
 from czsl.config.compose import CONFIG_DIR, flatten
-from czsl.config.validation import Count, CountOrZero, Dropout, Fraction, Positive, Settings, UserPath, Weight, parse
-from czsl.utils.files import absolute_name, weights_file
+from czsl.config.validation import (
+    Count,
+    CountOrZero,
+    Dropout,
+    Fraction,
+    Positive,
+    RunPath,
+    Settings,
+    UserPath,
+    Weight,
+    parse,
+)
+from czsl.utils.files import absolute_name, as_path, weights_file
 
 # Findings that leave a dataset trainable, so that a config may turn them into warnings.
 Flaw = Literal[
@@ -23,6 +35,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**32, strict=True)]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Workers = CountOrZero | Literal["auto"]
 Augmentation = Literal["crop", "flip", "perspective", "rotation"] | dict[str, Any]  # or a transform, by `_target_`
+FEATURE_BACKBONE = "czsl.backbones.features.FeatureBackbone"
 # The options that say how a backbone's weights were trained. Null finds out.
 WEIGHTS_OPTIONS = {
     "czsl.backbones.clip.ClipBackbone": ("quick_gelu", "preprocessing"),
@@ -215,7 +228,7 @@ class RunSettings(MachineSettings):
     recipe: Literal["paper", "released"]
     budget: Literal["published", "cpu"] = "published"
     topk: Annotated[Count, Role.EVALUATE | Role.UNLISTED]
-    init_from: UserPath | None = None
+    init_from: RunPath | None = None
     data_dir: Annotated[UserPath, Role.INCIDENTAL]
     dataset: Annotated[
         DatasetSettings,
@@ -234,6 +247,7 @@ class RunSettings(MachineSettings):
             name=Role.RESUME | Role.EVALUATE | Role.BY_CONTENT,
             second=Role.RESUME | Role.EVALUATE | Role.BY_CONTENT,
             pretrained=Role.RESUME | Role.EVALUATE | Role.BY_CONTENT,
+            file=Role.RESUME | Role.EVALUATE | Role.BY_CONTENT,
             gradient_checkpointing=Role.INCIDENTAL,
         ),
     ]
@@ -260,6 +274,8 @@ class RunSettings(MachineSettings):
         file = weights_file(backbone["pretrained"]) if isinstance(backbone.get("pretrained"), str) else None
         if file and file.exists():
             names["pretrained"] = str(file)
+        if backbone.get("_target_") == FEATURE_BACKBONE and isinstance(backbone.get("file"), str):
+            names["file"] = os.path.abspath(as_path(backbone["file"]))
         # Stored even where a config leaves them out, since their absence marks a run from before they existed.
         options = WEIGHTS_OPTIONS.get(str(backbone.get("_target_")), ())
         return backbone | {key: backbone.get(key) for key in options} | names
@@ -273,6 +289,11 @@ class RunSettings(MachineSettings):
     def name(self) -> str:
         """Such as `rapr_cgqa`."""
         return f"{self.model_name}_{self.dataset.name}"
+
+    @property
+    def feature_file(self) -> Path | None:
+        """That of `backbone=features`."""
+        return Path(str(self.backbone.get("file"))) if self.backbone.get("_target_") == FEATURE_BACKBONE else None
 
     @property
     def word_sources(self) -> set[str]:

@@ -9,7 +9,7 @@ from hydra.types import RunMode
 from czsl.config.compose import flatten
 from czsl.config.schema import RunSettings, is_among
 from czsl.utils.errors import CzslError
-from czsl.utils.files import local_path, weights_file
+from czsl.utils.files import HUB_SCHEME, local_path, weights_file
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def _needs(settings: RunSettings) -> Iterator[tuple[str, str]]:
     backbone = settings.backbone
     is_tuned = any(backbone.get(key) for key in ("lora_blocks", "adapter_blocks", "tuned_blocks"))
     name = str(backbone.get("name"))
-    takes_tag = not (local_path(name) or name.startswith("hf-hub:"))
+    takes_tag = not (local_path(name) or name.startswith(HUB_SCHEME))
     is_file = isinstance(pretrained := backbone.get("pretrained"), str) and weights_file(pretrained)
     reads_pretrained = not pretrained or ((takes_tag or is_file) and not backbone.get("random_weights"))
     training = [f"trainer.{key}" for key, _ in trainer if key not in ("epochs", "select_world", "select_metric")]

@@ -10,6 +10,7 @@ import pydantic
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from czsl.utils.errors import CzslError, did_you_mean
+from czsl.utils.files import HUB_SCHEME
 
 Count = Annotated[int, Field(ge=1, strict=True)]
 CountOrZero = Annotated[int, Field(ge=0, strict=True)]
@@ -25,7 +26,13 @@ def _absolute(value: object) -> object:
     return os.path.abspath(os.path.expanduser(str(value))) if is_path else value
 
 
+def _absolute_unless_on_hub(value: object) -> object:
+    return value if str(value).startswith(HUB_SCHEME) else _absolute(value)
+
+
 UserPath = Annotated[Path, BeforeValidator(_absolute)]
+RunPath = Annotated[Path, BeforeValidator(_absolute_unless_on_hub)]  # also hf-hub:OWNER/NAME
+OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 
 
 class Settings(BaseModel):

@@ -12,6 +12,7 @@ from czsl.config.schema import DatasetSettings, Flaw
 from czsl.data.dataset import Dataset, compare_with_published
 from czsl.data.demo import generate_demo
 from czsl.data.digests import Inspection, inspect_images, memory_file
+from czsl.data.features import open_features
 from czsl.data.layout import read_layout
 from czsl.data.text import as_label
 from czsl.data.vocabulary import SPLITS
@@ -34,15 +35,29 @@ class Finding:
         return f"{self.what} ({len(self.items):,}): {first_few(self.items)}."
 
 
-def open_dataset(settings: DatasetSettings, cache_dir: Path, checked_splits: Sequence[str] = SPLITS) -> Dataset:
-    """Reads and checks a dataset. Images outside `checked_splits` are not opened, and need not be on disk."""
+def open_dataset(
+    settings: DatasetSettings, cache_dir: Path, checked_splits: Sequence[str] = SPLITS, features: Path | None = None
+) -> Dataset:
+    """Reads and checks a dataset. Images outside `checked_splits` are not opened, and need not be on disk.
+
+    With a file of `features`, those are checked in place of the images.
+    """
     if settings.name == "demo" and is_vacant(settings.root):
         generate_demo(settings.root)
     dataset = read_layout(settings)
     refuse_inside(dataset.root, cache_dir=cache_dir)
     compare_with_published(dataset, settings)
     _warn_of_unused_aliases(dataset, settings)
-    return check_dataset(dataset, settings, memory_file(cache_dir, dataset.root), checked_splits)
+    if features is None:
+        return check_dataset(dataset, settings, memory_file(cache_dir, dataset.root), checked_splits)
+    names = dataset.names_by_file()
+    inspection = open_features(features).inspect({f: names[f] for s in checked_splits for f in dataset.splits[s].files})
+    bad = Finding(
+        f"Images without usable features in {features}",
+        [f"{names[file]} ({cause})" for file, cause in inspection.bad.items()],
+        "Give features under these names, or add dataset.skip_bad_images=true to go on without them.",
+    )
+    return replace(_checked(dataset, settings, inspection, bad, checked_splits), feature_digests=inspection.digests)
 
 
 def check_dataset(
@@ -50,12 +65,18 @@ def check_dataset(
 ) -> Dataset:
     """Raises one error that lists every problem. Returns the dataset, less its bad images if those may be skipped."""
     inspection = inspect_images((file for split in checked_splits for file in dataset.splits[split].files), memory)
-    usable = _without(dataset, inspection.bad, checked_splits) if settings.skip_bad_images else dataset
     bad_images = Finding(
         "Missing or unreadable images",
         [f"{file} ({cause})" for file, cause in inspection.bad.items()],
         "Restore them, or add dataset.skip_bad_images=true to go on without them.",
     )
+    return _checked(dataset, settings, inspection, bad_images, checked_splits)
+
+
+def _checked(
+    dataset: Dataset, settings: DatasetSettings, inspection: Inspection, bad_images: Finding, checked: Sequence[str]
+) -> Dataset:
+    usable = _without(dataset, inspection.bad, checked) if settings.skip_bad_images else dataset
     findings = [*([] if settings.skip_bad_images else [bad_images]), *split_findings(dataset, usable, inspection)]
     findings += _contradictions(dataset, inspection)
     if problems := not_tolerated(findings, settings.tolerated):

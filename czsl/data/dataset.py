@@ -50,11 +50,28 @@ class Dataset:
     # "attribute" and "object" -> stored name -> as the user spelt it. Empty unless `prepare` recorded them.
     spellings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     training_images_left_out: Mapping[str, int] = field(default_factory=dict)  # by split: see `TrainingRecord`
+    feature_digests: Mapping[str, bytes] = field(default_factory=dict)  # by image file, where features stand for them
 
     def fingerprint(self) -> str:
         """Identifies the split: names, pairs, and which image has which label in which split."""
         samples = [(self.splits[split].names, self.splits[split].pairs.tolist()) for split in SPLITS]
         return hashlib.sha256(json.dumps([self.vocabulary.to_dict(), samples]).encode()).hexdigest()[:16]
+
+    def names_by_file(self) -> dict[str, str]:
+        """The name of each image of every split."""
+        return {file: name for own in self.splits.values() for file, name in zip(own.files, own.names, strict=True)}
+
+    def test_labels(self) -> dict[str, np.ndarray]:
+        """The arrays of test_predictions.npz that describe the dataset."""
+        train_images = np.zeros(self.vocabulary.shape, dtype=np.int64)
+        np.add.at(train_images, tuple(self.splits["train"].pairs.T), 1)
+        test = self.splits["test"]
+        arrays = {"images": np.array(test.names), "true": test.pairs, "train_images": train_images}
+        for kind, names in ("attribute", self.vocabulary.attributes), ("object", self.vocabulary.objects):
+            spellings = self.spellings.get(kind, {})
+            arrays[f"{kind}s"] = np.array(names)
+            arrays[f"{kind}_spellings"] = np.array([spellings.get(name, name) for name in names])
+        return arrays
 
 
 def count(dataset: Dataset) -> dict[str, int]:

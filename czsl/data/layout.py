@@ -176,7 +176,7 @@ def write_manifest(root: Path, **provenance: Any) -> None:
     write_json(root / MANIFEST, {"format_version": FORMAT_VERSION, **provenance})
 
 
-def load_plain(path: Path, fix: str = "Fetch the file again.") -> Any:
+def load_plain(path: Path, fix: str = "Fetch the file again.", mmap: bool = False) -> Any:
     """Reads a file of `torch.save` without running code: containers, strings, numbers (NumPy's too) and tensors."""
     import torch
 
@@ -185,7 +185,7 @@ def load_plain(path: Path, fix: str = "Fetch the file again.") -> Any:
     allowed += [np.dtype, *{type(np.dtype(code)) for code in _SCALAR_CODES}]
     try:
         with torch.serialization.safe_globals(allowed):
-            return torch.load(path, map_location="cpu", weights_only=True)
+            return torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
     except Exception as error:  # a damaged pickle raises nearly anything
         # torch's own advice for a refused pickle is to load it unsafely, so that is not repeated.
         cause = "it is not plain lists, dicts and strings" if "weights_only" in str(error) else brief(error)

@@ -1,7 +1,7 @@
 """The data loader. It brings batches to the device: cached tokens where it can, pixels where it cannot."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -34,6 +34,7 @@ class Loader:
         cache_limit_gb: the most that `cache_dir` may hold.
         cache_memory_gb: the most tokens to hold in memory. None holds what fits.
         token_sets: how many sets of tokens the model holds for an image, which divides the evaluation batch.
+        features: gives the precomputed tokens of image files, which are then never opened.
     """
 
     encoder: FrozenEncoder
@@ -43,6 +44,7 @@ class Loader:
     cache_limit_gb: float | None = None
     cache_memory_gb: float | None = None
     token_sets: int = 1
+    features: Callable[[Sequence[str]], Source] | None = None
 
     def __post_init__(self) -> None:
         cache = self.cache_dir
@@ -70,22 +72,27 @@ class Loader:
             seed: of the augmentation.
             every_step: marks the images that training reads, which merit more memory.
         """
+        if self.features is not None:
+            return self._held(self.features(files), len(files), name, every_step)
         pixels = Pixels(files, self.encoder.preprocessing, augment, seed)
         if augment or self._encoding is None:
             return pixels
         stored = DiskTokens(self._encoding, files, name)
-        source = stored if stored.build() else pixels
-        shape = (len(files), *stored.cache.token_shape)
+        return self._held(stored, len(files), name, every_step, None if stored.build() else pixels)
+
+    def _held(self, stored: Source, count: int, name: str, every_step: bool, pixels: Pixels | None = None) -> Source:
+        """The tokens of `stored` in memory, if they fit. Given `pixels`, the disk lacks them, and they are encoded."""
+        source = pixels or stored
+        shape = (count, *stored.blank(0, pinned=False).shape[1:])
         table, place = self._budget.allocate(shape, every_step)
-        if table is not None or source is stored:
+        if table is not None or pixels is None:
             log.info(f"The tokens of {name} images ({eviction.format_size(2 * prod(shape))}) are kept {place}.")
         if table is None:
             return source
-        batches = _cut(np.arange(len(files)), SHARD_IMAGES)
-        device = table.device if source is stored else self.runtime.device
-        loaded = read_ahead(source, batches, 0, device, self.runtime.workers)
+        batches = _cut(np.arange(count), SHARD_IMAGES)
+        loaded = read_ahead(source, batches, 0, self.runtime.device if pixels else table.device, self.runtime.workers)
         for rows, inputs in zip(progress(batches, f"Loading {name}"), loaded, strict=True):
-            table[rows[0] : rows[-1] + 1] = inputs if source is stored else self._encoding.encode(inputs)
+            table[rows[0] : rows[-1] + 1] = self._encoding.encode(inputs) if pixels and self._encoding else inputs
         return HeldTokens(table)
 
     def batches(self, source: Source, batches: Sequence[np.ndarray], epoch: int = 0) -> Iterator[tuple[Tensor, Tensor]]:

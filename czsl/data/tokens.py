@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +20,7 @@ from czsl.cache import eviction, store
 from czsl.cache.eviction import GB, format_size
 from czsl.cache.store import TokenCache
 from czsl.data.digests import inspected_digests, pixel_digests
+from czsl.data.features import FeatureFile
 from czsl.data.pixels import CPU, Pixels, Source, read_ahead
 from czsl.data.transforms import Preprocessing
 from czsl.utils import distributed
@@ -209,6 +210,24 @@ class DiskTokens(Source):
                 self.cache.refresh()
                 self.encoding.report(len(rows), time.perf_counter() - started)
             started = time.perf_counter()
+
+
+@dataclass(eq=False)
+class FileFeatures(Source):
+    """The tokens of some image `files`, from the file of `backbone=features`. `names` has each one's name there."""
+
+    file: FeatureFile
+    names: Mapping[str, str]
+    patches: bool
+    files: Sequence[str]
+
+    def blank(self, count: int, pinned: bool) -> Tensor:
+        tokens, width = self.file.token_shape
+        return torch.empty(count, tokens if self.patches else 1, width, dtype=torch.float16, pin_memory=pinned)
+
+    def fetch(self, rows: np.ndarray, epoch: int, out: np.ndarray, device: torch.device) -> list[Any]:
+        out[:] = self.file.tokens([self.names[self.files[row]] for row in rows], self.patches)
+        return []
 
 
 class HeldTokens(Source):

@@ -3,6 +3,7 @@
 Shapes: A and O are the dataset's.
 """
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, TypeVar, cast
@@ -26,6 +27,9 @@ from czsl.models.scoring import Scoring, Table
 from czsl.utils import distributed
 
 T = TypeVar("T")
+
+TIMED_SECONDS = 10  # the most that a batch may take when prediction is timed
+TIMED_IMAGES_ON_CPU = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +140,24 @@ class Evaluator:
         return outcomes
 
     @torch.no_grad()
+    def images_per_second(self, calibration: Calibration) -> float:
+        """Of prediction in the closed world: from pixels in main memory, through the backbone, to the best pair."""
+        runtime = self.loader.runtime
+        scorer = self.scorer("test", "closed", [calibration.fusion], [])
+
+        def seconds_for(images: int) -> float:
+            inputs = self.model.backbone.blank_inputs(images)
+            started = time.perf_counter()
+            with runtime.autocast():
+                tokens = self.model.tokens(inputs.to(runtime.device))
+            scorer.best(scorer.images(tokens), self.topk)  # it waits for the device
+            return time.perf_counter() - started
+
+        images = int(TIMED_SECONDS / seconds_for(1))
+        images = min(max(images, 1), runtime.evaluation_batch(TIMED_IMAGES_ON_CPU, self.model.token_sets))
+        return images / min(seconds_for(images), seconds_for(images))  # the first may have to choose its kernels
+
+    @torch.no_grad()
     def scorer(self, split: str, world: World, fusions: Sequence[Fusion], thresholds: Sequence[float]) -> Scorer:
         """A scorer of the pairs that compete for a split's images in a world."""
         vocabulary = self.dataset.vocabulary
@@ -210,23 +232,12 @@ class FinalScores:
         self.epoch = epoch
         self.calibration: dict[World, Calibration] = {}
         self.results: Results = {"val": {}, "test": {}}
-        dataset = evaluator.dataset
-        train_images = np.zeros(dataset.vocabulary.shape, dtype=np.int64)
-        np.add.at(train_images, tuple(dataset.splits["train"].pairs.T), 1)
+        self.images_per_second: float | None = None
+        self.test_predictions = arrays = evaluator.dataset.test_labels()
         if (translation := evaluator.translation) is not None:
-            train_images = translation.grid(translation.train_images)
-        self.test_predictions: dict[str, np.ndarray] = {
-            "images": np.array(dataset.splits["test"].names),
-            "attributes": np.array(dataset.vocabulary.attributes),
-            "objects": np.array(dataset.vocabulary.objects),
-            "train_images": train_images,
-            "true": dataset.splits["test"].pairs,
-        }
-        for kind, names in zip(PRIMITIVES, (dataset.vocabulary.attributes, dataset.vocabulary.objects), strict=True):
-            spellings = dataset.spellings.get(kind, {})
-            self.test_predictions[f"{kind}_spellings"] = np.array([spellings.get(name, name) for name in names])
-            if translation is not None:
-                self.test_predictions[f"{kind}_is_new"] = np.isin(names, translation.new_names[kind])
+            arrays["train_images"] = translation.grid(translation.train_images)
+            for kind in PRIMITIVES:
+                arrays[f"{kind}_is_new"] = np.isin(arrays[f"{kind}s"], translation.new_names[kind])
 
     def add(self, worlds: Sequence[World]) -> None:
         """Validates and tests the worlds.
@@ -241,6 +252,8 @@ class FinalScores:
         chosen = {world: outcome.calibration for world, outcome in validated.items()}
         for world, tested in self.evaluator.test(chosen).items():
             self.calibration[world] = chosen[world]
+            if world == "closed":
+                self.images_per_second = self.evaluator.images_per_second(chosen[world])
             self.results["val"][world] = self._metrics(validated[world], "val")
             self.results["test"][world] = self._metrics(tested, "test")
             self.test_predictions[world] = tested.summary.predictions(chosen[world].bias)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, NotRequired, TypedDict
 import numpy as np
 
 from czsl.data.vocabulary import World
+from czsl.evaluation.bootstrap import SortedValues, resamples_of
 from czsl.utils.errors import CzslError
 
 FEWEST_FOR_INTERVAL = 20  # seen images, and unseen ones: with fewer, a bootstrap interval often misses the true figure
@@ -188,10 +189,20 @@ class TurningPoints:
         unseen_right = np.searchsorted(np.sort(self.unseen), biases, side=unseen_side)
         return Curve(biases, seen_right / len(self.seen), unseen_right / len(self.unseen))
 
-    def resampled(self, rng: np.random.Generator) -> "TurningPoints":
-        """A bootstrap sample, with the seen and the unseen images drawn apart."""
-        rows = rng.integers(len(self.unseen), size=len(self.unseen))
-        return TurningPoints(rng.choice(self.seen, len(self.seen)), self.unseen[rows], self.gaps[rows], self.unit)
+    def bootstrap(self, resamples: int) -> np.ndarray:
+        """[2, R]: the AUC and the best HM of `curve`, in percent, on each of R resamples of the images."""
+        gaps = np.where(self.unseen < self.large_bias, self.gaps - BIAS_OFFSET * self.unit, np.inf)
+        sorted_gaps = SortedValues(np.where(np.isneginf(gaps), -self.large_bias, gaps))
+        sorted_seen = SortedValues(-self.seen)
+        sorted_unseen = SortedValues(self.unseen)
+        found = []
+        for of_seen, of_unseen in resamples_of(len(self.seen), len(self.unseen), resamples):
+            biases = sorted_gaps.evenly_spaced(of_unseen, CURVE_POINTS, self.large_bias)  # a repeat adds no area
+            seen = sorted_seen.count_below(of_seen, -biases) / len(self.seen)
+            unseen = sorted_unseen.count_below(of_unseen, biases) / len(self.unseen)
+            areas = (np.diff(unseen) * (seen[:, 1:] + seen[:, :-1])).sum(axis=1) / 2
+            found.append([areas, Curve(biases, seen, unseen).harmonic_means.max(axis=1)])
+        return 100 * np.concatenate(found, axis=1)
 
 
 def per_image(summary: Summary) -> dict[str, np.ndarray]:
@@ -263,10 +274,8 @@ def _curve_metrics(points: TurningPoints, intervals: bool) -> dict[str, Any]:
         "best_bias": float(curve.biases[means.argmax()]) if means.max() > 0 else 0.0,
     }
     if intervals and points.has_interval:
-        rng = np.random.default_rng(0)
-        curves = [points.resampled(rng).curve() for _ in range(BOOTSTRAP_RESAMPLES)]
-        for name, values in ("auc", [c.auc for c in curves]), ("hm", [c.harmonic_means.max() for c in curves]):
-            metrics[f"{name}_interval"] = (100 * np.percentile(values, [2.5, 97.5])).tolist()
+        for name, values in zip(("auc", "hm"), points.bootstrap(BOOTSTRAP_RESAMPLES), strict=True):
+            metrics[f"{name}_interval"] = np.percentile(values, [2.5, 97.5]).tolist()
     metrics["curve"] = {
         "bias": curve.biases.tolist(),
         "seen": (100 * curve.seen).tolist(),

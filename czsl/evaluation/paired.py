@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import stdtr, stdtrit
 
 from czsl.evaluation.metrics import BOOTSTRAP_RESAMPLES, TurningPoints
 
@@ -12,11 +12,12 @@ PAIRED_METRICS = ("auc", "hm")
 
 
 class Difference(NamedTuple):
-    """In percentage points, with its 95% interval where there are enough test images for one."""
+    """In percentage points, with its 95% interval and two-sided p-value where there are enough test images."""
 
     value: float
     low: float | None
     high: float | None
+    p: float | None
 
 
 def resampled_metrics(points: TurningPoints, resamples: int = BOOTSTRAP_RESAMPLES) -> np.ndarray:
@@ -24,9 +25,9 @@ def resampled_metrics(points: TurningPoints, resamples: int = BOOTSTRAP_RESAMPLE
 
     R is 0 where the images are too few for an interval.
     """
-    rng = np.random.default_rng(0)
-    curves = [points.curve(), *(points.resampled(rng).curve() for _ in range(resamples if points.has_interval else 0))]
-    return 100 * np.array([[curve.auc for curve in curves], [curve.harmonic_means.max() for curve in curves]])
+    curve = points.curve()
+    whole = 100 * np.array([[curve.auc], [curve.harmonic_means.max()]])
+    return np.hstack([whole, points.bootstrap(resamples)]) if points.has_interval else whole
 
 
 def paired_differences(method: Mapping[int, np.ndarray], baseline: Mapping[int, np.ndarray]) -> dict[str, Difference]:
@@ -42,7 +43,7 @@ def _difference(method: Mapping[int, np.ndarray], baseline: Mapping[int, np.ndar
     differences = np.mean([*method.values()], axis=0) - np.mean([*baseline.values()], axis=0)
     value = float(differences[0])
     if len(differences) == 1:
-        return Difference(value, None, None)
+        return Difference(value, None, None, None)
     from_images = differences[1:].var(ddof=1)
     from_seeds = 0.0
     uncertainty = 0.0
@@ -56,7 +57,8 @@ def _difference(method: Mapping[int, np.ndarray], baseline: Mapping[int, np.ndar
     variance = max(from_images, 0.0) + from_seeds
     freedom = variance**2 / uncertainty if uncertainty else np.inf  # Satterthwaite
     half_width = float(stdtrit(freedom, 0.975) * np.sqrt(variance))
-    return Difference(value, value - half_width, value + half_width)
+    p = 2 * stdtr(freedom, -abs(value) / np.sqrt(variance)) if variance else value == 0
+    return Difference(value, value - half_width, value + half_width, float(p))
 
 
 def _seed_terms(

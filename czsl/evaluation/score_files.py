@@ -3,7 +3,9 @@
 import logging
 import zipfile
 import zlib
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +61,19 @@ def evaluate_scores(
         scores = [[0.9, 0.1], [0.4, 0.6]]
         evaluate_scores(scores, pairs=[[0, 0], [0, 1]], seen=[True, False], labels=[0, 1])["accuracy"]  # 100.0
     """
+    return compute_metrics(summarise(scores, pairs, seen, labels, candidates, topk=topk), intervals=intervals)
+
+
+def summarise(
+    scores: ArrayLike,
+    pairs: ArrayLike,
+    seen: ArrayLike,
+    labels: ArrayLike,
+    candidates: ArrayLike | None = None,
+    *,
+    topk: int,
+) -> Summary:
+    """Checks the arguments of `evaluate_scores`, and ranks each image's pairs."""
     scores = np.asarray(scores)
     if scores.ndim != 2 or scores.dtype.kind not in "fiu" or 0 in scores.shape:
         raise CzslError(f"scores must be numbers of shape [images, pairs], not {scores.dtype} {list(scores.shape)}.")
@@ -82,11 +97,9 @@ def evaluate_scores(
 
     best_seen, best_unseen = _rank(scores, ids, seen & candidates, ~seen & candidates, topk + 1)
     true_scores = np.where(candidates[labels], scores[np.arange(images), labels], -np.inf)
-    summary = Summary(best_seen, best_unseen, true_scores, ids[labels], seen[labels], objects)
-    metrics = compute_metrics(summary, intervals=intervals)
     if ruled_out := int((~candidates[labels]).sum()):
         log.warning("The true pair of %d of %d images is not in candidates, so they count as wrong.", ruled_out, images)
-    return metrics
+    return Summary(best_seen, best_unseen, true_scores, ids[labels], seen[labels], objects)
 
 
 def _whole_numbers(name: str, values: ArrayLike, shape: tuple[int, ...], below: int = 2**31) -> np.ndarray:
@@ -159,6 +172,13 @@ def _take_best(chunk: np.ndarray, ids: np.ndarray, scores_out: np.ndarray, pairs
 
 def evaluate_score_file(path: Path, topk: int) -> dict[str, Any]:
     """`evaluate_scores` for an .npz file that holds its arguments."""
+    with reading_score_file(path) as arrays:
+        return evaluate_scores(**arrays, topk=topk)
+
+
+@contextmanager
+def reading_score_file(path: Path) -> Iterator[dict[str, Any]]:
+    """Yields its arrays. An error in the block names the file."""
     if not path.is_file():
         raise CzslError(f"There is no score file at {path}. Check scores=.")
     if not zipfile.is_zipfile(path):
@@ -167,7 +187,7 @@ def evaluate_score_file(path: Path, topk: int) -> dict[str, Any]:
         with np.load(path, allow_pickle=False) as content:
             _check_keys(content.files)
             arrays = {name: content[name] for name in content.files}
-        return evaluate_scores(**arrays, topk=topk)
+        yield arrays
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise CzslError(f"{path} is damaged or holds more than plain arrays ({brief(error)}). {_HOW}") from error
     except CzslError as error:

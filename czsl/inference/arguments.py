@@ -22,6 +22,7 @@ class MovedBackbone(Settings):
     name: str | None = None
     second: str | None = None
     pretrained: str | None = None
+    file: str | None = None
 
 
 class MovedDataset(Settings):

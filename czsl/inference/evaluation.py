@@ -193,7 +193,8 @@ def evaluate_checkpoint(path: Path, changes: Mapping[str, Any], save_scores: boo
         def write() -> None:
             origin = {"checkpoint": str(run.file), "checkpoint_sha256": file_sha256(run.file)}
             config = evaluation.loaded.settings.to_dict() | {"output_dir": str(output.path)}
-            staging.write_config(config, origin | evaluation.provenance)
+            costs = {"images_per_second": scores.images_per_second, "train_minutes": run.train_minutes()}
+            staging.write_config(config, origin | evaluation.provenance | costs)
             staging.write_results(scores.results, scores.test_predictions)
 
         distributed.from_main(write)

@@ -22,6 +22,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from czsl.backbones.features import FeatureBackbone
 from czsl.config.compose import given_values
 from czsl.config.schema import Precision, Workers
 from czsl.data.images import BadImage, load_image
@@ -101,7 +102,7 @@ class Predictor:
         changes = {"device": device, "precision": precision, "workers": workers, "trust_code": trust_code}
         moved = {"name": backbone or None, "second": second_backbone, "pretrained": pretrained}
         changes |= given_values({"backbone": moved, "cache_dir": cache_dir})
-        run = open_run(Path(checkpoint).expanduser(), changes)
+        run = open_run(Path(checkpoint), changes)
 
         if world == "auto" and (split is not None or pairs is not None):
             world = "closed"
@@ -271,6 +272,8 @@ def read_pixels(loaded: LoadedModel, image: ImageSource) -> Tensor:
         raise CzslError(
             f"Cannot label a {type(source).__name__}. Give a path or a PIL image, bytes, or a file opened with 'rb'."
         )
+    if isinstance(loaded.model.backbone, FeatureBackbone):
+        loaded.model.backbone.refuse_images()
     preprocessing = loaded.model.backbone.preprocessing
     return preprocessing.pixels(load_image(source, preprocessing.resize))
 

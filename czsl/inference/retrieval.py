@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from czsl.backbones.features import FeatureBackbone
 from czsl.data.dataset import Dataset, Samples
 from czsl.data.images import BadImage
 from czsl.data.layout import read_layout
@@ -180,7 +181,7 @@ class Gallery:
     @classmethod
     def of_split(cls, loaded: LoadedModel, dataset: Dataset, split: str, features: Features | None = None) -> "Gallery":
         """Embeds a split through the token cache, so that only the first search runs the backbone."""
-        loader = loaded.loader()
+        loader = loaded.loader(dataset)
         samples = dataset.splits[split]
         batches = loader.in_order(loader.source(samples.files, split), np.arange(len(samples)), f"Embedding {split}")
         parts = [_features(loaded, inputs, features) for _, inputs in batches]
@@ -189,6 +190,9 @@ class Gallery:
     @classmethod
     def of_files(cls, loaded: LoadedModel, entries: Sequence[Entry], features: Features | None = None) -> "Gallery":
         """Embeds any files, and leaves out those that cannot be read."""
+        if isinstance(backbone := loaded.model.backbone, FeatureBackbone):
+            tokens = backbone.file.tokens([entry.name for entry in entries], loaded.model.reads_patches)
+            return cls(entries, _features(loaded, torch.from_numpy(tokens), features))
         files = tqdm([entry.file for entry in entries], "Embedding", leave=False, unit="image", disable=None)
         parts = []
         errors = []

@@ -5,14 +5,14 @@ from functools import cache
 from typing import Annotated, Any, Literal, cast
 
 from omegaconf import OmegaConf
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from czsl.config.compose import CONFIG_DIR, flatten
 from czsl.config.schema import DatasetSettings
-from czsl.config.validation import CountOrZero, Positive, Settings, UserPath
+from czsl.config.validation import CountOrZero, OneOrMore, Positive, Settings, UserPath
 from czsl.utils.errors import CzslError
 
-MicroBatch = Annotated[float, Field(gt=0, lt=1, strict=True)]
+Share = Annotated[float, Field(gt=0, lt=1, strict=True)]
 VectorKind = Literal["glove", "word2vec", "fasttext"]
 
 
@@ -39,7 +39,7 @@ class SplitSettings(Settings):
 
     remake: bool = False
     unseen_pairs: Annotated[float, Field(ge=0, lt=1, strict=True)] = 0.3
-    seen_images: MicroBatch = 0.2
+    seen_images: Share = 0.2
 
 
 class DownloadSettings(Settings):
@@ -66,7 +66,7 @@ class PrepareSettings(Settings):
     seed: CountOrZero
     split: SplitSettings
     keep_split: UserPath | None = None
-    archives: Annotated[list[UserPath], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+    archives: Annotated[list[UserPath], OneOrMore]
     download: DownloadSettings
     vectors: VectorKind | None
     vector_sources: dict[VectorKind, str]

@@ -3,27 +3,28 @@
 from collections.abc import Sequence
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from czsl.config.schema import Seed
-from czsl.config.validation import CountOrZero, UserPath
+from czsl.config.validation import CountOrZero, OneOrMore, RunPath, UserPath
 from czsl.data.vocabulary import World
 from czsl.inference.arguments import InferenceSettings, MovedDataset, refuse_unused
 from czsl.reporting.tables.comparison import WhichPublished
 
-
-def _as_list(value: object) -> object:
-    return value if isinstance(value, list) else [value]
+Names = Annotated[list[str], OneOrMore, Field(min_length=1)]
 
 
 class ReportSettings(InferenceSettings):
     """The keys of `configs/report.yaml`."""
 
-    runs: Annotated[list[UserPath], BeforeValidator(_as_list), Field(min_length=1)]
-    baseline: UserPath | None = None
+    runs: Annotated[list[RunPath], OneOrMore, Field(min_length=1)]
+    baseline: RunPath | None = None
+    layout: UserPath | None = None
     published: WhichPublished = "all"
     html: bool
-    curves: Annotated[list[str], BeforeValidator(_as_list), Field(min_length=1)] | None = None
+    curves: Names | None = None
+    compare: Names | None = None
+    images: Names | None = None
     detailed: CountOrZero
     world: World
     sample_images: CountOrZero
@@ -37,7 +38,11 @@ class ReportSettings(InferenceSettings):
         of_pictures = ["seed", "precision", "dataset", "backbone"]
         of_details = [*of_pictures, "world", "sample_images"]
         if not self.html:
-            refuse_unused(given, [*of_details, "curves", "detailed"], "html=false draws no figures")
+            refuse_unused(
+                given, [*of_details, "curves", "compare", "images", "detailed"], "html=false draws no figures"
+            )
+        elif self.compare or self.images:
+            return
         elif not self.detailed:
             refuse_unused(given, of_details, "detailed=0 draws no figures of single runs")
         elif not self.sample_images:

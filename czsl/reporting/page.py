@@ -3,7 +3,7 @@
 import base64
 import io
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -12,9 +12,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 import czsl
+from czsl.config.schema import DatasetSettings
+from czsl.data.layout import read_layout
 from czsl.reporting.arguments import ReportSettings
 from czsl.reporting.figures import curves, mistakes
 from czsl.reporting.figures.mistakes import Outcomes
+from czsl.reporting.figures.side_by_side import Method, disagreements, named_images, side_by_side
 from czsl.reporting.figures.style import DPI, MOST_OVERLAID, figure_style, save_figure
 from czsl.reporting.tables import Comparison, Group
 from czsl.reporting.tables.groups import Protocol
@@ -48,7 +51,7 @@ def write_report(comparison: Comparison, settings: ReportSettings, output_dir: P
         title=", ".join(isolated(folder.name) for folder in settings.runs),
         tables=comparison.as_html(),
         sections=sections,
-        groups=len(comparison.groups),
+        groups=sum(not group.is_outside for group in comparison.groups),
         detailed=settings.detailed,
         figures=FIGURES,
         version=czsl.__version__,
@@ -101,12 +104,15 @@ def _sections(comparison: Comparison, settings: ReportSettings, folder: Path) ->
     for group in comparison.groups:
         rankings.setdefault(group.protocol, []).append(group)
     several = len(rankings) > 1
-    chosen = set(_named(settings.curves, comparison.groups) if settings.curves else comparison.groups)
+    chosen = set(_named("curves", settings.curves, comparison.groups) if settings.curves else comparison.groups)
     for number, groups in enumerate(rankings.values(), start=1):
         if shown := [group for group in groups if group in chosen]:
             section = Section(f"curves{number}" if several else "curves", "Curves" + _on(groups[0]) * several, folder)
             _add_curves(section, shown)
             yield section
+
+    if settings.compare or settings.images:
+        yield from _side_by_side_sections(rankings, settings, folder)
 
     unfinished = [run for run, _ in comparison.left_out if not run.is_finished]
     if unfinished:
@@ -117,26 +123,80 @@ def _sections(comparison: Comparison, settings: ReportSettings, folder: Path) ->
         yield section
 
     # Each dataset's best comes before any dataset's second.
-    by_rank = sorted((placed for groups in rankings.values() for placed in enumerate(groups)), key=lambda x: x[0])
+    ours = ([group for group in groups if not group.is_outside] for groups in rankings.values())
+    by_rank = sorted((placed for groups in ours for placed in enumerate(groups)), key=lambda placed: placed[0])
     for number, (_, group) in enumerate(by_rank[: settings.detailed], start=1):
         # The first seed and not the best, so that the figures show a typical run.
         seed = group.members[0].seed
         run = group.runs[0]
-        title = isolated(group.label) + _on(group) * several
+        title = isolated(group.full_label) + _on(group) * several
         section = Section(f"run{number}", title, folder, f"Seed {seed}, in {run.path}.")
         _add_details(section, run, settings)
         yield section
 
 
-def _named(wanted: Sequence[str], groups: Sequence[Group]) -> Iterator[Group]:
+def _named(key: str, wanted: Sequence[str], groups: Sequence[Group]) -> Iterator[Group]:
     """A model's name stands for all of its rows."""
     for text in wanted:
-        found = [g for g in groups if text.lower() in (g.label.lower(), g.name.model.lower(), g.name.usual.lower())]
+        found = [group for group in groups if group.answers_to(text)]
         if not found:
-            known = list(dict.fromkeys([*(group.name.model for group in groups), *(group.label for group in groups)]))
+            known = list(dict.fromkeys([*(group.name.model for group in groups), *(g.full_label for g in groups)]))
             hint = did_you_mean(text, known) or f" Choose from: {first_few(known, 10)}."
-            raise CzslError(f"curves= names '{text}', which is neither a model nor a row of the tables.{hint}")
+            raise CzslError(f"{key}= names '{text}', which is neither a model nor a row of the tables.{hint}")
         yield from found
+
+
+def _side_by_side_sections(
+    rankings: Mapping[Protocol, Sequence[Group]], settings: ReportSettings, folder: Path
+) -> Iterator[Section]:
+    """One for each dataset that has the rows of `compare`. A model's name stands for its best row."""
+    everywhere = [group for groups in rankings.values() for group in groups if group.members_in(settings.world)]
+    wanted = [list(_named("compare", [name], everywhere)) for name in settings.compare or ()]
+    drawn = 0
+    for number, protocol in enumerate(rankings, start=1):
+        here = [group for group in everywhere if group.protocol == protocol]
+        groups = list(filter(None, (next((g for g in named if g in here), None) for named in wanted))) or here[:2]
+        if len(groups) < max(len(wanted), 1 if settings.images else 2):
+            continue
+        several = len(rankings) > 1
+        section = Section(
+            f"methods{number}" if several else "methods", "Side by side" + _on(groups[0]) * several, folder
+        )
+        _add_side_by_side(section, groups, settings)
+        drawn += 1
+        yield section
+    if not drawn:
+        raise CzslError(f"compare= needs two rows with {settings.world}-world results on one dataset, or images=.")
+
+
+def _add_side_by_side(section: Section, groups: Sequence[Group], settings: ReportSettings) -> None:
+    from czsl.reporting.figures.inspection import Inspection  # here, as no other figure needs torch
+
+    runs = [group.members_in(settings.world)[0].folder for group in groups]
+    outcomes = [Outcomes.read(run, settings.world) for run in runs]
+    if settings.images:
+        images = named_images(settings.images, outcomes[0].images)
+        caption = "The images that you chose."
+    else:
+        images = disagreements(outcomes[0], outcomes[1], settings.seed)
+        caption = "Drawn at random where the first two differ. Each one's wins, and their common mistakes, take turns."
+    methods = []
+    files: dict[str, str | None] = dict.fromkeys(images)
+    for group, run, own in zip(groups, runs, outcomes, strict=True):
+        attention = {}
+        try:
+            place = DatasetSettings(name="custom", root=settings.dataset.root or run.config()["dataset"]["root"])
+            if not all(files.values()):
+                files |= {name: file for file, name in read_layout(place).names_by_file().items() if name in files}
+            if images and not group.is_outside:
+                attention = Inspection(run, own, settings).attention_on(images)
+        except CzslError as error:
+            section.lacks(f"The photos or attention of {group.full_label}", error)
+        methods.append(Method(group.full_label, own, attention))
+    caption += f" Each row is its method's first seed, in the {settings.world} world, at the bias chosen on validation."
+    caption += " Another program's scores have no bias." * any(group.is_outside for group in groups)
+    figure = side_by_side(methods, files) if images else None
+    section.add("side-by-side", "Predictions and attention", caption, figure, "the two agree on every test image.")
 
 
 def _on(group: Group) -> str:
@@ -158,7 +218,7 @@ def _add_curves(section: Section, groups: list[Group]) -> None:
         curves.unseen_seen_curves(overlaid),
         otherwise="a curve needs test images of both seen and unseen pairs.",
     )
-    _add_training_curves(section, {group.label: group.runs for group in overlaid})
+    _add_training_curves(section, {group.full_label: group.runs for group in overlaid})
     for number, (key, series) in enumerate(curves.swept_keys(groups), start=1):
         caption = f"{BANDS} Choose a value on validation, not on test."
         section.add(f"sweep{number}", f"AUC by {key}", caption, curves.auc_against(key, series))

@@ -22,8 +22,9 @@ from czsl.data.layout import read_layout
 from czsl.data.vocabulary import Vocabulary, World
 from czsl.evaluation.calibration import Calibration
 from czsl.models.base import Model
-from czsl.runs.folder import RunFolder, checkpoint_file
+from czsl.runs.folder import PUBLISHED_WEIGHTS, RunFolder, checkpoint_file
 from czsl.runs.identity import Identity, differ, image_digests
+from czsl.runs.published import read_published
 from czsl.runs.training_record import TrainingRecord, seen_pairs
 from czsl.utils.errors import CzslError, brief, first_few
 from czsl.utils.files import atomic_write
@@ -60,21 +61,26 @@ class Checkpoint:
     def identity(self) -> Identity:
         return Identity(self.input_digests, self.source_digests)
 
-    def write(self, path: Path) -> None:
-        """Saves it in the current format. A crash leaves the earlier file whole."""
+    def to_dict(self) -> dict[str, Any]:
+        """Tensors and plain values, as the file stores them."""
         content = {entry.name: getattr(self, entry.name) for entry in fields(self)}
         content["vocabulary"] = self.vocabulary.to_dict()
         content["calibration"] = {world: asdict(calibration) for world, calibration in self.calibration.items()}
         content["trained_on"] = self.trained_on.to_dict()
+        return {"format": FORMAT, "format_version": FORMAT_VERSION, **content}
+
+    def write(self, path: Path) -> None:
+        """Saves it in the current format. A crash leaves the earlier file whole."""
         packed = io.BytesIO()  # torch.save would report a full disk as an obscure RuntimeError
-        torch.save({"format": FORMAT, "format_version": FORMAT_VERSION, **content}, packed)
+        torch.save(self.to_dict(), packed)
         with atomic_write(path) as file:
             file.write(packed.getbuffer())
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
         """Reads any format version up to the current one. Raises CzslError for a damaged or foreign file."""
-        content = _load(path)
+        is_published = path.name == PUBLISHED_WEIGHTS and RunFolder(path.parent).is_published
+        content = read_published(path.parent) if is_published else _load(path)
         if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
             raise CzslError(f"{path} is not a czsl checkpoint. Give a run folder, or a file in its checkpoints/.")
         version = content.pop("format_version", None)
@@ -153,17 +159,17 @@ def _damaged(path: Path, cause: str) -> CzslError:
 
 def require_backbone(checkpoint: Checkpoint, backbone: Backbone, name: object) -> None:
     """Raises CzslError unless `backbone`, called `name`, gives the outputs that the checkpoint recorded."""
-    signature = backbone.signature()
     for part, stored in checkpoint.backbone_signature.items():
-        found = signature.get(part)
+        found = backbone.signature_part(part)
         if (
             found is None
             or found.shape != stored.shape
             or not (found - stored).norm() <= SIGNATURE_TOLERANCE * stored.norm()
         ):
+            key = "name" if "name" in checkpoint.config["backbone"] else "file"
             raise CzslError(
                 f"{name} is not the backbone that this checkpoint was trained on: its {part} "
-                f"differs. Set backbone.name to a copy of the original, {checkpoint.config['backbone'].get('name')}."
+                f"differs. Set backbone.{key} to a copy of the original, {checkpoint.config['backbone'].get(key)}."
             )
 
 

@@ -15,10 +15,13 @@ from filelock import FileLock, Timeout
 from czsl.config.compose import flatten
 from czsl.config.migrations import upgraded
 from czsl.utils.errors import CzslError, brief, did_you_mean
-from czsl.utils.files import atomic_write, clear_partials, write_json, write_text
+from czsl.utils.files import FOLDER_SCHEME, HUB_SCHEME, atomic_write, clear_partials, write_json, write_text
 
 FORMAT_VERSION = 1
 LOCK_PATIENCE = 10  # seconds, for a run that is just ending, as after a requeue
+PUBLISHED_DESCRIPTION = "checkpoint.json"
+PUBLISHED_WEIGHTS = "model.safetensors"
+BUNDLED = "files"  # the folder in which a published model has the files that its config names
 RESULT_FILES = ("results.json", "config.yaml", "provenance.json", "test_predictions.npz")
 _SAVED = ("embeddings_{}.npz", "scores_{}_closed.npz", "scores_{}_open.npz")  # by `save_scores`
 EVALUATION_FILES = (*RESULT_FILES, *(name.format(split) for name in _SAVED for split in ("val", "test")))
@@ -26,13 +29,13 @@ EVALUATION_FILES = (*RESULT_FILES, *(name.format(split) for name in _SAVED for s
 
 @dataclass(frozen=True)
 class RunFolder:
-    """Written by `czsl train` and, without checkpoints or history, by `czsl evaluate`."""
+    """Written by `czsl train`. Without a history, it is an evaluation's folder, or a published model."""
 
     path: Path
 
     @property
     def best_checkpoint(self) -> Path:
-        return self.path / "checkpoints" / "best.pt"
+        return self.path / PUBLISHED_WEIGHTS if self.is_published else self.path / "checkpoints" / "best.pt"
 
     @property
     def last_checkpoint(self) -> Path:
@@ -65,6 +68,10 @@ class RunFolder:
         return any((self.path / name).exists() for name in ("metrics.jsonl", "checkpoints"))
 
     @property
+    def is_published(self) -> bool:
+        return (self.path / PUBLISHED_DESCRIPTION).is_file()
+
+    @property
     def is_finished(self) -> bool:
         return (self.path / "results.json").is_file()
 
@@ -89,7 +96,13 @@ class RunFolder:
     def config(self) -> dict[str, Any]:
         """config.yaml, migrated to the current keys."""
         self.provenance()  # refuses a newer format before its config can puzzle anyone
-        return upgraded(self._read("config.yaml", yaml.safe_load, dict))
+        config = self._read("config.yaml", yaml.safe_load, dict)
+        return upgraded(with_texts(config, self.locate) if self.is_published else config)
+
+    def locate(self, text: str) -> str:
+        """If `text` names a file that a published model has with it, its absolute path. Otherwise `text`."""
+        start, found, rest = text.partition(f"./{BUNDLED}/")
+        return f"{start}{self.path.absolute() / BUNDLED / rest}" if found and start in ("", FOLDER_SCHEME) else text
 
     def provenance(self) -> dict[str, Any]:
         """provenance.json: the versions, the machine and the inputs' digests."""
@@ -111,6 +124,13 @@ class RunFolder:
             return []
         return self._read("metrics.jsonl", lambda text: [json.loads(line) for line in text.splitlines()], list)
 
+    def train_minutes(self) -> float | None:
+        """Of the epochs with their validation, without encoding the images. None where that was not recorded."""
+        if not self.is_training_run:
+            return self.provenance().get("train_minutes")
+        seconds = [epoch.get("seconds") for epoch in self.history()]
+        return None if None in seconds else sum(filter(None, seconds)) / 60
+
     def test_predictions(self) -> dict[str, np.ndarray]:
         """`images` [N]; `true`, `closed` and `open` [N, 2], which index `attributes` and `objects`; and
         `train_images` [A, O], the number of training images of each pair."""
@@ -126,6 +146,10 @@ class RunFolder:
         write_json(self.path / "provenance.json", {**provenance, "format_version": FORMAT_VERSION})
         readable = "\\x85" not in ascii(config)  # unescaped, PyYAML reads that character back as a space
         write_text(self.path / "config.yaml", yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=readable))
+
+    def add_provenance(self, **entries: Any) -> None:
+        """Adds entries to provenance.json, or replaces them."""
+        write_json(self.path / "provenance.json", self.provenance() | entries)
 
     def write_history(self, history: Sequence[Mapping[str, Any]]) -> None:
         """Writes metrics.jsonl, with a line per epoch."""
@@ -160,6 +184,32 @@ class RunFolder:
         return content
 
 
+def with_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of nested dicts and lists, with `change` applied to each string among their values."""
+    if isinstance(value, dict):
+        return {key: with_texts(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_texts(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def local_folder(given: Path) -> Path:
+    """An absolute path. `hf-hub:OWNER/NAME`, which may end in `@REVISION`, is fetched into the Hub's own cache."""
+    if not given.as_posix().startswith(HUB_SCHEME):
+        return given.expanduser().absolute()
+    import huggingface_hub
+
+    repository, _, revision = given.as_posix().removeprefix(HUB_SCHEME).partition("@")
+    wanted = [PUBLISHED_DESCRIPTION, PUBLISHED_WEIGHTS, *RESULT_FILES, f"{BUNDLED}/*", "*.py"]
+    try:
+        path = Path(huggingface_hub.snapshot_download(repository, revision=revision or None, allow_patterns=wanted))
+    except Exception as error:  # the client and its HTTP library each have types of their own
+        raise CzslError(f"Cannot fetch {given}: {brief(error)}\nCheck the name, and your access to it.") from error
+    if not RunFolder(path).is_published:
+        raise CzslError(f"{given} has no {PUBLISHED_DESCRIPTION}, so it is not a model that czsl export wrote.")
+    return path
+
+
 def find_runs(folder: Path) -> list[RunFolder]:
     """The run at `folder`, or all runs below it, with the jobs of a sweep that failed before they could start."""
     started = {path.parent for path in folder.rglob("provenance.json") if path.parent.suffix != ".partial"}
@@ -184,6 +234,7 @@ def run_to_resume(path: Path, changes: Mapping[str, Any]) -> RunFolder:
 
 def checkpoint_file(given: Path, key: str = "checkpoint") -> Path:
     """The file that `given` means: itself, or a run's best checkpoint. An error names the argument `key`."""
+    given = local_folder(given)
     if given.is_file():
         return given
     for candidate in RunFolder(given).best_checkpoint, given / "best.pt":

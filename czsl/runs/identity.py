@@ -145,6 +145,8 @@ def _subject(key: str) -> str:
 
 def image_digests(dataset: Dataset, with_training: bool = True) -> Digests:
     """Val and test have digests of their own, with their labels, as an evaluation reads no training image."""
+    if dataset.feature_digests:  # no image is read, and the file of features has a digest of its own
+        return {}
     splits = SPLITS if with_training else ("val", "test")
     contents = {split: content_digests(dataset.splits[split].files) for split in splits}
     digests = {}
@@ -180,7 +182,7 @@ def unread_on_restoring(settings: RunSettings, stored: Mapping[str, Any]) -> set
     after = flatten(settings.to_dict())
     kept = {key for key in after if key.startswith("word_vectors.") and before.get(key) == after[key]}
     moved = {key for key in after if key.startswith("backbone.") and before.get(key) != after[key]}
-    return {"init_from", *kept, *moved}
+    return {"init_from", *kept, *moved} - {"backbone.file"}
 
 
 def _weights_digest(backbone: "Backbone") -> str:

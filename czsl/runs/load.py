@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from czsl.backbones.features import FeatureBackbone
 from czsl.cache.digests import file_digests
 from czsl.config.compose import flatten
 from czsl.config.migrations import settings_here
@@ -17,6 +20,7 @@ from czsl.config.schema import FeasibilitySettings, RunSettings
 from czsl.data.checks import open_dataset
 from czsl.data.dataset import Dataset
 from czsl.data.loader import Loader
+from czsl.data.tokens import FileFeatures
 from czsl.data.vocabulary import SPLITS, Vocabulary
 from czsl.evaluation.evaluator import Evaluator, Translation
 from czsl.labels.base import Paths
@@ -24,7 +28,7 @@ from czsl.labels.feasibility import Feasibility
 from czsl.models.base import Model
 from czsl.models.build import ModelBuilder
 from czsl.runs.checkpoint import Checkpoint, require_backbone, require_sound_weights, with_history
-from czsl.runs.folder import checkpoint_file
+from czsl.runs.folder import RunFolder, checkpoint_file
 from czsl.runs.identity import Identity, agree, differ, input_files
 from czsl.runs.trust import allow_imports
 from czsl.runs.vocabulary_resize import resize_vocabulary
@@ -58,17 +62,21 @@ class LoadedModel:
         with self.runtime.autocast():
             return self.model.embed(tokens).normalised()
 
-    def loader(self) -> Loader:
-        """A data loader for the model, with the token cache where the backbone allows one."""
+    def loader(self, dataset: Dataset) -> Loader:
+        """A loader of the dataset's images for the model, with the token cache where the backbone allows one."""
         settings = self.settings
         model = self.model
+        if isinstance(backbone := model.backbone, FeatureBackbone):
+            features = partial(FileFeatures, backbone.file, dataset.names_by_file(), model.reads_patches)
+            memory = settings.cache_memory_gb
+            return Loader(backbone, model.reads_patches, self.runtime, None, cache_memory_gb=memory, features=features)
         caches = settings.cache_tokens and model.backbone.has_frozen_part and not model.reads_pixels
         cache = settings.cache_dir if caches else None, settings.cache_limit_gb, settings.cache_memory_gb
         return Loader(model.backbone, model.reads_patches, self.runtime, *cache, token_sets=model.token_sets)
 
     def evaluator(self, dataset: Dataset, translation: Translation | None = None) -> Evaluator:
         """An evaluator on `dataset`. `translation` is needed if its vocabulary is not the model's."""
-        return Evaluator(self.model, dataset, self.loader(), self.feasibility, self.settings.topk, translation)
+        return Evaluator(self.model, dataset, self.loader(dataset), self.feasibility, self.settings.topk, translation)
 
 
 class StoredRun:
@@ -121,13 +129,20 @@ class StoredRun:
     def open_dataset(self, checked_splits: Sequence[str]) -> Dataset:
         """The dataset at `dataset.root`, whatever its vocabulary. The images of `checked_splits` are verified."""
         refuse_generating(self.settings, self.changes)
-        return open_dataset(self.settings.dataset, self.settings.cache_dir, checked_splits)
+        return open_dataset(self.settings.dataset, self.settings.cache_dir, checked_splits, self.settings.feature_file)
 
     def read_history(self) -> Checkpoint:
         """The checkpoint with its input digests and training images. For version 1 or 2, this reads its dataset."""
         if self._with_history is None:
             self._with_history = with_history(self.checkpoint, self.file, self.settings)
         return self._with_history
+
+    def train_minutes(self) -> float | None:
+        """None for a checkpoint that lies outside its run's folder."""
+        folder = RunFolder(self.folder)
+        with suppress(CzslError):
+            return folder.train_minutes() if self.file in (folder.best_checkpoint, folder.last_checkpoint) else None
+        return None
 
     def find_changed_vectors(self) -> set[str]:
         """The `word_vectors.` keys among the changes, but for those whose files are known to be the run's own."""
@@ -193,7 +208,7 @@ def restore(
     """
     builder = ModelBuilder(settings)
     model = builder.build_blank(checkpoint.vocabulary, checkpoint.label_width)
-    require_backbone(checkpoint, model.backbone, settings.backbone.get("name"))
+    require_backbone(checkpoint, model.backbone, settings.backbone.get("name") or settings.feature_file)
     try:
         model.load_trained_state(checkpoint.model)
     except RuntimeError as error:

@@ -111,8 +111,12 @@ class OutputFolder:
         write_json(self._record, new)
 
     def _names_in(self, folder: Path) -> list[str]:
-        """In the order of `files`."""
-        found = (name for pattern in self.files for name in sorted(glob.glob(pattern, root_dir=folder)))
+        """In the order of `files`, and then the other files of the earlier result."""
+        earlier = (
+            name for name in self._read_record() if not Path(name).is_absolute() and ".." not in Path(name).parts
+        )
+        patterns = [*self.files, *map(glob.escape, earlier)]
+        found = (name for pattern in patterns for name in sorted(glob.glob(pattern, root_dir=folder)))
         return list(dict.fromkeys(Path(name).as_posix() for name in found))
 
     @property

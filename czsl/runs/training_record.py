@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from czsl.data.dataset import Dataset, Samples
+from czsl.data.dataset import Dataset
 from czsl.data.digests import content_digests
 from czsl.data.text import as_label
 from czsl.data.vocabulary import Vocabulary
@@ -43,8 +43,8 @@ class TrainingRecord:
     def of(cls, dataset: Dataset, earlier: "TrainingRecord | None" = None) -> "TrainingRecord":
         """For weights that are trained on `dataset`, after what `earlier` records."""
         earlier = earlier or cls(is_complete=True)
-        images = _images(dataset.splits["train"])
-        tolerated = {split: np.intersect1d(images, _images(dataset.splits[split])) for split in SCORED_SPLITS}
+        images = _images(dataset, "train")
+        tolerated = {split: np.intersect1d(images, _images(dataset, split)) for split in SCORED_SPLITS}
         pairs = earlier.pairs | seen_pairs(dataset.vocabulary)
         return cls(np.union1d(earlier.images, images), pairs, tolerated, earlier.is_complete)
 
@@ -60,7 +60,7 @@ class TrainingRecord:
         leaked_pairs: dict[str, None] = {}
         for split in SCORED_SPLITS:
             samples = splits[split]
-            images = _images(samples)
+            images = _images(dataset, split)
             is_leak = np.isin(images, self.images) & ~np.isin(images, self.tolerated.get(split, ()))
             for pair in np.unique(samples.pairs, axis=0) if only_earlier else ():
                 if _labels(vocabulary, *pair) in only_earlier:
@@ -96,7 +96,9 @@ class TrainingRecord:
     def from_dict(cls, content: Mapping[str, Any]) -> "TrainingRecord":
         """The inverse of `to_dict`."""
         tolerated = {split: images.numpy() for split, images in content["tolerated"].items()}
-        return cls(content["images"].numpy(), frozenset(content["pairs"]), tolerated, content["is_complete"])
+        return cls(
+            content["images"].numpy(), frozenset(map(tuple, content["pairs"])), tolerated, content["is_complete"]
+        )
 
 
 def seen_pairs(vocabulary: Vocabulary) -> frozenset[tuple[str, str]]:
@@ -108,5 +110,7 @@ def _labels(vocabulary: Vocabulary, attribute: int, obj: int) -> tuple[str, str]
     return as_label(vocabulary.attributes[attribute]), as_label(vocabulary.objects[obj])
 
 
-def _images(samples: Samples) -> np.ndarray:
-    return np.frombuffer(b"".join(digest[:8] for digest in content_digests(samples.files)), "<i8")
+def _images(dataset: Dataset, split: str) -> np.ndarray:
+    files = dataset.splits[split].files
+    digests = map(dataset.feature_digests.__getitem__, files) if dataset.feature_digests else content_digests(files)
+    return np.frombuffer(b"".join(digest[:8] for digest in digests), "<i8")

@@ -78,6 +78,7 @@ class Checkpointer:
         replace(best, config=self._unchanging.config, calibration=calibration).write(self.folder.best_checkpoint)
         self.folder.initial_checkpoint.unlink(missing_ok=True)
         if "open" in scores.calibration:
+            self.folder.add_provenance(images_per_second=scores.images_per_second)
             self.folder.write_results(scores.results, scores.test_predictions)
         else:
             write_json(self.folder.closed_results, scores.results)

@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 from uuid import uuid4
 
 import numpy as np
 import torch
 
-from czsl.cache.digests import digest_of
+from czsl.cache.digests import digest_of, file_digests
 from czsl.config.schema import RunSettings
 from czsl.data.dataset import Dataset
 from czsl.data.layout import read_manifest
@@ -25,12 +25,12 @@ from czsl.runs.training_record import UNKNOWN_IMAGES, TrainingRecord
 from czsl.runs.vocabulary_resize import new_names, places_of, remap_weights
 from czsl.utils.device import Runtime
 from czsl.utils.errors import CzslError, first_few
-from czsl.utils.files import atomic_write, file_sha256
+from czsl.utils.files import file_sha256
 from czsl.utils.output import printable
 
 log = logging.getLogger(__name__)
 
-WEIGHT_KEYS = "name", "second", "pretrained", "random_weights"  # of a backbone
+WEIGHT_KEYS = "name", "second", "pretrained", "file", "random_weights"  # of a backbone
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,11 @@ class WarmStart(Initialization):
         self.file = copy if copy.is_file() else checkpoint_file(self.given, "init_from")
         super().__init__(with_history(Checkpoint.read(self.file), self.file, settings))
 
+    def start(self, settings: RunSettings, dataset: Dataset, runtime: Runtime) -> Start:
+        start = super().start(settings, dataset, runtime)
+        fetched = Identity(file_digests("init_from", self.file, settings.cache_dir))  # a hub's name has no digest
+        return replace(start, identity=fetched | start.identity)
+
     def held_out(self, dataset: Dataset) -> tuple[TrainingRecord, Dataset]:
         same_splits = dataset.fingerprint(), read_manifest(dataset.root).kept_fingerprint
         if not self.checkpoint.trained_on.is_complete and self.checkpoint.split_fingerprint not in same_splits:
@@ -113,8 +118,7 @@ class WarmStart(Initialization):
     def record(self, start: Start, folder: RunFolder) -> str:
         run_id = super().record(start, folder)
         if self.file != folder.initial_checkpoint:
-            with atomic_write(folder.initial_checkpoint) as copy:
-                copy.write(self.file.read_bytes())
+            self.checkpoint.write(folder.initial_checkpoint)
         return run_id
 
     def _load_weights(self, model: Model, builder: ModelBuilder) -> dict[str, Any]:
@@ -123,7 +127,7 @@ class WarmStart(Initialization):
         had = checkpoint.config["backbone"]
         # A signature is of the frozen part, which is another if the same weights are tuned to another depth.
         if wanted == had or any(wanted.get(key) != had.get(key) for key in WEIGHT_KEYS):
-            require_backbone(checkpoint, model.backbone, wanted.get("name"))
+            require_backbone(checkpoint, model.backbone, wanted.get("name") or wanted.get("file"))
         require_sound_weights(checkpoint.model, model)
 
         remapped = remap_weights(checkpoint, model, builder)

@@ -34,7 +34,7 @@ def precompute(settings: RunSettings) -> None:
         with distributed.main_first():
             dataset = open_dataset(settings.dataset, settings.cache_dir)
             model = builder.build_blank(dataset.vocabulary, ANY_LABEL_WIDTH).to(runtime.device).eval()
-        loader = LoadedModel(settings, model, None, runtime).loader()
+        loader = LoadedModel(settings, model, None, runtime).loader(dataset)
         if loader.cache_dir is None:
             raise CzslError("Nothing of this run can be cached: its model or its tuned backbone reads the pixels.")
         splits = cached_splits(settings, dataset)

@@ -148,6 +148,8 @@ def _check_settings(settings: RunSettings, given: Iterable[str]) -> None:
     """Finds the mistakes that need neither weights nor data."""
     refuse_unused_keys(settings, ModelBuilder(settings).idle_model_options(), given)
     build_transforms(settings.trainer.augment)
+    if settings.feature_file and settings.trainer.augment:
+        raise CzslError("backbone=features has no pixels to augment. Add 'trainer.augment=[]'.")
 
 
 @contextmanager
@@ -161,7 +163,7 @@ def _open_run(settings: RunSettings, resume: bool, initialization: Initializatio
     ):
         settings = settings.model_copy(update={"output_dir": folder.path})
         with distributed.main_first():
-            dataset = open_dataset(settings.dataset, settings.cache_dir)
+            dataset = open_dataset(settings.dataset, settings.cache_dir, features=settings.feature_file)
         initialization = initialization or _initialization(settings, folder, resume)
         with distributed.main_first():
             start = initialization.start(settings, dataset, runtime)

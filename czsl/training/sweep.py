@@ -104,7 +104,7 @@ def _differences(stored: dict[str, Any], settings: RunSettings, folder: RunFolde
 def _refuse_stale(folder: RunFolder, settings: RunSettings) -> None:
     """The same settings can name other data, or other code, than they did."""
     provenance, fix = folder.provenance(), "Choose another output_dir, or delete that job to run it again."
-    dataset = open_dataset(settings.dataset, settings.cache_dir)
+    dataset = open_dataset(settings.dataset, settings.cache_dir, features=settings.feature_file)
     if settings.init_from:
         if not folder.best_checkpoint.exists():
             return  # it has no epoch to keep

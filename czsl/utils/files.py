@@ -23,6 +23,7 @@ if sys.platform != "win32":
 log = logging.getLogger(__name__)
 
 FOLDER_SCHEME = "local-dir:"  # how open_clip and timm name a folder
+HUB_SCHEME = "hf-hub:"  # and a repository of the Hugging Face Hub
 _PARTIAL = re.compile(r"\..+\.[0-9a-f]{8}\.partial", re.DOTALL)
 unwritable_caches: set[Path] = set()  # that a warning has named
 

@@ -1,12 +1,12 @@
 """Every method on one frozen backbone: both worlds, its cost, and the figure that was published on that backbone."""
 
-import statistics
 from collections.abc import Sequence
 
 from czsl.data.vocabulary import WORLDS
 from czsl.reporting.tables import Comparison, Group
+from czsl.reporting.tables.columns import as_figure, cell
+from czsl.reporting.tables.grid import Grid, Line, departure_of, marked, our_notes, published_notes
 from czsl.reporting.tables.groups import ranked
-from czsl.reporting.tables.layout import Grid, Line, as_figure, departure_of, marked, our_notes, published_notes
 from czsl.reporting.tables.names import DATASETS
 from czsl.reporting.tables.published import PublishedRow, compared_methods
 
@@ -32,7 +32,7 @@ def _leaderboard(groups: Sequence[Group], remarks: Sequence[str]) -> Grid:
     for group in groups:
         label = marked(group.label, departure_of(group, "open"))
         cells = [label, "yes" if group.saw_held_out_names else "no", str(len(group.members))]
-        cells += [_parameters(group), _minutes(group)]
+        cells += [cell(group, "closed", cost, {}) for cost in ("parameters", "train_minutes")]
         for world in WORLDS:
             row = published.get((group, world))
             cells += [as_figure(group.spread("test", world, metric)) for metric in ("auc", "hm")]
@@ -51,15 +51,3 @@ def _published(group: Group, world: str) -> PublishedRow | None:
     wanted = group.label, group.name.usual_backbone, group.protocol.dataset, world, group.protocol.topk
     rows = (row for row in compared_methods() if row.tuning.startswith("frozen") and "auc" not in row.misprinted)
     return next((row for row in rows if (row.method, row.backbone, row.dataset, row.world, 1) == wanted), None)
-
-
-def _parameters(group: Group) -> str:
-    count = group.runs[0].provenance().get("trained_parameters")
-    return "-" if count is None else f"{count:,}"
-
-
-def _minutes(group: Group) -> str:
-    histories = [run.history() for run in group.runs]
-    if not all("seconds" in epoch for history in histories for epoch in history):
-        return "-"
-    return f"{statistics.fmean(sum(epoch['seconds'] for epoch in history) for history in histories) / 60:.1f}"

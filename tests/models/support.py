@@ -28,7 +28,7 @@ def build(*overrides, vocabulary=None):
 
 def trainer_for(model, settings, runtime=None):
     runtime = runtime or Runtime(torch.device("cpu"))
-    loader = LoadedModel(settings, model.to(runtime.device), None, runtime).loader()
+    loader = LoadedModel(settings, model.to(runtime.device), None, runtime).loader(dataset())
     trainer = Trainer(model, dataset().splits["train"], loader, settings.trainer, seed=0)
     trainer.refresh()
     return trainer

@@ -50,7 +50,7 @@ def coverage(trials, resamples, seeds, seed_spread, shared_spread=0.0):
             resampled = (resampled_metrics(TurningPoints.of_images(**run), resamples) for run in runs)
             both.append(dict(zip(own, resampled, strict=True)))
         found = paired_differences(*both).values()
-        covered.append([low <= truth <= high for (_, low, high), truth in zip(found, truths, strict=True)])
+        covered.append([low <= truth <= high for (_, low, high, _), truth in zip(found, truths, strict=True)])
     return 100 * np.mean(covered, axis=0)
 
 
@@ -75,24 +75,28 @@ def interval_by_seeds(ours, theirs):
     return paired_differences(*both)["auc"][1:]
 
 
+def interval_and_p(test):
+    return (*test.confidence_interval(), test.pvalue)
+
+
 @pytest.mark.parametrize("first_seed", [2, 3])
 def test_where_at_most_one_seed_is_shared_the_interval_is_welchs(first_seed):
     ours, theirs = [31.0, 34.0, 30.0], [28.0, 28.5]
     found = interval_by_seeds(dict(enumerate(ours)), dict(enumerate(theirs, first_seed)))
-    assert found == pytest.approx(stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval())
+    assert found == pytest.approx(interval_and_p(stats.ttest_ind(ours, theirs, equal_var=False)))
 
 
 def test_where_the_seeds_are_shared_the_interval_is_the_paired_t_tests():
     ours, theirs = [31.01, 35.0, 29.93], [31.0, 35.0, 30.0]
     found = interval_by_seeds(dict(enumerate(ours)), dict(reversed(list(enumerate(theirs)))))
-    assert found == pytest.approx(stats.ttest_rel(ours, theirs).confidence_interval())
+    assert found == pytest.approx(interval_and_p(stats.ttest_rel(ours, theirs)))
 
 
 def test_a_further_seed_of_one_row_leaves_the_others_paired():
     theirs = dict(enumerate([31.0, 35.0, 30.0, 28.0, 33.0, 36.0]))
     ours = {seed: auc + 0.01 * seed for seed, auc in theirs.items() if seed}
     unpaired = stats.ttest_ind([*ours.values()], [*theirs.values()], equal_var=False).confidence_interval()
-    assert np.ptp(interval_by_seeds(ours, theirs)) < 0.4 * np.ptp(unpaired)
+    assert np.ptp(interval_by_seeds(ours, theirs)[:2]) < 0.4 * np.ptp(unpaired)
 
 
 def stored(values, order=slice(None)):
@@ -122,7 +126,8 @@ def test_the_command_adds_each_rows_difference_and_the_baselines_own_is_exactly_
     aucs = [100 * TurningPoints.of_images(**values).curve().auc for values in (strong, *weak)]
     assert value == pytest.approx(aucs[0] - np.mean(aucs[1:]))
     assert 0 < low < value < high
-    assert f"{value:+.2f} ({low:+.2f} to {high:+.2f})" in capsys.readouterr().out
+    assert (float(better["auc_diff_p"]) < 0.05, baseline["auc_diff_p"]) == (True, "1.0")
+    assert f"{value:+.2f} ({low:+.2f} to {high:+.2f}, p" in capsys.readouterr().out
     assert f"${value:+.2f}$" in (tmp_path / "runs/comparison.tex").read_text()
 
 
@@ -165,7 +170,7 @@ def test_the_difference_of_two_trained_runs_is_that_of_their_results(tmp_path):
 def test_pairing_narrows_the_interval(methods):
     (weak, _), (strong,) = methods
     ours, theirs = (resampled_metrics(TurningPoints.of_images(**values), 200) for values in (strong, weak))
-    _, low, high = paired_differences({0: ours}, {0: theirs})["auc"]
+    _, low, high, _ = paired_differences({0: ours}, {0: theirs})["auc"]
     assert high - low < 0.7 * 2 * 1.96 * np.hypot(ours[0].std(), theirs[0].std())
 
 

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from czsl.data.vocabulary import WORLDS
 from czsl.reporting.figures.style import MOST_OVERLAID, PAGE_INCHES, STYLES, add_key, draw_seeds, fitted
 from czsl.reporting.tables import Group
-from czsl.reporting.tables.layout import as_figure
+from czsl.reporting.tables.columns import as_figure
 from czsl.reporting.tables.names import as_override, names_of
 
 History = Sequence[Mapping[str, Any]]  # a record per epoch
@@ -29,19 +29,20 @@ _SPLITS = {"val": "Validation", "test": "Test"}
 
 def unseen_seen_curves(groups: Sequence[Group]) -> Figure | None:
     """None where the test split has no curve."""
-    if not all(group.spread("test", world, "auc") for group in groups for world in WORLDS):
+    if not all(group.spread("test", world, "auc") for group in groups for world in WORLDS if group.members_in(world)):
         return None
     figure = Figure((PAGE_INCHES, 4.8), layout="constrained")
     # One scale for both worlds, or the harder one would look as good as the other.
     panels = dict(zip(WORLDS, figure.subplots(1, len(WORLDS), sharex=True, sharey=True), strict=True))
     key = []
     for rank, (group, style) in enumerate(zip(groups, STYLES, strict=False)):
-        results = [run.results()["test"] for run in group.runs]
         for world, axes in panels.items():
-            unseen, seen = _on_one_axis([result[world]["curve"] for result in results])
-            draw_seeds(axes, unseen, seen, style, len(groups), zorder=3 - rank / len(groups))  # the best on top
+            if curves := [member.folder.results()["test"][world]["curve"] for member in group.members_in(world)]:
+                draw_seeds(
+                    axes, *_on_one_axis(curves), style, len(groups), zorder=3 - rank / len(groups)
+                )  # best on top
         areas = ", ".join(as_figure(group.spread("test", world, "auc")) for world in WORLDS)
-        key.append((f"{fitted(group.label, NAME_CHARACTERS)}: {areas}", style))
+        key.append((f"{fitted(group.full_label, NAME_CHARACTERS)}: {areas}", style))
     for world, axes in panels.items():
         axes.set(title=f"{world.capitalize()} world", xlabel="Unseen accuracy (%)", ylabel="Seen accuracy (%)")
         axes.tick_params(labelleft=True)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,13 +14,14 @@ from matplotlib.figure import Figure
 from PIL import Image
 from sklearn.manifold import TSNE
 from torch import Tensor
+from torchvision.transforms.functional import pil_to_tensor
 
+from czsl.backbones.features import FeatureBackbone
 from czsl.config.compose import given_values
-from czsl.data.images import BadImage
+from czsl.data.images import BadImage, load_image
 from czsl.data.layout import read_layout
 from czsl.data.vocabulary import as_words
 from czsl.inference.names import NameDisplay
-from czsl.inference.predictor import read_pixels
 from czsl.inference.retrieval import Entry, Gallery, Matches, database_neighbours, entries_of
 from czsl.labels.base import PRIMITIVES
 from czsl.reporting.arguments import ReportSettings
@@ -45,7 +47,7 @@ class Example(NamedTuple):
 
     row: int
     entry: Entry
-    pixels: Tensor  # uint8 [3, H, W]
+    frame: Image.Image  # what the model sees
     tokens: Tensor  # [1, T, D]
 
 
@@ -77,7 +79,7 @@ class Inspection:
         self.training = entries_of(dataset.splits["train"], stored.vocabulary)
         by_name = {entry.name: entry for entry in entries_of(dataset.splits["test"], stored.vocabulary)}
         self.tested = {row: by_name[name] for row, name in enumerate(outcomes.images) if name in by_name}
-        if not any(Path(entry.file).exists() for entry in self.tested.values()):
+        if not (opened.settings.feature_file or any(Path(entry.file).exists() for entry in self.tested.values())):
             raise CzslError(f"The test images are not in {dataset.root}. Restore them, or set dataset.root.")
         self.loaded = opened.load_model()
         self.unreadable: set[str] = set()  # the messages of the images that had to be passed over
@@ -107,7 +109,7 @@ class Inspection:
         maps = attention_maps(self.loaded, torch.cat([example.tokens for example in examples]))
         if not maps:
             return None
-        frames = [Image.fromarray(example.pixels.permute(1, 2, 0).numpy()) for example in examples]
+        frames = [example.frame for example in examples]
         is_right = self.outcomes.is_right()[[example.row for example in examples]].tolist()
         inputs = [
             Tile(
@@ -123,6 +125,18 @@ class Inspection:
             tiles = [Tile(overlay(*both)) for both in zip(frames, weights.float().cpu().numpy(), strict=True)]
             rows.append(Row([Strip(f"Attention for the {path}", tiles)]))
         return contact_sheet(rows)
+
+    def attention_on(self, images: Sequence[str]) -> dict[str, dict[str, Image.Image]]:
+        """By path and then by name, the attention over those of the test `images` that can be read."""
+        examples = list(filter(None, (self._example(self.outcomes.images.index(image)) for image in images)))
+        maps = attention_maps(self.loaded, torch.cat([example.tokens for example in examples])) if examples else {}
+        return {
+            path: {
+                e.entry.name: overlay(e.frame, own)
+                for e, own in zip(examples, weights.float().cpu().numpy(), strict=True)
+            }
+            for path, weights in maps.items()
+        }
 
     def embedding_plots(self) -> Figure | None:
         """None where there are too few images."""
@@ -143,16 +157,26 @@ class Inspection:
         return tsne_plots(clouds, self.seed)
 
     def _draw_examples(self, right: bool) -> list[Example]:
-        examples: list[Example] = []
-        for row in self.outcomes.examples(right, np.random.default_rng(self.seed)):
-            if row in self.tested and len(examples) < EXAMPLES:
-                try:
-                    pixels = read_pixels(self.loaded, self.tested[row].file)
-                except BadImage as error:
-                    self.unreadable.add(str(error))
-                else:
-                    examples.append(Example(row, self.tested[row], pixels, self.loaded.tokens(pixels[None])))
-        return examples
+        rows = self.outcomes.examples(right, np.random.default_rng(self.seed))
+        return list(islice(filter(None, map(self._example, rows)), EXAMPLES))
+
+    def _example(self, row: int) -> Example | None:
+        """None for an image that cannot be read. With features, a blank frame stands in for its photo."""
+        if (entry := self.tested.get(row)) is None:
+            return None
+        backbone = self.loaded.model.backbone
+        try:
+            frame = backbone.preprocessing.frame(load_image(entry.file, backbone.preprocessing.resize))
+        except BadImage as error:
+            if not isinstance(backbone, FeatureBackbone):
+                self.unreadable.add(str(error))
+                return None
+            frame = Image.new("RGB", (1, 1), "white")
+        if isinstance(backbone, FeatureBackbone):
+            inputs = torch.from_numpy(backbone.file.tokens([entry.name]))
+        else:
+            inputs = pil_to_tensor(frame)[None]
+        return Example(row, entry, frame, self.loaded.tokens(inputs))
 
     def _neighbours(self, example: Example) -> list[Matches]:
         pair = example.entry.pair
@@ -217,7 +241,7 @@ def _checkpoint_of(run: RunFolder) -> Path:
 def _places(run: RunFolder) -> dict[str, Any]:
     """The folder's config may be newer than its checkpoint's."""
     config = run.config()
-    networks = {key: config["backbone"].get(key) for key in ("name", "second", "pretrained")}
+    networks = {key: config["backbone"].get(key) for key in ("name", "second", "pretrained", "file")}
     return given_values({"dataset": {"root": config["dataset"]["root"]}, "backbone": networks})
 
 

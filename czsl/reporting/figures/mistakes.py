@@ -88,6 +88,10 @@ class Outcomes:
         """The name of a pair of indices, or of only its attribute or object."""
         return " ".join(self.names[column][pair[column]] for column in COLUMNS[path])
 
+    def words(self, pair: np.ndarray) -> list[str]:
+        """The attribute's and the object's name, for a pair of indices."""
+        return [self.label(pair, "attribute"), self.label(pair, "object")]
+
     def per_pair(self) -> tuple[np.ndarray, np.ndarray]:
         """[A, O] each: the test images that are right, and all."""
         right, tested = np.zeros((2, *self.train_images.shape), dtype=np.int64)

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -26,15 +27,17 @@ class Paired(NamedTuple):
 def can_be_paired(run: RunFolder) -> bool:
     """Whether the run stored the values per test image that a paired difference needs."""
     try:
-        return {f"{world}_{name}" for world in WORLDS for name in PER_IMAGE} <= run.test_predictions().keys()
-    except CzslError:
+        with np.load(run.path / "test_predictions.npz") as stored:
+            return any({f"{world}_{name}" for name in PER_IMAGE} <= set(stored.files) for world in WORLDS)
+    except (OSError, ValueError, EOFError, BadZipFile):
         return False
 
 
 def against_baseline(groups: Sequence[Group], chosen: Sequence[RunFolder]) -> dict[str, Paired]:
     """By world. `groups` are of one protocol, and the baseline is the one that has the `chosen` runs."""
     wanted = set(chosen)
-    found = [group for group in groups if wanted.intersection([*group.runs, *group.repeats])]
+    holding = (group for group in groups if wanted.intersection([*group.runs, *group.repeats]))
+    found = list({group.runs[0]: group for group in holding}.values())  # a layout may show a row twice
     if len(found) > 1:
         raise CzslError(
             f"The baseline holds several settings: {first_few([group.label for group in found], 3)}. "
@@ -43,39 +46,49 @@ def against_baseline(groups: Sequence[Group], chosen: Sequence[RunFolder]) -> di
     if not found:
         return dict.fromkeys(WORLDS, Paired(notes=["No differences: the baseline has no run on these test images."]))
     (baseline,) = found
-    if not baseline.spread("test", "closed", "auc"):
+    if not any(baseline.spread("test", world, "auc") for world in WORLDS):
         return dict.fromkeys(WORLDS, Paired(notes=["No differences: the test split has no AUC or HM."]))
     if lacking := [run for run in baseline.runs if not can_be_paired(run)]:
         raise CzslError(f"The baseline cannot be paired. {_evaluate_again(lacking)}")
 
     notes = [
-        f"Diff is the difference from {isolated(baseline.label)}, with its 95% interval: a paired bootstrap over the "
-        "test images, and the spread over seeds where a row has several. Seeds that both rows have are paired."
+        f"Diff is the difference from {isolated(baseline.full_label)}, with its 95% interval and p-value: a paired "
+        "bootstrap over the test images, and the spread over seeds where a row has several. "
+        "Seeds that both rows have are paired."
     ]
     lacking = [run for group in groups for run in group.runs if not can_be_paired(run)]
     if lacking:
         notes.append(f"Some rows have no difference. {_evaluate_again(lacking)}")
     unpaired = set(lacking)
     usable = [group for group in groups if unpaired.isdisjoint(group.runs)]
-    return {world: Paired(baseline, _differences(usable, baseline, world), notes) for world in WORLDS}
+    resampled = _resampled(usable, baseline)
+    paired = {}
+    for world, of_world in resampled.items():
+        if of_world[baseline]:
+            differences = {group: paired_differences(own, of_world[baseline]) for group, own in of_world.items() if own}
+            paired[world] = Paired(baseline, differences, notes)
+        else:
+            paired[world] = Paired(notes=["No differences: the baseline has no scores in this world."])
+    return paired
 
 
-def _differences(groups: Sequence[Group], baseline: Group, world: str) -> dict[Group, dict[str, Difference]]:
+def _resampled(groups: Sequence[Group], baseline: Group) -> dict[str, dict[Group, dict[int, np.ndarray]]]:
+    """The `resampled_metrics` of each run, by world, row and seed."""
     first = baseline.runs[0]
     images = np.sort(first.test_predictions()["images"])
-
-    def points_of(run: RunFolder) -> TurningPoints:
-        stored = run.test_predictions()
+    found: dict[str, dict[Group, dict[int, np.ndarray]]] = {world: {g: {} for g in groups} for world in WORLDS}
+    members = [(group, member) for group in groups for member in group.members]
+    for group, member in members:
+        stored = member.folder.test_predictions()
         order = np.argsort(stored["images"], kind="stable")
         if not np.array_equal(stored["images"][order], images):
-            raise CzslError(f"{run.path} has other test images than {first.path}. Evaluate both on one dataset.")
-        return TurningPoints.of_images(**{name: stored[f"{world}_{name}"][order] for name in PER_IMAGE})
-
-    resampled = {
-        group: {member.seed: resampled_metrics(points_of(member.folder)) for member in group.members}
-        for group in groups
-    }
-    return {group: paired_differences(resampled[group], resampled[baseline]) for group in groups}
+            raise CzslError(
+                f"{member.folder.path} has other test images than {first.path}. Evaluate both on one dataset."
+            )
+        for world in (world for world in WORLDS if member in group.members_in(world)):
+            points = TurningPoints.of_images(**{name: stored[f"{world}_{name}"][order] for name in PER_IMAGE})
+            found[world][group][member.seed] = resampled_metrics(points)
+    return found
 
 
 def _evaluate_again(runs: Sequence[RunFolder]) -> str:

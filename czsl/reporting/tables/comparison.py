@@ -12,9 +12,21 @@ from typing import Literal
 from czsl.data.vocabulary import WORLDS
 from czsl.evaluation.paired import PAIRED_METRICS, Difference
 from czsl.reporting.tables.baseline import Paired, against_baseline, can_be_paired
+from czsl.reporting.tables.columns import COST_COLUMNS, DIFFERENCE_COLUMNS
+from czsl.reporting.tables.grid import (
+    LEGEND,
+    Grid,
+    Line,
+    Results,
+    cost_grid,
+    departure_of,
+    html,
+    markdown,
+    results_grid,
+)
 from czsl.reporting.tables.groups import METRICS_IN_FILES, FinishedRun, Group, LeftOut, Protocol, ranked, tables_of
 from czsl.reporting.tables.latex import as_latex
-from czsl.reporting.tables.layout import LEGEND, Grid, Line, Results, departure_of, html, markdown, results_grid
+from czsl.reporting.tables.layout import Layout
 from czsl.reporting.tables.names import as_override
 from czsl.reporting.tables.published import PaperTable, PublishedRow, compared_methods, rows_of_table
 from czsl.runs.folder import RunFolder
@@ -33,8 +45,11 @@ _COLUMNS = (
     *("source", "label", "dataset", "split_fingerprint", "topk", "world", "seeds"),
     *(f"{name}{suffix}" for name in _FIGURES for suffix in ("", "_std")),
     *(*_INTERVAL_ENDS, "settings", "runs", "budget", "held_out_names", "backbone", "tuning", "origin", "note"),
+    *COST_COLUMNS,
 )
-_DIFFERENCE_COLUMNS = {metric: [f"{metric}_diff{end}" for end in ("", "_low", "_high")] for metric in PAIRED_METRICS}
+_DIFFERENCE_COLUMNS = {
+    metric: [f"{metric}_diff{end}" for end in ("", "_low", "_high", "_p")] for metric in PAIRED_METRICS
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +63,7 @@ class Comparison:
     remarks: Sequence[str] = ()  # shown under the tables
     published: WhichPublished = "all"
     paired: Mapping[Protocol, Mapping[str, Paired]] = field(default_factory=dict)  # by world; empty without a baseline
+    layout: Layout = field(default_factory=Layout)
 
     @cached_property
     def groups(self) -> list[Group]:
@@ -86,17 +102,21 @@ class Comparison:
         return [Grid("Runs that are not in the tables", ["Run", "Why"], lines, text_columns=2)] if lines else []
 
     def _legend(self) -> list[str]:
-        order = "in the paper's order" if self.row_order else "ranked by validation"
+        order = "in the paper's order" if self.row_order or self.layout.rows else "ranked by validation"
         return [f"{LEGEND} Our rows are {order}.", *self.remarks] if self.sections else []
 
     def _tables(self) -> Iterator[Results]:
-        places = {label: place for place, label in enumerate(self.row_order)}
         for protocol, section in self.sections.items():
             published = self._published_beside(section)
             for world in WORLDS:
-                groups = sorted(ranked(section, world), key=lambda group: places.get(group.label, len(places)))
                 paired = self.paired[protocol][world] if self.paired else Paired()
-                yield Results(world, groups, [row for row in published if row.world == world], paired)
+                if groups := [group for group in self._in_order(section, world) if group.members_in(world)]:
+                    yield Results(world, groups, [row for row in published if row.world == world], paired, self.layout)
+
+    def _in_order(self, section: Sequence[Group], world: str) -> Sequence[Group]:
+        places = {label: place for place, label in enumerate(self.row_order)}
+        by_place = sorted(ranked(section, world), key=lambda group: places.get(group.label, len(places)))
+        return section if self.layout.rows else by_place
 
     def _published_beside(self, section: Sequence[Group]) -> list[PublishedRow]:
         protocol = section[0].protocol
@@ -106,13 +126,16 @@ class Comparison:
         if self.published == "same_backbone":
             backbones = {group.name.usual_backbone for group in section}
             rows = [row for row in rows if row.backbone in backbones]
+        if (names := self.layout.published) is not None:
+            rows = [row for name in names for row in rows if row.method == name]
         return [row for row in rows if row.dataset == protocol.dataset]
 
     def _grids(self) -> list[Grid]:
-        return [*map(results_grid, self._tables()), *self.left_out_grids()]
+        costs = (cost_grid(self._in_order(section, "closed"), self.layout) for section in self.sections.values())
+        return [*map(results_grid, self._tables()), *filter(None, costs), *self.left_out_grids()]
 
     def _records(self) -> Iterator[Record]:
-        for world, groups, published, paired in self._tables():
+        for world, groups, published, paired, _ in self._tables():
             yield from (_our_record(group, world, paired.differences.get(group, {})) for group in groups)
             yield from map(_published_record, published)
         yield from map(_left_out_record, self.left_out)
@@ -125,6 +148,7 @@ def compare(
     *,
     baseline: Sequence[RunFolder] = (),
     published: WhichPublished = "all",
+    layout: Layout | None = None,
 ) -> Comparison:
     """Groups runs into rows by their settings, with a table for each dataset and world.
 
@@ -134,7 +158,9 @@ def compare(
         paper_table: a paper's table to follow. Give `names` in its order.
         baseline: runs that join the tables. Every row gets its paired difference from theirs.
         published: which of the papers' figures to show beside ours.
+        layout: chooses, names and orders the rows, datasets and columns.
     """
+    layout = layout or Layout()
     names = names or {}
     finished = []
     left_out = []
@@ -146,10 +172,15 @@ def compare(
     sections, repeats = tables_of(finished, names, lambda run: not baseline or can_be_paired(run))
     if baseline:
         _require_common_images(sections, runs, baseline, dict(left_out))
-    left_out += repeats
-    paired = {protocol: against_baseline(groups, baseline) for protocol, groups in sections.items() if baseline}
+    arranged, unplaced = layout.arrange(sections)
+    if unpaired := [column for column in layout.columns or () if column in DIFFERENCE_COLUMNS and not baseline]:
+        raise CzslError(f"The layout's column {unpaired[0]} needs a row to differ from. Add baseline=RUN.")
+    if baseline and {run for run, _ in [*left_out, *repeats, *unplaced]} >= set(baseline) and unplaced:
+        raise CzslError(f"The layout has no row for the baseline {baseline[0].path}. Add one.")
+    left_out += [*repeats, *unplaced]
+    paired = {protocol: against_baseline(groups, baseline) for protocol, groups in arranged.items() if baseline}
     row_order = list(dict.fromkeys(names.values())) if paper_table else []
-    return Comparison(sections, left_out, paper_table, row_order, published=published, paired=paired)
+    return Comparison(arranged, left_out, paper_table, row_order, published=published, paired=paired, layout=layout)
 
 
 def _require_common_images(
@@ -169,7 +200,12 @@ def _require_common_images(
 
 
 def _our_record(group: Group, world: str, differences: Mapping[str, Difference]) -> Record:
-    record: dict[str, object] = {"source": "ours", "label": group.label, **group.protocol._asdict(), "world": world}
+    record: dict[str, object] = {
+        "source": "ours",
+        "label": group.full_label,
+        **group.protocol._asdict(),
+        "world": world,
+    }
     for name, (split, metric) in _FIGURES.items():
         record[name], record[f"{name}_std"] = group.spread(split, world, metric) or (None, None)
     for end in _INTERVAL_ENDS:
@@ -177,11 +213,12 @@ def _our_record(group: Group, world: str, differences: Mapping[str, Difference])
     for metric, difference in differences.items():
         record |= zip(_DIFFERENCE_COLUMNS[metric], difference, strict=True)
     return record | {
-        "seeds": len(group.members),
+        **{name: group.cost(name) for name in COST_COLUMNS},
+        "seeds": len(group.members_in(world)),
         "settings": " ".join(f"{key}={as_override(value)}" for key, value in group.differences.items()),
-        "runs": ";".join(str(run.path) for run in group.runs),
+        "runs": ";".join(str(member.folder.path) for member in group.members_in(world)),
         "budget": group.budget,
-        "held_out_names": group.saw_held_out_names,
+        "held_out_names": None if group.is_outside else group.saw_held_out_names,
         "backbone": group.name.usual_backbone,
         "note": f"{departure.note}." if (departure := departure_of(group, world)) else "",
     }

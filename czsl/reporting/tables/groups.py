@@ -11,7 +11,7 @@ from czsl.config.migrations import method_settings
 from czsl.config.schema import is_among
 from czsl.data.vocabulary import WORLDS
 from czsl.evaluation.metrics import interval_of
-from czsl.reporting.tables.names import Name, as_override, differing_keys, names_of
+from czsl.reporting.tables.names import METHODS, Name, Title, as_override, differing_keys, names_of
 from czsl.runs.folder import RunFolder
 from czsl.runs.identity import IMAGES, TRAINING_IMAGES, WEIGHTS, Identity, versions
 from czsl.utils.errors import CzslError, brief
@@ -39,6 +39,8 @@ class FinishedRun:
     comparability: dict[str, Any]
     values: dict[tuple[str, str, str], float | None]  # by split, world and metric
     identity: Identity
+    costs: dict[str, float | None] = field(default_factory=dict)  # by the names of `columns.COST_COLUMNS`
+    outside_name: str | None = None  # of another program's scores, which have one world and no validation
     versions: dict[str, str] = field(default_factory=dict)  # those of `settings` that `_told_apart` added
 
     @classmethod
@@ -52,12 +54,18 @@ class FinishedRun:
             if not folder.is_finished:
                 raise CzslError(f"unfinished, {len(folder.history())} of {config['trainer']['epochs']} epochs done")
             protocol = Protocol(str(config["dataset"]["name"]), str(provenance["split_fingerprint"]), config["topk"])
+            if "scores_sha256" in provenance:
+                seed = 2**32 + int(provenance["scores_sha256"][:12], 16)  # no seed of ours, so it is paired with none
+                name = str(config["name"])
+                return cls(folder, protocol, seed, {"name": name}, {}, _values(folder, True), Identity(), {}, name)
             comparability = dict(provenance["comparability"])
             settings = method_settings(config)
             settings |= {key: comparability[key] for key in ("started_with", "checkpoint") if key in comparability}
             identity = Identity.recorded_in(provenance)
             comparability["may_score_training_images"] = _may_score_training_images(provenance, identity)
-            return cls(folder, protocol, int(config["seed"]), settings, comparability, _values(folder), identity)
+            costs = {"parameters": provenance.get("trained_parameters"), "train_minutes": folder.train_minutes()}
+            costs["images_per_second"] = provenance.get("images_per_second")
+            return cls(folder, protocol, int(config["seed"]), settings, comparability, _values(folder), identity, costs)
         except OSError as error:
             raise CzslError(f"unreadable: {brief(error)}") from error
         except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -72,11 +80,11 @@ def _may_score_training_images(provenance: dict[str, Any], identity: Identity) -
     return is_other_split and not provenance.get("knows_training_images")
 
 
-def _values(folder: RunFolder) -> dict[tuple[str, str, str], float | None]:
+def _values(folder: RunFolder, is_outside: bool = False) -> dict[tuple[str, str, str], float | None]:
     results = folder.results()
     values = {}
-    for split in "val", "test":
-        for world in WORLDS:
+    for split in ["test"] if is_outside else ["val", "test"]:
+        for world in results[split] if is_outside else WORLDS:
             metrics = results[split][world]
             found = {name: metrics[name] for name in METRICS_IN_FILES}
             for name in "auc", "hm":
@@ -108,10 +116,18 @@ class Group:
     members: Sequence[FinishedRun]  # one per seed
     differences: Mapping[str, Any]  # its values of the keys that differ among the groups of its protocol
     repeats: Sequence[RunFolder]  # further runs of one of its seeds
+    title: Title | None = None  # with a layout
+    ticks: tuple[str, ...] = ()  # a cell for each of the layout's tick columns
+    parts: tuple[str, ...] | None = None  # the names of those that are on, where only they tell it from another row
 
     @property
     def label(self) -> str:
         return self.name.label
+
+    @property
+    def full_label(self) -> str:
+        """For a figure, which has no tick columns."""
+        return self.label + f" ({', '.join(self.parts) or 'no part'})" if self.parts is not None else self.label
 
     @property
     def runs(self) -> list[RunFolder]:
@@ -127,7 +143,12 @@ class Group:
 
     @property
     def budget(self) -> str:
-        return str(self.settings["budget"])
+        return str(self.settings.get("budget", ""))
+
+    @property
+    def is_outside(self) -> bool:
+        """Whether it holds another program's scores."""
+        return self.members[0].outside_name is not None
 
     @property
     def saw_held_out_names(self) -> bool:
@@ -137,15 +158,36 @@ class Group:
 
     def spread(self, split: str, world: str, metric: str) -> Spread | None:
         """The mean and standard deviation over the seeds, or None if a seed lacks the metric."""
-        values = [value for member in self.members if (value := member.values[split, world, metric]) is not None]
-        if len(values) < len(self.members):
+        members = self.members_in(world)
+        values = [value for member in members if (value := member.values.get((split, world, metric))) is not None]
+        if not values or len(values) < len(members):
             return None
         return Spread(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
+
+    def members_in(self, world: str) -> list[FinishedRun]:
+        """Those with results in that world: all, unless they are another program's scores."""
+        return [member for member in self.members if ("test", world, "accuracy") in member.values]
+
+    def cost(self, name: str) -> float | None:
+        """The mean over the seeds that recorded it."""
+        known = [cost for member in self.members if (cost := member.costs.get(name)) is not None]
+        return statistics.mean(known) if known else None
+
+    def answers_to(self, text: str) -> bool:
+        """Whether `text` is its label, its usual name or its model, in any letter case."""
+        names = (
+            self.label,
+            self.full_label,
+            self.name.usual,
+            self.name.model,
+            METHODS.get(self.name.model, self.name.model),
+        )
+        return text.casefold() in map(str.casefold, names)
 
 
 def ranking_metric(groups: Sequence[Group], world: str) -> str:
     """Accuracy stands in where the validation split has no curve."""
-    return "auc" if all(group.spread("val", world, "auc") for group in groups) else "accuracy"
+    return "auc" if all(group.is_outside or group.spread("val", world, "auc") for group in groups) else "accuracy"
 
 
 def ranked(groups: Sequence[Group], world: str) -> list[Group]:
@@ -159,8 +201,14 @@ def tables_of(
 ) -> tuple[dict[Protocol, list[Group]], list[LeftOut]]:
     """Each protocol's rows, and the runs that only repeat another. Of such runs, one that `is_preferred` counts."""
     by_protocol: dict[Protocol, list[FinishedRun]] = {}
-    for run in _told_apart(runs):
-        by_protocol.setdefault(run.protocol, []).append(run)
+    ours = [run for run in runs if run.outside_name is None]
+    joined: dict[tuple[str, int], dict[Protocol, None]] = {}
+    for run, told in zip(ours, _told_apart(ours), strict=True):
+        by_protocol.setdefault(told.protocol, []).append(told)
+        joined.setdefault(run.protocol[1:], {})[told.protocol] = None
+    for run in runs:  # another program's scores join every table of their split, whatever a config calls it
+        for protocol in joined.get(run.protocol[1:], [run.protocol]) if run.outside_name else ():
+            by_protocol.setdefault(protocol, []).append(replace(run, protocol=protocol))
     grouped = {protocol: _group_runs(alike, names, is_preferred) for protocol, alike in by_protocol.items()}
     repeats = [run for _, left_out in grouped.values() for run in left_out]
     return {protocol: groups for protocol, (groups, _) in grouped.items()}, repeats
@@ -218,24 +266,28 @@ def _group_runs(
     runs: Sequence[FinishedRun], names: Mapping[Path, str], is_preferred: Callable[[RunFolder], bool]
 ) -> tuple[list[Group], list[LeftOut]]:
     """Of one protocol. A seed counts once, since a copy or a second evaluation would shrink the spread."""
-    keys = differing_keys([run.settings for run in runs])
+    keys = differing_keys([run.settings for run in runs if run.outside_name is None])
     by_identity: dict[tuple[str, ...], dict[int, list[FinishedRun]]] = {}
     # Then training runs: only they have the checkpoints and history that a report shows.
     for run in sorted(runs, key=lambda run: (not is_preferred(run.folder), not run.folder.is_training_run)):
         given = names.get(run.folder.path, "")
         identity = given, *(as_override(run.settings.get(key)) for key in keys if not given or key in run.versions)
+        identity = ("", "outside", run.outside_name) if run.outside_name else identity
         by_identity.setdefault(identity, {}).setdefault(run.seed, []).append(run)
 
     seeds = [[by_seed[seed] for seed in sorted(by_seed)] for by_seed in by_identity.values()]
     settings = [of_group[0][0].settings for of_group in seeds]
+    own_names = iter(names_of([own for own in settings if "model._target_" in own]))
     groups = []
     left_out = []
-    for (given, *_), of_group, name, own in zip(by_identity, seeds, names_of(settings), settings, strict=True):
+    for (given, *_), of_group, own in zip(by_identity, seeds, settings, strict=True):
         repeats = [
             LeftOut(run.folder, f"same settings and seed as {first.folder.path}")
             for first, *others in of_group
             for run in others
         ]
+        outside = of_group[0][0].outside_name
+        name = Name(outside, outside, outside, "", "") if outside else next(own_names)
         if given:
             if sum(other == given for other, *_ in by_identity) > 1:
                 given += "".join(f" {key}={version}" for key, version in of_group[0][0].versions.items())

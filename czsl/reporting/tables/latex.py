@@ -6,15 +6,17 @@ from dataclasses import dataclass, field
 from string import ascii_lowercase
 from typing import NamedTuple
 
-from czsl.reporting.tables import layout
-from czsl.reporting.tables.layout import CURVE_COLUMNS, Departure, Results
-from czsl.reporting.tables.names import DATASETS, Name
+from czsl.reporting.tables import grid
+from czsl.reporting.tables.columns import CURVE_COLUMNS, DIFFERENCE_COLUMNS, HEADINGS, METRIC_COLUMNS
+from czsl.reporting.tables.grid import Departure, Results
+from czsl.reporting.tables.layout import TICK, Heading
+from czsl.reporting.tables.names import DATASETS, Name, Title
 from czsl.utils.output import printable
 
 _LITERAL = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\u200e": ""}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\u200e": "", TICK: r"\checkmark{}"}
 )
 _DIFFERENCES = {"auc_diff": r"$\Delta$AUC", "hm_diff": r"$\Delta$HM"}
 
@@ -37,6 +39,8 @@ class Row:
     backbone: str
     source: str | None  # None for ours
     departure: Departure | None = None  # on any of the datasets; the notes say on which
+    title: Title | None = None
+    ticks: Sequence[str] = ()
     tunings: dict[str, None] = field(default_factory=dict)  # a method may tune its backbone on some datasets only
     cells: dict[Column, Cell] = field(default_factory=dict)
 
@@ -51,33 +55,46 @@ def as_latex(tables: Sequence[Results], comments: Sequence[str]) -> str:
 
 
 def _table(datasets: Sequence[Results]) -> Iterator[str]:
+    layout = datasets[0].layout
+    world = datasets[0].world
     rows = _rows(datasets)
+    has_backbone = layout.columns is None or "backbone" in layout.columns
+    leading = ["Method", *["Backbone"] * has_backbone, *map(_heading, layout.ticks.values())]
     blocks = [_headings(results) for results in datasets]
     columns = [(place, metric) for place, block in enumerate(blocks) for metric in block]
     best = {column: _two_best(rows, column) for column in columns}
     marks = dict(zip(dict.fromkeys(row.source for row in rows if row.source), ascii_lowercase, strict=False))
 
     yield from (r"\begin{table*}", r"\centering\small", r"\providecommand{\resizebox}[3]{#3}")
-    yield rf"\caption{{{datasets[0].world.capitalize()}-world test results in percent. {_key(rows)}}}\smallskip"
+    if layout.ticks:
+        yield r"\providecommand{\checkmark}{$\surd$}"
+    caption = layout.caption or f"{world.capitalize()}-world test results in percent. {_key(rows)}"
+    yield rf"\caption{{{caption.replace('WORLD', world).strip()}}}\label{{{layout.label}:{world}}}\smallskip"
     yield r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
-    yield from (rf"\begin{{tabular}}{{ll{'c' * len(columns)}}}", r"\toprule")
+    yield from (rf"\begin{{tabular}}{{l{'l' * has_backbone}{'c' * (len(layout.ticks) + len(columns))}}}", r"\toprule")
     titles = zip(blocks, _titles(datasets), strict=True)
-    yield _line(["", "", *(rf"\multicolumn{{{len(block)}}}{{c}}{{{_literal(title)}}}" for block, title in titles)])
-    start = 3
+    spans = [rf"\multicolumn{{{len(block)}}}{{c}}{{{_literal(title)}}}" for block, title in titles]
+    yield _line([""] * len(leading) + spans)
+    start = 1 + len(leading)
     for block in blocks:
         yield rf"\cmidrule(lr){{{start}-{start + len(block) - 1}}}"
         start += len(block)
-    yield _line(["Method", "Backbone", *(heading for block in blocks for heading in block.values())])
+    yield _line([*leading, *(heading for block in blocks for heading in block.values())])
     part = None
     for row in rows:
         if part != (part := row.backbone if row.source else "ours"):
             yield r"\midrule"
-        method = _literal(layout.marked(row.method, row.departure)) + (
-            rf"$^{{\dagger {marks[row.source]}}}$" if row.source else ""
-        )
+        method = (row.title and row.title.latex) or _literal(row.method)
+        method += _literal(grid.marked("", row.departure))
+        method += rf"$^{{\dagger {marks[row.source]}}}$" if row.source else ""
         backbone = _literal(row.backbone + f", {' or '.join(row.tunings)}" * bool(row.tunings))
         # The braces keep a name that starts with [ or * from becoming an argument of the line break before it.
-        yield _line([f"{{}}{method}", backbone, *(_cell(row.cells.get(column), best[column]) for column in columns)])
+        names = [
+            f"{{}}{method}",
+            *[backbone or "--"] * has_backbone,
+            *map(_literal, row.ticks or [""] * len(layout.ticks)),
+        ]
+        yield _line([*names, *(_cell(row.cells.get(column), best[column]) for column in columns)])
     yield from (r"\bottomrule", r"\end{tabular}}")
     sources = [rf"$^{{\dagger {mark}}}$~{_literal(source)}." for source, mark in marks.items()]
     if notes := [*sources, *map(_literal, _notes(datasets))]:
@@ -105,19 +122,28 @@ def _rows(datasets: Sequence[Results]) -> list[Row]:
             # A name tells apart only the rows of one dataset, and weights or code may differ between datasets too.
             versions = [f"{key}={text}" for key, text in group.members[0].versions.items() if text not in name.usual]
             method = name.usual + f" ({' '.join(versions)})" * bool(versions)
-            identity = method, group.settings["model._target_"], name.backbone
+            method = name.usual if group.title else method
+            identity = method, str(group.title), name.model, name.backbone, *group.ticks
             row = ours.setdefault(identity, Row(method, backbone_names[name.backbone], None))
-            row.departure = layout.departure_of(group, results.world) or row.departure
-            for metric in (*CURVE_COLUMNS, "accuracy"):
-                if spread := group.spread("test", results.world, metric):
-                    mean, _, deviation = layout.as_figure(spread).partition(" ± ")
-                    row.cells[place, metric] = Cell(mean, rf"{{\scriptsize$\,\pm${deviation}}}" * bool(deviation))
-            for metric, difference in results.paired.differences.get(group, {}).items():
-                value, _, interval = layout.as_difference(difference).replace(" to ", ",").partition(" ")
-                after = rf"{{\scriptsize\,${interval}$}}" * bool(interval)
-                row.cells[place, f"{metric}_diff"] = Cell(f"${value}$", after, competes=False)
+            row.departure = grid.departure_of(group, results.world) or row.departure
+            row.title, row.ticks = group.title, group.ticks
+            texts = {column: results.cell(group, column) for column in _headings(results)}
+            row.cells |= {(place, column): _our_cell(column, text) for column, text in texts.items() if text != "-"}
     backbones = list(dict.fromkeys(row.backbone for row in theirs.values()))
-    return [*sorted(theirs.values(), key=lambda row: backbones.index(row.backbone)), *ours.values()]
+    in_order = sorted(ours.values(), key=lambda row: row.title.place if row.title else ())
+    return [*sorted(theirs.values(), key=lambda row: backbones.index(row.backbone)), *in_order]
+
+
+def _our_cell(column: str, text: str) -> Cell:
+    if column in DIFFERENCE_COLUMNS:
+        value, _, interval = text.replace(" to ", ",").replace(", p", r";\,p").partition(" ")
+        return Cell(f"${value}$", rf"{{\scriptsize\,${interval}$}}" * bool(interval), competes=False)
+    mean, _, deviation = text.partition(" ± ")
+    return Cell(mean, rf"{{\scriptsize$\,\pm${deviation}}}" * bool(deviation), competes=column in METRIC_COLUMNS)
+
+
+def _heading(heading: Heading) -> str:
+    return heading.latex or _literal(heading.name)
 
 
 def _backbone_names(names: Sequence[Name]) -> dict[str, str]:
@@ -128,15 +154,21 @@ def _backbone_names(names: Sequence[Name]) -> dict[str, str]:
 
 
 def _headings(results: Results) -> dict[str, str]:
-    accuracy = {} if results.has_curves else {"accuracy": "Accuracy"}
-    return CURVE_COLUMNS | accuracy | (_DIFFERENCES if results.paired.baseline else {})
+    usual = [
+        *CURVE_COLUMNS,
+        *["accuracy"] * (not results.has_curves),
+        *(_DIFFERENCES if results.paired.baseline else ()),
+    ]
+    columns = [column for column in results.layout.columns or usual if column != "backbone"]
+    return {column: _DIFFERENCES.get(column) or _literal(HEADINGS[column]) for column in columns}
 
 
 def _titles(datasets: Sequence[Results]) -> list[str]:
     protocols = [results.groups[0].protocol for results in datasets]
     splits = Counter((protocol.dataset, protocol.topk) for protocol in protocols)
+    titles = DATASETS | (datasets[0].layout.datasets or {})
     return [
-        DATASETS.get(name, name) + f", top-{topk}" * (topk > 1) + f", split {split[:8]}" * (splits[name, topk] > 1)
+        titles.get(name, name) + f", top-{topk}" * (topk > 1) + f", split {split[:8]}" * (splits[name, topk] > 1)
         for name, split, topk in protocols
     ]
 
@@ -163,14 +195,15 @@ def _key(rows: Sequence[Row]) -> str:
 def _notes(datasets: Sequence[Results]) -> Iterator[str]:
     where: dict[str, list[str]] = {}
     for title, results in zip(_titles(datasets), datasets, strict=True):
-        notes = list(layout.our_notes(results.groups, results.world, bool(results.published), usual_names=True))
-        if results.paired.baseline:
-            notes.append(f"Differences are from {results.paired.baseline.name.usual}, with paired 95% intervals.")
+        notes = list(grid.our_notes(results.groups, results.world, bool(results.published), usual_names=True))
+        if (baseline := results.paired.baseline) and _headings(results).keys() & _DIFFERENCES.keys():
+            name = baseline.full_label if baseline.title else baseline.name.usual
+            notes.append(f"Differences are from {name}, with paired 95% intervals.")
         for note in notes:
             where.setdefault(note, []).append(title)
     for note, titles in where.items():
         yield note if len(titles) == len(datasets) else f"{note.removesuffix('.')} ({', '.join(titles)})."
-    yield from layout.published_notes([row for results in datasets for row in results.published])
+    yield from grid.published_notes([row for results in datasets for row in results.published])
 
 
 def _line(cells: Sequence[str]) -> str:

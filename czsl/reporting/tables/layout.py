@@ -1,229 +1,157 @@
-"""The table of one dataset and world: its rows, columns and footnotes, for a terminal, Markdown or HTML."""
+"""A layout file: which rows, datasets and columns a paper's table has, under which names and in which order."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from html import escape
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
 
-from czsl.evaluation.metrics import FEWEST_FOR_INTERVAL
-from czsl.evaluation.paired import Difference
-from czsl.reporting.tables.baseline import Paired
-from czsl.reporting.tables.groups import Group, Spread, ranking_metric
-from czsl.reporting.tables.published import PAPERS, PublishedRow
-from czsl.utils.errors import CzslError
-from czsl.utils.output import as_table, isolated, printable
+import yaml
+from pydantic import AfterValidator, BeforeValidator
 
-CURVE_COLUMNS = {"auc": "AUC", "hm": "HM", "seen": "Seen", "unseen": "Unseen"}
-_PRIMITIVE_COLUMNS = {"attr_acc": "Attr", "obj_acc": "Obj"}
-_ADE_PRIMITIVE_COLUMNS = {"attr_acc_unseen_bias": "Attr", "obj_acc_unseen_bias": "Obj"}
+from czsl.config.compose import flatten
+from czsl.config.validation import Settings, UserPath, parse
+from czsl.data.text import open_text
+from czsl.reporting.tables.columns import HEADINGS
+from czsl.reporting.tables.groups import Group, LeftOut, Protocol
+from czsl.reporting.tables.names import DATASETS, Title, as_override, differing_keys
+from czsl.reporting.tables.published import compared_methods
+from czsl.utils.errors import CzslError, brief, did_you_mean, first_few
 
-LEGEND = (
-    "Test figures in percent: mean ± standard deviation over seeds. "
-    "AUC 95% is the bootstrap interval over test images, averaged over seeds. "
-    f"Intervals need {FEWEST_FOR_INTERVAL} seen and {FEWEST_FOR_INTERVAL} unseen test images."
-)
+TICK = "✓"
+Sections = Mapping[Protocol, Sequence[Group]]
 
 
-class Line(NamedTuple):
-    """One row of a grid."""
-
-    cells: Sequence[str]
-    is_published: bool = False
+def _named(value: object) -> object:
+    return value if isinstance(value, Mapping) else {"name": value}
 
 
-@dataclass(frozen=True)
-class Grid:
-    """A table of text, with its title and footnotes."""
+def _as_mapping(value: object) -> object:
+    """A list of keys stands for a mapping in which each has its usual name."""
+    return {str(key): DATASETS.get(str(key), str(key)) for key in value} if isinstance(value, list) else value
 
-    title: str
-    header: Sequence[str]
-    lines: Sequence[Line]
-    text_columns: int  # these come first; the others hold numbers
-    notes: Sequence[str] = ()
 
-    def as_text(self) -> str:
-        """For a terminal."""
-        return "\n".join([printable(self.title), self._table("plain", printable), *map(printable, self.notes)])
+def _known_column(name: str) -> str:
+    if name.lower() not in HEADINGS:
+        raise ValueError(f"there is no column '{name}'. Choose from: {', '.join(HEADINGS)}")
+    return name.lower()
 
-    def as_markdown(self) -> str:
-        """A heading, a pipe table and the footnotes."""
-        return "\n\n".join([f"### {markdown(self.title)}", self._table("pipe", markdown), *map(markdown, self.notes)])
 
-    def as_html(self) -> str:
-        """A table element and the footnotes."""
+class Heading(Settings):
+    """A name, and the LaTeX that stands for it in comparison.tex."""
 
-        def cells(tag: str, row: Sequence[str]) -> str:
-            kinds = ("text" if column < self.text_columns else "number" for column in range(len(row)))
-            return "".join(f'<{tag} class="{kind}">{html(c)}</{tag}>' for c, kind in zip(row, kinds, strict=True))
+    name: str
+    latex: str | None = None
 
-        rows = (f'<tr class="{"published" if p else "ours"}">{cells("td", row)}</tr>' for row, p in self.lines)
-        return "\n".join(
-            [
-                f'<table class="comparison">\n<caption>{html(self.title)}</caption>',
-                f"<thead><tr>{cells('th', self.header)}</tr></thead>",
-                *("<tbody>", *rows, "</tbody>\n</table>"),
-                *(f'<p class="note">{html(note)}</p>' for note in self.notes),
-            ]
+
+class RowLayout(Heading):
+    """A row's name, and which runs it holds: those that fit all that is given, or else those called `name`."""
+
+    model: str | None = None  # or a row's name in a report without a layout
+    where: dict[str, Any] = {}  # noqa: RUF012  (pydantic copies it)
+    runs: UserPath | None = None
+
+    def holds(self, group: Group) -> bool:
+        """Whether the group belongs in this row."""
+        called = self.model or (None if self.where or self.runs else self.name)
+        folders = [run.path for run in (*group.runs, *group.repeats)]
+        return (
+            (called is None or group.answers_to(called))
+            and (self.runs is None or any(folder.is_relative_to(self.runs) for folder in folders))
+            and all(_are_equal(group.settings.get(key), value) for key, value in flatten(self.where).items())
         )
 
-    def _table(self, style: str, as_literal: Callable[[str], str]) -> str:
-        rows = [list(map(as_literal, line.cells)) for line in self.lines]
-        return as_table(list(map(as_literal, self.header)), rows, self.text_columns, style)
 
+class Layout(Settings):
+    """The keys of a layout file. Each may be left out. docs/evaluation.md describes them."""
 
-class Results(NamedTuple):
-    """Of one protocol in one world: what every format shows."""
+    rows: list[Annotated[RowLayout, BeforeValidator(_named)]] | None = None
+    datasets: Annotated[dict[str, str], BeforeValidator(_as_mapping)] | None = None
+    columns: list[Annotated[str, AfterValidator(_known_column)]] | None = None
+    ticks: Annotated[dict[str, Annotated[Heading, BeforeValidator(_named)]], BeforeValidator(_as_mapping)] = {}  # noqa: RUF012
+    published: list[str] | None = None
+    caption: str | None = None
+    label: str = "tab"
 
-    world: str
-    groups: Sequence[Group]
-    published: Sequence[PublishedRow]
-    paired: Paired
-
-    @property
-    def has_curves(self) -> bool:
-        return all(group.spread("test", self.world, "auc") for group in self.groups)
-
-
-def results_grid(results: Results) -> Grid:
-    """A published row follows our row of the same name; the others come last."""
-    world, groups, published, paired = results
-    beside_ade = any("attr_acc_unseen_bias" in row.figures for row in published)
-    columns = CURVE_COLUMNS | (_ADE_PRIMITIVE_COLUMNS if beside_ade else _PRIMITIVE_COLUMNS)
-    if not results.has_curves:
-        columns["accuracy"] = "Accuracy"
-    compared = {"auc": "AUC diff", "hm": "HM diff"} if paired.baseline else {}
-    validated = ranking_metric(groups, world)
-
-    def ours(group: Group) -> Line:
-        cells = [marked(group.label, departure_of(group, world)), *["ours"] * bool(published), str(len(group.members))]
-        cells += [as_figure(group.spread("val", world, validated))]
-        cells += [as_figure(group.spread("test", world, metric)) for metric in columns]
-        low, high = (group.spread("test", world, end) for end in ("auc_low", "auc_high"))
-        cells += [" to ".join(as_figure(Spread(end.mean, None)) for end in (low, high)) if low and high else "-"]
-        return Line(cells + [as_difference(paired.differences.get(group, {}).get(metric)) for metric in compared])
-
-    def theirs(row: PublishedRow) -> Line:
-        setting = row.tuning if row.backbone in row.name else f"{row.backbone}, {row.tuning}"
-        figures = [row.figures.get(metric, "-") + "*" * (metric in row.misprinted) for metric in columns]
-        cells = [f"{row.name} ({setting})", f"published, {row.source}", "", "", *figures, ""]
-        return Line(cells + [""] * len(compared), is_published=True)
-
-    labels = {group.label for group in groups}
-    lines = []
-    for group in groups:
-        lines += [ours(group), *(theirs(row) for row in published if row.name == group.label)]
-    lines += [theirs(row) for row in published if row.name not in labels]
-
-    protocol = groups[0].protocol
-    title = f"{isolated(protocol.dataset)}, {world} world, top-{protocol.topk}, split {protocol.split_fingerprint[:8]}"
-    validation = "Val AUC" if validated == "auc" else "Val accuracy"
-    header = ["Model", *["Source"] * bool(published), "Seeds", validation, *columns.values(), "AUC 95%"]
-    notes = [*paired.notes, *our_notes(groups, world, bool(published)), *published_notes(published)]
-    if beside_ade:
-        notes.append("Attr and Obj are taken at the largest unseen bias, as ADE's published ones appear to be.")
-    return Grid(title, [*header, *compared.values()], lines, 1 + bool(published), notes)
-
-
-def markdown(text: str) -> str:
-    """Escapes text for Markdown."""
-    return re.sub(r"([\\|*`<\[\]~$]|&(?=#?\w+;)|(?<!\w)_|_(?!\w))", r"\\\1", printable(text))
-
-
-def html(text: str) -> str:
-    """Escapes text for HTML."""
-    return escape(printable(text))
-
-
-def as_figure(spread: Spread | None) -> str:
-    """Such as `31.2 ± 0.4`."""
-    if spread is None:
-        return "-"
-    digits = 2 if spread.mean < 10 else 1  # open-world AUCs on the large benchmarks are near 1
-    return f"{spread.mean:.{digits}f}" + ("" if spread.deviation is None else f" ± {spread.deviation:.{digits}f}")
-
-
-def as_difference(difference: Difference | None) -> str:
-    """Such as `+1.20 (+0.31 to +2.09)`."""
-    if difference is None:
-        return "-"
-    if not any(difference):
-        return "0"
-    value, low, high = difference
-    return f"{value:+.2f}" + ("" if low is None else f" ({low:+.2f} to {high:+.2f})")
-
-
-class Departure(NamedTuple):
-    """How a row is not the method that its name stands for in the papers."""
-
-    mark: str  # beside the row's name
-    note: str
-
-
-def departure_of(group: Group, world: str) -> Departure | None:
-    """Read from the settings, so that runs of earlier releases are marked too."""
-    model = group.name.model
-    settings = group.settings
-    if model == "plid" and settings.get("model.descriptions") is None:
-        return Departure("templates", "Not PLID as published, but with templates for a language model's descriptions")
-    if model == "troika" and settings.get("model.shortlist") is not None:
-        return Departure("shortlist", "Not Troika as published, but with its traction only for a shortlist of pairs")
-    if model == "cape" and world == "open":
+    @classmethod
+    def read(cls, path: Path) -> "Layout":
+        """Raises a CzslError that names the file."""
         try:
-            pairs = group.runs[0].test_predictions()["train_images"].size
-        except (CzslError, KeyError):
-            return Departure(
-                "approximate?", "Perhaps not CAPE as published: test_predictions.npz, which tells, is lost"
-            )
-        if pairs > settings["model.exact_open_pairs"]:
-            return Departure(
-                "approximate", "Not CAPE as published, but with attention only to the closed world's pairs"
-            )
-    return None
+            with open_text(path) as file:
+                content = yaml.safe_load(file)
+        except yaml.YAMLError as error:
+            place = f", line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
+            raise CzslError(f"{path}{place} is not YAML: {getattr(error, 'problem', brief(error))}.") from error
+        if not isinstance(content, dict):
+            raise CzslError(f"{path} is no layout. It needs any of these keys: {', '.join(cls.model_fields)}.")
+        try:
+            return parse(cls, content)
+        except CzslError as error:
+            raise CzslError(f"{path}: {error}") from None
+
+    def arrange(self, sections: Sections) -> tuple[Sections, list[LeftOut]]:
+        """The sections and their rows in the layout's order, and the runs that it has no place for."""
+        groups = [group for section in sections.values() for group in section]
+        keys = list(dict.fromkeys(key for group in groups for key in group.settings))
+        _require("key", [*self.ticks, *(key for row in self.rows or () for key in flatten(row.where))], keys)
+        _require("dataset", [*(self.datasets or ())], [protocol.dataset for protocol in sections])
+        _require("published row", self.published or (), [row.method for row in compared_methods()])
+
+        order = list(self.datasets or dict.fromkeys(protocol.dataset for protocol in sections))
+        wanted = sorted((p for p in sections if p.dataset in order), key=lambda protocol: order.index(protocol.dataset))
+        for row in self.rows or ():
+            if not any(row.holds(group) for protocol in wanted for group in sections[protocol]):
+                labels = first_few(list(dict.fromkeys(group.label for group in groups)), 10)
+                raise CzslError(f"No run fits the layout's row '{row.name}'. The runs are: {labels}.")
+        arranged = {protocol: rows for protocol in wanted if (rows := self._rows(sections[protocol]))}
+        shown = {run for rows in arranged.values() for group in rows for run in group.runs}
+        others = (run for group in groups for run in group.runs if run not in shown)
+        return arranged, [LeftOut(run, "not in the layout") for run in dict.fromkeys(others)]
+
+    def _rows(self, groups: Sequence[Group]) -> list[Group]:
+        ticks = {key: _ticks(key, groups) for key in self.ticks}
+        ticked = [replace(group, ticks=tuple(cells[group] for cells in ticks.values())) for group in groups]
+        if self.rows is None:
+            return ticked
+        rows = []
+        for place, row in enumerate(self.rows):
+            fitting = sorted(filter(row.holds, ticked), key=lambda group: _ablation_order(group.ticks))
+            if len({group.ticks for group in fitting}) < len(fitting):
+                keys = [key for key in differing_keys([group.settings for group in fitting]) if key not in self.ticks]
+                raise CzslError(
+                    f"The layout's row '{row.name}' fits runs that differ in {first_few(keys)}. "
+                    "Choose among them with `where`, or show the difference with `ticks`."
+                )
+            for group in fitting:
+                name = group.name._replace(label=row.name, usual=row.name)
+                title = Title((place, _ablation_order(group.ticks)), row.latex)
+                on = zip(self.ticks.values(), group.ticks, strict=True)
+                parts = tuple(f"{key.name} {tick}".removesuffix(f" {TICK}") for key, tick in on if tick)
+                rows.append(replace(group, name=name, title=title, parts=parts if len(fitting) > 1 else None))
+        return rows
 
 
-def marked(name: str, departure: Departure | None) -> str:
-    """A row's name, with the mark of its departure from the paper."""
-    return f"{name} [{departure.mark}]" if departure else name
+def _ticks(key: str, groups: Sequence[Group]) -> dict[Group, str]:
+    """A tick where a part is on. Where it is on in several ways, the value takes the tick's place."""
+    values = {group: group.settings.get(key) for group in groups}
+    on = {group: as_override(value) for group, value in values.items() if value and value != "none"}
+    several = len(set(on.values())) > 1
+    return {group: (on[group] if several else TICK) if group in on else "" for group in groups}
 
 
-def our_notes(groups: Sequence[Group], world: str, beside_published: bool, usual_names: bool = False) -> Iterator[str]:
-    """The footnotes that a reader needs before comparing our rows."""
-
-    def which(chosen: Sequence[Group]) -> str:
-        names = (isolated(group.name.usual if usual_names else group.label) for group in chosen)
-        return "all our rows" if len(chosen) == len(groups) else "; ".join(names)
-
-    departures = {group: departure for group in groups if (departure := departure_of(group, world))}
-    for departure in dict.fromkeys(departures.values()):
-        yield f"{departure.note}: {which([group for group in departures if departures[group] == departure])}."
-    if shortened := [group for group in groups if group.budget == "cpu"]:
-        yield f"Trained on a short schedule (budget=cpu), not the published one: {which(shortened)}."
-    if leaking := [group for group in groups if group.saw_held_out_names]:
-        yield f"Trained with held-out pair names as negatives or inputs: {which(leaking)}."
-    if world == "open" and (filtered := [group for group in groups if group.settings.get("feasibility.vectors")]):
-        yield f"With a feasibility filter: {which(filtered)}."
-    if unsure := [g for g in groups if any(run.comparability["may_score_training_images"] for run in g.members)]:
-        yield f"From older weights whose training images are unknown, and may be among those scored: {which(unsure)}."
-    comparability = groups[0].members[0].comparability
-    if trained_on := sum(comparability.get("training_images_left_out", {}).values()):
-        yield f"Images left out of val and test, as the weights were trained on them: {trained_on:,}."
-    if skipped := sum(comparability.get("skipped_images", {}).values()):
-        yield f"Bad images left out of the dataset: {skipped:,}."
-    if beside_published and (counts := comparability.get("unlike_published")):
-        found = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())
-        yield f"Not the published split, so our rows do not compare with the published ones: it has {found}."
+def _ablation_order(ticks: Sequence[str]) -> tuple[Any, ...]:
+    """Fewer parts first, and among equals, those further left."""
+    return sum(map(bool, ticks)), *((not tick, tick) for tick in ticks)
 
 
-def published_notes(rows: Sequence[PublishedRow]) -> Iterator[str]:
-    """The footnotes and citations of the published rows."""
-    noted: dict[tuple[str, str, bool], dict[str, None]] = {}
-    for row in rows:
-        if row.note:
-            noted.setdefault((str(row.table), row.note, bool(row.misprinted)), {})[row.name] = None
-    for (table, note, is_misprint), names in noted.items():
-        first, *others = names
-        subject = table if others or first == table else f"{first}, in {table}"
-        yield f"{'* Misprinted: ' * is_misprint}{subject}. {note}"
-    if papers := dict.fromkeys(PAPERS[row.table.paper] for row in rows):
-        yield f"Published rows are copied from: {'; '.join(f'{name} ({citation})' for name, citation in papers)}."
+def _are_equal(setting: object, wanted: object) -> bool:
+    with suppress(TypeError, ValueError):  # YAML reads 1e-3 as text
+        return float(setting) == float(wanted)  # type: ignore[arg-type]
+    return as_override(setting) == as_override(wanted)
+
+
+def _require(what: str, wanted: Sequence[str], known: Sequence[str]) -> None:
+    for name in wanted:
+        if name not in known:
+            hint = did_you_mean(name, set(known)) or f" There are: {first_few(list(dict.fromkeys(known)), 10)}."
+            raise CzslError(f"The layout names the {what} '{name}', which this report does not have.{hint}")

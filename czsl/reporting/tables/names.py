@@ -51,6 +51,13 @@ class Name(NamedTuple):
     backbone: str  # in full, as several may have one usual name
 
 
+class Title(NamedTuple):
+    """What a layout says of a row, beside its name."""
+
+    place: tuple[Any, ...]  # rows are sorted by it
+    latex: str | None
+
+
 def differing_keys(configs: Sequence[Config]) -> list[str]:
     """The keys whose value is not the same in all configs."""
     keys = dict.fromkeys(key for config in configs for key in config)
@@ -111,7 +118,7 @@ def _telling_keys(configs: Sequence[Config], keys: Sequence[str]) -> list[str]:
 
 
 def _networks(config: Config) -> str:
-    first = config.get("backbone.name") or config.get("backbone._target_")
+    first = config.get("backbone.name") or config.get("backbone.file") or config.get("backbone._target_")
     return JOINED.join(map(str, [first, *filter(None, [config.get("backbone.second")])]))
 
 
