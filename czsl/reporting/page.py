@@ -195,6 +195,7 @@ def _add_side_by_side(section: Section, groups: Sequence[Group], settings: Repor
         methods.append(Method(group.full_label, own, attention))
     caption += f" Each row is its method's first seed, in the {settings.world} world, at the bias chosen on validation."
     caption += " Another program's scores have no bias." * any(group.is_outside for group in groups)
+    caption += f" The images are {', '.join(images)}."
     figure = side_by_side(methods, files) if images else None
     section.add("side-by-side", "Predictions and attention", caption, figure, "the two agree on every test image.")
 

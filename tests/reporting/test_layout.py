@@ -66,9 +66,7 @@ def test_a_layout_names_and_orders_both_worlds_alike(table, encoding):
 
 def test_a_layout_chooses_published_rows_and_datasets(table):
     rows = "rows: [{name: A, where: {trainer.lr: 0.01}}]"
-    closed, _ = table(
-        "datasets: [ut_zappos]\npublished: [CSP]\ncolumns: [auc]\nrows: [{name: A, where: {trainer.lr: 0.01}}]"
-    )
+    closed, _ = table(f"datasets: [ut_zappos]\npublished: [CSP]\ncolumns: [auc]\n{rows}")
     assert closed[0][1] == r"\multicolumn{1}{c}{UT-Zappos}"
     assert {row[0].partition("$")[0] for row in closed[2:]} == {"{}CSP", "{}A"}
     assert closed[2][1] == r"\textbf{33.0}"

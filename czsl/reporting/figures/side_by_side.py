@@ -61,8 +61,7 @@ def side_by_side(methods: Sequence[Method], files: Mapping[str, str | None]) -> 
         for image, row in zip(images, map(known.images.index, images), strict=True):
             kind = "seen" if known.is_seen[row] else "unseen"
             photos.append(Tile(picture_of(files[image]), [*known.words(known.true[row]), f"({kind})"]))
-        names = ", ".join(fitted(PurePosixPath(image).name, 14) for image in images)
-        rows.append(Row([Strip(names, photos)], "True label"))
+        rows.append(Row([Strip("", photos)], "True label"))
         for method in methods:
             rows += _rows_of(method, images)
     return contact_sheet(rows)
