@@ -23,7 +23,7 @@ link: false          # symbolic links to the images instead of copies
 table:
   columns:           # their headings; null: found by the usual names
     image: null      # of the file names
-    attribute: null  # of the attributes
+    attribute: null  # of the attributes, or a list of several kinds, such as [colour,material]
     object: null     # of the objects
     split: null      # of train, val or test, if the table has a split
   image_dir: null    # the folder in which images are looked for; null: the table's folder

@@ -161,7 +161,8 @@ def fit(experiment: str, overrides: Mapping[str, Any] | None = None, *, model: "
         raise CzslError(f"Cannot set {error.full_key}: {brief(error)}") from error
     if model is not None and "emd" not in given:
         config.pop("emd", None)  # the short name of a key of the model that was replaced
-    settings = RunSettings.of(config)
+    is_as_named = model is None and experiment not in list_models() and {"model", "model._target_"}.isdisjoint(given)
+    settings = RunSettings.of(config | {"experiment_name": experiment if is_as_named else None})
     folder = training.fit(settings, given=given)
     machine = settings.model_dump(include={"device", "workers", "cache_dir", "cache_limit_gb", "cache_memory_gb"})
     return load(folder.path, {**machine, "trust_code": True})

@@ -43,9 +43,7 @@ def predict_from_config(config: Mapping[str, Any]) -> None:
 
     ranking = settings.model_dump(include={"world", "split", "pairs", "new_names", "bias"})
     machine = settings.model_dump(include={"device", "precision", "workers", "cache_dir", "trust_code"})
-    moved = settings.backbone
-    weights: dict[str, Any] = {"backbone": moved.name, "second_backbone": moved.second, "pretrained": moved.pretrained}
-    predictor = Predictor(checkpoint, **ranking, **weights, **machine)
+    predictor = Predictor(checkpoint, **ranking, **settings.backbone.for_predictor(), **machine)
     with output.writing() as staging:
         summary = write_predictions(predictor, files, settings.topk, staging / TABLE)
     show(f"{summary} Saved in {printable(str(output.path / TABLE))}")

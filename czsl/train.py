@@ -6,7 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from czsl.cli.console import format_results
-from czsl.cli.launch import run_command, sweep_has_runs, sweep_job_dir, sweep_name, swept_by_config, swept_keys
+from czsl.cli.launch import (
+    run_command,
+    sweep_has_runs,
+    sweep_job_dir,
+    sweep_name,
+    swept_by_config,
+    swept_keys,
+    typed_experiment,
+)
 from czsl.cli.overrides import as_changes, typed_keys
 from czsl.config.migrations import settings_here
 from czsl.config.schema import RunSettings
@@ -25,7 +33,7 @@ def train_from_config(config: Mapping[str, Any], swept: Sequence[str] = ()) -> f
 
     Returns the validation metric that picked the epoch, for Hydra's optimising sweepers.
     """
-    settings = RunSettings.of(config)
+    settings = RunSettings.of({**config, "experiment_name": typed_experiment()})
     job_dir = sweep_job_dir()
     require_dataset(settings.dataset)
     if settings.output_dir:

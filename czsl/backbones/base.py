@@ -99,7 +99,7 @@ class Backbone(nn.Module):
         kept = slice(None if patches or self.is_tuned else 1)
         precision, images = self._frozen_pass(pixels)
         with precision:
-            parts = [self._encode_views(self.normalise(part))[:, kept].half() for part in pixels.split(images)]
+            parts = [self.encode_views(self.normalise(part))[:, kept].half() for part in pixels.split(images)]
         with torch.autocast(pixels.device.type, enabled=False):  # under bf16, cat refuses float16
             tokens = torch.cat(parts)
         if tokens.is_cpu:  # on a GPU the check would make every step wait
@@ -118,8 +118,8 @@ class Backbone(nn.Module):
             return torch.autocast("cuda", torch.float16), GPU_SLICE  # bf16 would lose three bits of the result
         return nullcontext(), CPU_SLICE if pixels.is_cpu else GPU_SLICE
 
-    def _encode_views(self, images: Tensor) -> Tensor:
-        """With `mirror`, the global token is the mean of the image's and its mirror image's."""
+    def encode_views(self, images: Tensor) -> Tensor:
+        """As `encode`. With `mirror`, the global token is the mean of the image's and its mirror image's."""
         tokens = self.encode(images)
         if self.mirror:
             tokens[:, 0] = (tokens[:, 0] + self.encode(images.flip(-1))[:, 0]) / 2

@@ -9,6 +9,7 @@ COMMANDS = {
     "predict": "label images with a trained model",
     "retrieve": "find images by a text or by another image",
     "report": "compare runs in tables and figures",
+    "audit": "rank the labels that are probably wrong",
     "export": "write a trained model for the Hugging Face Hub, or as ONNX",
     "convert": "make a run of a checkpoint that the authors of ADE or CSP saved",
 }

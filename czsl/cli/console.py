@@ -15,7 +15,7 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import errors as config_errors
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from czsl.evaluation.metrics import interval_of
+from czsl.evaluation.metrics import interval_of, named_metrics
 from czsl.utils import torchrun
 from czsl.utils.errors import CzslError, brief, did_you_mean
 from czsl.utils.output import as_table
@@ -114,8 +114,8 @@ def explain(error: Exception) -> str | None:
 
 
 def format_results(results: Mapping[str, Mapping[str, Any]]) -> str:
-    """The content of results.json as a table, with a row for each split and world."""
-    return format_metrics({f"{split} {world}": row for split in results for world, row in results[split].items()})
+    """The content of results.json as a table, with a row for each split and world, and kind of attribute."""
+    return format_metrics(named_metrics(results))
 
 
 def format_metrics(rows: Mapping[str, Mapping[str, Any]]) -> str:

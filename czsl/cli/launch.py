@@ -95,6 +95,13 @@ def command_output(command: str, named: Path | None, files: Sequence[str]) -> Ou
     return output
 
 
+def typed_experiment() -> str | None:
+    """The job's `+experiment=`, unless the command gave it another model."""
+    if not HydraConfig.initialized() or {"model", "model._target_"} & set(typed_keys()):
+        return None
+    return HydraConfig.get().runtime.choices.get("experiment")
+
+
 def sweep_name() -> str:
     """The name of the running sweep's folder."""
     return _sweep_dir().name

@@ -26,6 +26,7 @@ ADDED_KEYS: dict[str, Any] = {
     "trust_code": False,
     "budget": "published",
     "init_from": None,
+    "experiment_name": None,
     "dataset.train_fraction": 1.0,
     "trainer.optimizer": "adam",
     "trainer.momentum": 0.9,

@@ -224,6 +224,7 @@ class MachineSettings(Settings):
 class RunSettings(MachineSettings):
     """The whole config of a training run. `configs/train.yaml` describes each key."""
 
+    experiment_name: Annotated[str | None, Role.INCIDENTAL] = None  # as typed, unless its model was replaced
     seed: Annotated[Seed, Role.UNLISTED]
     recipe: Literal["paper", "released"]
     budget: Literal["published", "cpu"] = "published"

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -93,7 +94,9 @@ def _checked(
 
 def split_findings(dataset: Dataset, usable: Dataset, inspection: Inspection) -> list[Finding]:
     """What is wrong with the division into splits. `usable` is the dataset less the images that are skipped."""
-    empty = Finding("Splits without images", [s for s in SPLITS if not len(usable.splits[s])], "Each split needs some.")
+    parts = {"": usable} | {f" of {kind}": usable.of_kind(kind) for kind in usable.vocabulary.kinds}
+    lacking = [split + name for name, part in parts.items() for split in SPLITS if not len(part.splits[split])]
+    empty = Finding("Splits without images", lacking, "Each split needs some.")
     return [empty, _stray_images(dataset), *_gaps(dataset), *_leaks(dataset, inspection)]
 
 
@@ -117,12 +120,13 @@ def report(subject: str, problems: Sequence[Finding], tolerate: Sequence[Flaw]) 
 
 def warn_of_one_sided_splits(dataset: Dataset) -> None:
     """Warns if val or test has only seen pairs, or only unseen ones."""
-    for split in ("val", "test"):
-        pairs = dataset.splits[split].pairs
+    for split, kind in product(("val", "test"), dataset.vocabulary.kinds or [None]):
+        pairs = (dataset.of_kind(kind) if kind else dataset).splits[split].pairs
         is_seen = dataset.vocabulary.seen[pairs[:, 0], pairs[:, 1]]
         if is_seen.all() or not is_seen.any():
             lacking = "an unseen" if is_seen.all() else "a seen"
-            log.warning(f"The {split} split has no image of {lacking} pair. AUC and HM need both kinds.")
+            among = f" of {kind}" if kind else ""
+            log.warning(f"The {split} split has no image of {lacking} pair{among}. AUC and HM need both.")
 
 
 def _warn_of_unused_aliases(dataset: Dataset, settings: DatasetSettings) -> None:
@@ -197,7 +201,8 @@ def _contradictions(dataset: Dataset, inspection: Inspection) -> Iterator[Findin
         rows: set[tuple[str, str]] = set()
         for name, file, pair in zip(samples.names, samples.files, samples.pairs.tolist(), strict=True):
             label = dataset.vocabulary.pair_name(*pair)
-            twin, earlier_label = first.setdefault(inspection.digests.get(file, file), (name, label))
+            kind = dataset.vocabulary.kind_of(dataset.vocabulary.attributes[pair[0]])
+            twin, earlier_label = first.setdefault((inspection.digests.get(file, file), kind), (name, label))
             if (file, label) in rows:
                 repeated.append(f"{name} ({split})")
             elif earlier_label != label:

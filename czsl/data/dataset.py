@@ -3,13 +3,14 @@
 import hashlib
 import json
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from czsl.config.schema import DatasetSettings
+from czsl.data.digests import content_digests
 from czsl.data.vocabulary import SPLITS, Vocabulary
 
 UNSPLIT = "unsplit"  # in `skipped_images`: those left out before a split was made
@@ -25,7 +26,7 @@ _CGQA_RELEASES = {
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """The labelled images of one split."""
+    """The labelled images of one split. With several kinds of attribute, an image is here once for each label."""
 
     names: list[str]  # as the metadata spells them, so the same wherever the dataset lies
     files: list[str]  # where each image is on this machine
@@ -57,6 +58,16 @@ class Dataset:
         samples = [(self.splits[split].names, self.splits[split].pairs.tolist()) for split in SPLITS]
         return hashlib.sha256(json.dumps([self.vocabulary.to_dict(), samples]).encode()).hexdigest()[:16]
 
+    def digests_of(self, files: Sequence[str]) -> list[bytes]:
+        """Of the content of some of its image files, or of the features that stand for them."""
+        return [self.feature_digests[file] for file in files] if self.feature_digests else content_digests(files)
+
+    def of_kind(self, kind: str) -> "Dataset":
+        """With only the labels of one kind of attribute. The vocabulary stays whole."""
+        is_of = self.vocabulary.is_of
+        splits = {split: own.select(np.flatnonzero(is_of(kind, own.pairs))) for split, own in self.splits.items()}
+        return replace(self, splits=splits)
+
     def names_by_file(self) -> dict[str, str]:
         """The name of each image of every split."""
         return {file: name for own in self.splits.values() for file, name in zip(own.files, own.names, strict=True)}
@@ -71,6 +82,8 @@ class Dataset:
             spellings = self.spellings.get(kind, {})
             arrays[f"{kind}s"] = np.array(names)
             arrays[f"{kind}_spellings"] = np.array([spellings.get(name, name) for name in names])
+        if self.vocabulary.kinds:
+            arrays["attribute_kinds"] = np.array(list(map(self.vocabulary.kind_of, self.vocabulary.attributes)))
         return arrays
 
 
@@ -82,7 +95,7 @@ def count(dataset: Dataset) -> dict[str, int]:
         "objects": len(vocabulary.objects),
         "seen_pairs": len(vocabulary.pairs["train"]),
         **{f"{s}_unseen_pairs": int((vocabulary.grid(s) & ~vocabulary.seen).sum()) for s in ("val", "test")},
-        **{f"{split}_images": len(samples) for split, samples in dataset.splits.items()},
+        **{f"{s}_images": len(set(own.names) if vocabulary.kinds else own) for s, own in dataset.splits.items()},
     }
 
 

@@ -12,8 +12,9 @@ import os
 import posixpath
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ METADATA = "metadata_compositional-split-natural.t7"
 PAIR_FILES = {split: f"compositional-split-natural/{split}_pairs.txt" for split in SPLITS}
 IMAGE_FOLDERS = ("images", "release_dataset/images", "_images", "ut-zap50k-images")
 MANIFEST = "czsl.json"  # only in datasets that czsl wrote
-FORMAT_VERSION = 1  # of the manifest
+FORMAT_VERSION = 2  # of the manifest. Only a dataset with kinds of attribute needs more than version 1.
 
 # A row of the metadata: image, attr, obj and set; for UT-Zappos _image; for a user's own images czsl_digest.
 Record = dict[str, str]
@@ -54,6 +55,7 @@ class Manifest:
     split: dict[str, Any] = field(default_factory=dict)  # the seed and the shares, if `prepare` made the split
     # Digest in hex -> split, attribute and object, of images that only earlier versions of the dataset had.
     former_images: dict[str, tuple[str, str, str]] = field(default_factory=dict)
+    kinds: dict[str, list[str]] = field(default_factory=dict)  # as in `Vocabulary`
 
 
 def read_layout(settings: DatasetSettings) -> Dataset:
@@ -79,7 +81,9 @@ def read_layout(settings: DatasetSettings) -> Dataset:
         split: [(attributes.setdefault(as_label(a), a), objects.setdefault(as_label(o), o)) for a, o in listed[split]]
         for split in SPLITS
     }
-    vocabulary = Vocabulary.from_names(pairs)
+    vocabulary = replace(Vocabulary.from_names(pairs), kinds=manifest.kinds)
+    if manifest.kinds and sorted(chain(*manifest.kinds.values())) != list(vocabulary.attributes):
+        raise CzslError(f"The kinds in {root / MANIFEST} do not list each attribute once. Prepare the dataset again.")
     check_vocabulary(*vocabulary.shape, root)
     samples = _collect_samples(root, records, vocabulary)
     return Dataset(root, vocabulary, samples, manifest.skipped_images, manifest.spellings)
@@ -166,6 +170,7 @@ def read_manifest(root: Path) -> Manifest:
             content.get("kept_fingerprint"),
             dict(content.get("split", {})),
             {digest: (split, a, o) for digest, (split, a, o) in content.get("former_images", {}).items()},
+            {kind: list(map(str, names)) for kind, names in content.get("kinds", {}).items()},
         )
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise CzslError(f"{path} is damaged. Delete it, or prepare the dataset again.") from error
@@ -173,7 +178,7 @@ def read_manifest(root: Path) -> Manifest:
 
 def write_manifest(root: Path, **provenance: Any) -> None:
     """Writes `provenance` to czsl.json, with the format's version."""
-    write_json(root / MANIFEST, {"format_version": FORMAT_VERSION, **provenance})
+    write_json(root / MANIFEST, {"format_version": FORMAT_VERSION if "kinds" in provenance else 1, **provenance})
 
 
 def load_plain(path: Path, fix: str = "Fetch the file again.", mmap: bool = False) -> Any:

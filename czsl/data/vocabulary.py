@@ -1,7 +1,7 @@
 """The names of a dataset and the pairs of each split. Shapes: A attributes, O objects, P pairs."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -24,6 +24,8 @@ class Vocabulary:
     attributes: tuple[str, ...]
     objects: tuple[str, ...]
     pairs: Mapping[str, np.ndarray]  # split -> int64 [P, 2] of (attribute, object) indices, sorted
+    # With several attribute columns: each kind's attributes, such as "colour" -> ("blue", "red").
+    kinds: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @classmethod
     def from_names(cls, pairs: Mapping[str, Iterable[tuple[str, str]]]) -> "Vocabulary":
@@ -40,12 +42,13 @@ class Vocabulary:
     def from_dict(cls, content: Mapping[str, Any]) -> "Vocabulary":
         """The inverse of `to_dict`."""
         pairs = {split: np.array(content["pairs"][split], dtype=np.int64).reshape(-1, 2) for split in SPLITS}
-        return cls(tuple(content["attributes"]), tuple(content["objects"]), pairs)
+        return cls(tuple(content["attributes"]), tuple(content["objects"]), pairs, content.get("kinds", {}))
 
     def to_dict(self) -> dict[str, Any]:
         """Plain lists, as a checkpoint stores them."""
         pairs = {split: self.pairs[split].tolist() for split in SPLITS}
-        return {"attributes": list(self.attributes), "objects": list(self.objects), "pairs": pairs}
+        kinds = {"kinds": {kind: list(names) for kind, names in self.kinds.items()}} if self.kinds else {}
+        return {"attributes": list(self.attributes), "objects": list(self.objects), "pairs": pairs, **kinds}
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -67,6 +70,22 @@ class Vocabulary:
     def candidates(self, world: World, *splits: str) -> np.ndarray:
         """[P, 2]: what may be predicted for images of `splits`."""
         return np.argwhere(self.grid("train", *splits) if world == "closed" else np.ones(self.shape, dtype=bool))
+
+    def attributes_of(self, kind: str | None) -> np.ndarray:
+        """bool [A]: the attributes of a kind. None stands for all."""
+        return np.isin(self.attributes, self.attributes if kind is None else list(self.kinds[kind]))
+
+    def is_of(self, kind: str | None, pairs: np.ndarray) -> np.ndarray:
+        """bool [P]: whether the attribute of each of `pairs` [P, 2] is of a kind."""
+        return self.attributes_of(kind)[pairs[:, 0]]
+
+    def kind_of(self, attribute: str) -> str | None:
+        """None where there are no kinds."""
+        return self._kind_by_attribute.get(attribute)
+
+    @cached_property
+    def _kind_by_attribute(self) -> dict[str, str]:
+        return {attribute: kind for kind, attributes in self.kinds.items() for attribute in attributes}
 
     def pair_name(self, attribute: int, obj: int) -> str:
         """Such as `red shoes`, from the two indices."""

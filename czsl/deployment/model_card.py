@@ -7,6 +7,7 @@ import yaml
 
 from czsl.config.schema import model_name
 from czsl.data.vocabulary import Vocabulary
+from czsl.evaluation.metrics import named_metrics
 from czsl.reporting.tables.columns import CURVE_COLUMNS
 from czsl.reporting.tables.grid import markdown
 from czsl.reporting.tables.names import DATASETS, METHODS
@@ -33,9 +34,8 @@ def model_card(
     networks = [network.rpartition(f"./{BUNDLED}/")[2] for network in networks]
     trust = " trust_code=true" * bool(sources)
     rows = [
-        [f"{split}, {world} world", *("-" if metrics[key] is None else f"{metrics[key]:.1f}" for key in _COLUMNS)]
-        for split, worlds in results.items()
-        for world, metrics in worlds.items()
+        [f"{markdown(name)} world", *("-" if metrics[key] is None else f"{metrics[key]:.1f}" for key in _COLUMNS)]
+        for name, metrics in named_metrics(results).items()
     ]
     use = f"czsl predict checkpoint=hf-hub:OWNER/NAME images=photos/{trust}\n" * ("file" not in backbone)
     use += f"czsl evaluate checkpoint=hf-hub:OWNER/NAME dataset.root=DIR{trust}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -21,12 +21,24 @@ class Calibration:
     threshold: float | None  # of feasibility
     bias: float  # added to unseen pairs: that of the best HM
     confidence: Confidence | None = None  # fitted only once training has ended
+    kinds: Mapping[str, "Calibration"] = field(
+        default_factory=dict
+    )  # with several kinds of attribute, each has its own
 
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> "Calibration":
         """The inverse of `dataclasses.asdict`."""
         confidence = Confidence(**content["confidence"]) if content.get("confidence") else None
-        return cls(**{**content, "fusion": Fusion(**content["fusion"]), "confidence": confidence})
+        kinds = {kind: cls.from_dict(own) for kind, own in content.get("kinds", {}).items()}
+        return cls(**{**content, "fusion": Fusion(**content["fusion"]), "confidence": confidence, "kinds": kinds})
+
+    def of(self, kind: str | None) -> "Calibration":
+        """That of one kind of attribute."""
+        return self.kinds.get(str(kind), self)
+
+    def with_bias(self, bias: float) -> "Calibration":
+        """With the user's own bias, for every kind."""
+        return replace(self, bias=bias, kinds={kind: own.with_bias(bias) for kind, own in self.kinds.items()})
 
     @property
     def thresholds(self) -> list[float]:

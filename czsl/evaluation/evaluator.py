@@ -6,6 +6,7 @@ Shapes: A and O are the dataset's.
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -17,7 +18,8 @@ from czsl.data.loader import Loader, Source
 from czsl.data.vocabulary import World
 from czsl.evaluation.calibration import Calibration, best_setting, narrowed
 from czsl.evaluation.confidence import fit_confidence, sketches
-from czsl.evaluation.metrics import Metrics, Results, Summary, compute_metrics, per_image
+from czsl.evaluation.familiarity import Familiarity
+from czsl.evaluation.metrics import Metrics, Summary, compute_metrics, per_image
 from czsl.evaluation.scorer import Best, Candidates, Images, Scorer
 from czsl.labels.base import PRIMITIVES
 from czsl.labels.feasibility import Feasibility
@@ -66,7 +68,9 @@ class Outcome(NamedTuple):
     metrics: Metrics
     calibration: Calibration
     summary: Summary
-    probabilities: np.ndarray | None = None  # [N]: of each test image's best pair
+    predictions: np.ndarray  # [N, 2]: each image's best pair, at the calibration's bias
+    probabilities: np.ndarray | None = None  # [N]: of those, for test images
+    kinds: Mapping[str, Metrics] = {}  # with several kinds of attribute
 
 
 @dataclass(eq=False)
@@ -82,14 +86,21 @@ class Evaluator:
     feasibility: Feasibility | None
     topk: int
     translation: Translation | None = None
+    kind: str | None = None  # of attribute: the one whose pairs are the candidates
 
     def __post_init__(self) -> None:
         self.seen = self.model.vocabulary.seen
         if (translation := self.translation) is not None:
             self.seen = translation.grid(self.seen)
-            if self.feasibility:
-                self.feasibility = replace(self.feasibility, scores=translation.grid(self.feasibility.scores))
         self._sources: dict[str, Source] = {}
+        self._filter = self.feasibility
+        if translation is not None and self.feasibility:
+            self._filter = replace(self.feasibility, scores=translation.grid(self.feasibility.scores))
+
+    @cached_property
+    def by_kind(self) -> Mapping[str | None, "Evaluator"]:
+        """An evaluator for each kind of attribute. Without kinds, this one."""
+        return {self.kind: self}
 
     def validate_epoch(self, world: World) -> Outcome:
         """One world, with the model's first fusion: ADE holds beta at 1 until training ends."""
@@ -162,14 +173,15 @@ class Evaluator:
         """A scorer of the pairs that compete for a split's images in a world."""
         vocabulary = self.dataset.vocabulary
         runtime = self.loader.runtime
-        feasibility = self.feasibility.scores if self.feasibility else None
-        candidates = Candidates.of(vocabulary.candidates(world, split), self.seen, feasibility, thresholds)
+        feasibility = self._filter.scores if self._filter else None
+        pairs = vocabulary.candidates(world, split)
+        candidates = Candidates.of(pairs[vocabulary.is_of(self.kind, pairs)], self.seen, feasibility, thresholds)
         self.model.eval()
         with runtime.autocast():
             scoring = self.model.scoring(world)
             if self.translation is not None:
                 scoring = self.translation.scoring(scoring, runtime.device)
-            return Scorer(scoring, candidates, fusions, runtime)
+            return Scorer(scoring.among(vocabulary.attributes_of(self.kind)), candidates, fusions, runtime)
 
     @torch.no_grad()
     def each_batch(self, split: str, work: Callable[[np.ndarray, Tensor], T]) -> list[T]:
@@ -186,9 +198,9 @@ class Evaluator:
         return distributed.gather_shares(results)
 
     def _thresholds(self, world: World) -> list[float]:
-        if world == "closed" or self.feasibility is None:
+        if world == "closed" or self._filter is None:
             return []
-        return self.feasibility.thresholds(self.seen)
+        return self._filter.thresholds(self.seen)
 
     def _best(self, split: str, scorers: Sequence[Scorer]) -> list[Best]:
         ranked = self._each_scorer(split, scorers, lambda scorer, images, pairs: scorer.best(images, self.topk, pairs))
@@ -221,23 +233,29 @@ class Evaluator:
 
 def _outcome(metrics: dict[str, Any], calibration: Calibration, summary: Summary) -> Outcome:
     deciding = {"fusion": asdict(calibration.fusion), "threshold": calibration.threshold, "bias": calibration.bias}
-    return Outcome(cast(Metrics, metrics | {"calibration": deciding}), calibration, summary)
+    predictions = summary.predictions(calibration.bias)
+    return Outcome(cast(Metrics, metrics | {"calibration": deciding}), calibration, summary, predictions)
 
 
 class FinalScores:
     """The results, calibration and test predictions of one epoch's model. `add` fills them, world by world."""
 
-    def __init__(self, evaluator: Evaluator, epoch: int) -> None:
+    def __init__(self, evaluator: Evaluator, epoch: int, familiarity: Familiarity | None = None) -> None:
+        self.familiarity = familiarity
         self.evaluator = evaluator
         self.epoch = epoch
         self.calibration: dict[World, Calibration] = {}
-        self.results: Results = {"val": {}, "test": {}}
+        self.results: dict[str, Any] = {"val": {}, "test": {}}
         self.images_per_second: float | None = None
         self.test_predictions = arrays = evaluator.dataset.test_labels()
         if (translation := evaluator.translation) is not None:
             arrays["train_images"] = translation.grid(translation.train_images)
             for kind in PRIMITIVES:
                 arrays[f"{kind}_is_new"] = np.isin(arrays[f"{kind}s"], translation.new_names[kind])
+        if familiarity is not None:
+            on_device = familiarity.to(evaluator.loader.runtime.device)
+            scores = torch.cat(evaluator.each_batch("test", lambda _, tokens: on_device.of(tokens).cpu()))
+            arrays["familiar"] = scores.numpy() >= familiarity.threshold
 
     def add(self, worlds: Sequence[World]) -> None:
         """Validates and tests the worlds.
@@ -256,7 +274,10 @@ class FinalScores:
                 self.images_per_second = self.evaluator.images_per_second(chosen[world])
             self.results["val"][world] = self._metrics(validated[world], "val")
             self.results["test"][world] = self._metrics(tested, "test")
-            self.test_predictions[world] = tested.summary.predictions(chosen[world].bias)
+            for split, outcome in ("val", validated[world]), ("test", tested):
+                for kind, metrics in outcome.kinds.items():
+                    self.results.setdefault("kinds", {}).setdefault(kind, {}).setdefault(split, {})[world] = metrics
+            self.test_predictions[world] = tested.predictions
             if tested.probabilities is not None:
                 self.test_predictions[f"{world}_probability"] = tested.probabilities
             self.test_predictions |= {f"{world}_{name}": values for name, values in per_image(tested.summary).items()}

@@ -10,7 +10,29 @@ from czsl.evaluation.scorer import require_numbers
 
 
 def split_scores(evaluator: Evaluator, split: str, world: World, calibration: Calibration) -> dict[str, np.ndarray]:
-    """The arrays of a score file, with the pairs in the vocabulary's order. No bias is added."""
+    """The arrays of a score file, with the pairs in the vocabulary's order. No bias is added.
+
+    With several kinds of attribute there is a row for each label, in which the pairs of other kinds score -inf.
+    """
+    parts = {kind: _scores(own, split, world, calibration.of(kind)) for kind, own in evaluator.by_kind.items()}
+    if None in parts:
+        return parts[None]
+    vocabulary = evaluator.dataset.vocabulary
+    pairs = vocabulary.candidates(world, split)
+    true_pairs = evaluator.dataset.splits[split].pairs
+    scores = np.full((len(true_pairs), len(pairs)), -np.inf, np.float32)
+    labels = np.empty(len(true_pairs), np.int64)
+    candidates = np.empty(len(pairs), bool)
+    for kind, part in parts.items():
+        rows, columns = (np.flatnonzero(vocabulary.is_of(kind, these)) for these in (true_pairs, pairs))
+        scores[np.ix_(rows, columns)] = part["scores"]
+        labels[rows] = columns[part["labels"]]
+        candidates[columns] = part["candidates"]
+    seen = evaluator.seen[tuple(pairs.T)]
+    return {"scores": scores, "pairs": pairs, "seen": seen, "labels": labels, "candidates": candidates}
+
+
+def _scores(evaluator: Evaluator, split: str, world: World, calibration: Calibration) -> dict[str, np.ndarray]:
     scorer = evaluator.scorer(split, world, [calibration.fusion], calibration.thresholds)
     order = np.argsort(scorer.ids[:-1])
     pairs = scorer.candidates.pairs[order]

@@ -102,7 +102,16 @@ class Metrics(TypedDict):
     new_names: NotRequired[dict[str, list[str]]]  # on another dataset: by kind, those that the model was not trained on
 
 
-Results = dict[str, dict[World, Metrics]]  # by split, val or test
+Results = dict[
+    str, dict[World, Metrics]
+]  # by split. With several kinds of attribute, `kinds` has such results for each.
+
+
+def named_metrics(results: Mapping[str, Any]) -> dict[str, Any]:
+    """Every set of metrics in results.json, under a name such as `test closed` or `colour: test closed`."""
+    parts = {"": results} | {f"{kind}: ": own for kind, own in results.get("kinds", {}).items()}
+    splits = [(name + split, own[split]) for name, own in parts.items() for split in ("val", "test") if split in own]
+    return {f"{name} {world}": metrics for name, worlds in splits for world, metrics in worlds.items()}
 
 
 def interval_of(metrics: Mapping[str, Any], name: str) -> list[float] | None:

@@ -28,6 +28,10 @@ def score_row(path: Path, dataset: Dataset, topk: int) -> tuple[dict[str, Any], 
         pairs = arrays["pairs"].astype(np.int64)
         _check_pairs(pairs, arrays["seen"].astype(bool), dataset)
         _check_labels(pairs[arrays["labels"].astype(np.int64)], dataset)
+        if dataset.vocabulary.kinds:  # a pair competes only within its kind
+            kinds = dataset.test_labels()["attribute_kinds"][pairs[:, 0]]
+            is_rival = kinds[arrays["labels"].astype(np.int64), None] == kinds
+            summary = summarise(**arrays | {"scores": np.where(is_rival, arrays["scores"], -np.inf)}, topk=topk)
         worlds = _worlds_of(pairs, arrays.get("candidates", np.ones(len(pairs))).astype(bool), dataset)
         metrics = compute_metrics(summary, subject=str(path))
     predictions = dataset.test_labels()

@@ -24,6 +24,10 @@ class MovedBackbone(Settings):
     pretrained: str | None = None
     file: str | None = None
 
+    def for_predictor(self) -> dict[str, Any]:
+        """As the arguments of `Predictor`."""
+        return {"backbone": self.name, "second_backbone": self.second, "pretrained": self.pretrained}
+
 
 class MovedDataset(Settings):
     """Where a run's dataset is now, and whether to skip its bad images. None keeps the stored value."""

@@ -16,6 +16,7 @@ from czsl.data.dataset import Dataset
 from czsl.data.vocabulary import WORLDS
 from czsl.evaluation.evaluator import Evaluator, FinalScores, Translation
 from czsl.evaluation.export import split_embeddings, split_scores
+from czsl.evaluation.familiarity import Familiarity
 from czsl.models.build import ModelBuilder
 from czsl.runs.folder import EVALUATION_FILES, RunFolder
 from czsl.runs.identity import IMAGES, Identity, agree, differ, image_digests, unread_on_restoring
@@ -39,6 +40,7 @@ class Evaluation(NamedTuple):
     evaluator: Evaluator
     epoch: int
     provenance: dict[str, Any]
+    familiarity: Familiarity | None
 
     @classmethod
     def load(cls, run: StoredRun) -> "Evaluation":
@@ -77,15 +79,15 @@ class Evaluation(NamedTuple):
         provenance["comparability"] |= _unlike_a_whole_run(run)
         if is_own:  # training images are not checked here, so a run that skipped some has another fingerprint
             provenance["split_fingerprint"] = checkpoint.split_fingerprint
-        return cls(loaded, evaluator, checkpoint.epoch, provenance)
+        return cls(loaded, evaluator, checkpoint.epoch, provenance, checkpoint.familiarity)
 
     def evaluate(self) -> FinalScores:
         """Calibrates on validation and scores the test split, in both worlds."""
-        scores = FinalScores(self.evaluator, self.epoch)
+        scores = FinalScores(self.evaluator, self.epoch, self.familiarity)
         scores.add(WORLDS)
         if changed := self.provenance["changed_since_training"]:
-            for worlds in scores.results.values():
-                for metrics in worlds.values():
+            for split in "val", "test":
+                for metrics in scores.results[split].values():
                     metrics["changed_since_training"] = changed
         return scores
 
@@ -206,7 +208,7 @@ def _save_scores(scores: FinalScores, folder: RunFolder) -> None:
     def save(name: str, arrays: Mapping[str, Any]) -> None:
         distributed.from_main(lambda: folder.write_arrays(name, arrays))
 
-    for split in scores.results:
+    for split in "val", "test":
         save(f"embeddings_{split}.npz", split_embeddings(scores.evaluator, split))
         for world, calibration in scores.calibration.items():
             save(f"scores_{split}_{world}.npz", split_scores(scores.evaluator, split, world, calibration))

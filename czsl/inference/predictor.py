@@ -13,9 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from io import TextIOBase
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import BinaryIO, Literal, NamedTuple, TypeVar, cast, overload
+from typing import Any, BinaryIO, Literal, NamedTuple, TypeVar, cast, overload
 
 import numpy as np
 import torch
@@ -117,10 +117,15 @@ class Predictor:
             self.loaded, listed = load_model_for_names(run, lambda names: names.pairs(given), new_names)
         self.vocabulary = self.loaded.model.vocabulary
         self.display = name_display(run, self.vocabulary)
-        self.ranker = PairRanker(self.loaded, world, candidates, calibration, listed, self.display)
-        if unvalidated := self.ranker.unvalidated:
+        self.rankers = rankers_by_kind(self.loaded, world, candidates, calibration, listed, self.display)
+        self.familiarity = run.checkpoint.familiarity
+        if self.familiarity is None:
+            log.warning("This checkpoint cannot tell whether an image is familiar. %s", _remedy(run))
+        else:
+            self.familiarity = self.familiarity.to(self.loaded.runtime.device)
+        if unvalidated := next(filter(None, (ranker.unvalidated for ranker in self.rankers)), None):
             log.warning("No probabilities are given: the candidates hold %s, and validation had none.", unvalidated)
-        elif calibration.confidence is None:
+        elif any(ranker.calibration.confidence is None for ranker in self.rankers):
             log.warning("This checkpoint holds no calibrated probability, so that is left empty. %s", _remedy(run))
 
     @overload
@@ -139,7 +144,8 @@ class Predictor:
             topk: the number of pairs for each image; fewer where the candidates run out.
 
         Returns:
-            For one image, its predictions, best first. For an iterable, such a list for each image.
+            For one image, its predictions, best first. With several kinds of attribute, `topk` for one kind after
+            another. For an iterable, such a list for each image.
 
         Raises:
             CzslError: if an image cannot be read. `stream` goes on past those.
@@ -162,10 +168,17 @@ class Predictor:
         for batch in read_batches(self.loaded, several):
             ranked: Iterator[list[Prediction]] = iter(())
             if batch.pixels is not None:
-                tokens = self.loaded.tokens(batch.pixels)
-                ranked = iter(self.ranker.rank(tokens, topk))
+                ranked = self._rank(self.loaded.tokens(batch.pixels), topk)
             for image, error in zip(batch.images, batch.errors, strict=True):
                 yield image, error or next(ranked)
+
+    def _rank(self, tokens: Tensor, topk: int) -> Iterator[list[Prediction]]:
+        ranked = zip(*(ranker.rank(tokens, topk) for ranker in self.rankers), strict=True)
+        verdicts: list[dict[str, Any]] = [{}] * len(tokens)
+        if (known := self.familiarity) is not None:
+            verdicts = [{"familiarity": x, "familiar": x >= known.threshold} for x in known.of(tokens).tolist()]
+        for of_kinds, verdict in zip(ranked, verdicts, strict=True):
+            yield [replace(prediction, **verdict) for prediction in chain(*of_kinds)]
 
 
 def choose_calibration(
@@ -182,7 +195,7 @@ def choose_calibration(
     default: World = "closed" if is_benchmark or vocabulary.grid(*SPLITS).all() else "open"
     world = default if wanted == "auto" else wanted
     if world in stored:
-        return world, stored[world] if bias is None else replace(stored[world], bias=bias)
+        return world, stored[world] if bias is None else stored[world].with_bias(bias)
     if bias is None and wanted == "auto" and stored:  # until a run ends, only the world that picks the epoch has one
         bias = next(iter(stored.values())).bias
     if bias is None:
@@ -293,6 +306,7 @@ class PairRanker:
         calibration: the fusion, filter, bias and probabilities that validation chose.
         listed: [L, 2], pairs to rank in place of the world's, unfiltered.
         display: the spellings, and which names are new.
+        kind: the kind of attribute of all those pairs, if there are several.
     """
 
     def __init__(
@@ -303,8 +317,10 @@ class PairRanker:
         calibration: Calibration,
         listed: np.ndarray | None = None,
         display: NameDisplay | None = None,
+        kind: str | None = None,
     ) -> None:
         self.vocabulary = loaded.model.vocabulary
+        self.kind = kind
         self.display = display or NameDisplay()
         self.calibration = calibration if listed is None else replace(calibration, threshold=None)
         feasibility = loaded.feasibility.scores if loaded.feasibility else None
@@ -318,7 +334,8 @@ class PairRanker:
             is_other[tuple(listed.T)] = False
             self.candidates = replace(self.candidates, pairs=np.vstack([self.candidates.pairs, np.argwhere(is_other)]))
         with torch.no_grad(), loaded.runtime.autocast():
-            self.scorer = Scorer(loaded.model.scoring(world), self.candidates, [calibration.fusion], loaded.runtime)
+            scoring = loaded.model.scoring(world).among(self.vocabulary.attributes_of(kind))
+            self.scorer = Scorer(scoring, self.candidates, [calibration.fusion], loaded.runtime)
 
     @cached_property
     def unvalidated(self) -> str | None:
@@ -326,7 +343,8 @@ class PairRanker:
         if any(self.display.new.values()):
             return "new names"
         seen, kept = self.candidates.ends
-        in_validation = self.vocabulary.seen[tuple(self.vocabulary.pairs["val"].T)]
+        pairs = self.vocabulary.pairs["val"]
+        in_validation = self.vocabulary.seen[tuple(pairs[self.vocabulary.is_of(self.kind, pairs)].T)]
         if kept > seen and in_validation.all():
             return "unseen pairs"
         # A seen pair need not be listed for validation. Without an image of one, the evaluator fits nothing.
@@ -337,7 +355,8 @@ class PairRanker:
         seen, kept = self.candidates.ends
         removed = 0 if self.calibration.threshold is None else len(self.candidates.pairs) - kept
         filtered = f" ({removed:,} more are filtered out as infeasible)" if removed else ""
-        return f"{seen:,} seen and {kept - seen:,} unseen pairs{filtered}, bias {self.calibration.bias:.4g}"
+        of_kind = f" of {printable(self.kind)}" if self.kind else ""
+        return f"{seen:,} seen and {kept - seen:,} unseen pairs{of_kind}{filtered}, bias {self.calibration.bias:.4g}"
 
     def rank(self, tokens: Tensor, topk: int) -> list[list[Prediction]]:
         """Tokens [B, T, D] -> each image's predictions, best first. Fewer than `topk` where the candidates run out."""
@@ -372,7 +391,29 @@ class PairRanker:
         pair = vocabulary.attributes[attribute], vocabulary.objects[obj]
         seen = bool(vocabulary.seen[attribute, obj])
         new = self.display.new_among(by_kind(pair))
-        return Prediction(*pair, score, seen, *self.display.spelt(pair), new, *probabilities)
+        prediction = Prediction(*pair, score, seen, *self.display.spelt(pair), new, *probabilities)
+        return replace(prediction, kind=self.kind) if self.kind else prediction
+
+
+def rankers_by_kind(
+    loaded: LoadedModel,
+    world: World,
+    pairs: np.ndarray,
+    calibration: Calibration,
+    listed: np.ndarray | None = None,
+    display: NameDisplay | None = None,
+) -> list[PairRanker]:
+    """A `PairRanker` for each kind of attribute that has a candidate. Without kinds, one for all pairs."""
+    vocabulary = loaded.model.vocabulary
+    if vocabulary.kinds and (new := [name for name in vocabulary.attributes if vocabulary.kind_of(name) is None]):
+        raise CzslError(f"The model cannot tell which kind of attribute {printable(first_few(new))} is. Train with it.")
+    rankers = []
+    for kind in vocabulary.kinds or [None]:
+        own = None if listed is None else listed[vocabulary.is_of(kind, listed)]
+        if own is None or len(own):
+            candidates = pairs[vocabulary.is_of(kind, pairs)]
+            rankers.append(PairRanker(loaded, world, candidates, calibration.of(kind), own, display, kind))
+    return rankers
 
 
 def _remedy(run: StoredRun) -> str:

@@ -118,15 +118,21 @@ class Retriever:
         tokens = loaded.tokens(predictor.read_pixels(loaded, image)[None])
         embeddings = loaded.embed(tokens)
         world, calibration = predictor.choose_calibration(self.run, world, bias)
-        ranker = PairRanker(loaded, world, self.vocabulary.candidates(world, "val", "test"), calibration)
+        candidates = self.vocabulary.candidates(world, "val", "test")
+        rankers = predictor.rankers_by_kind(loaded, world, candidates, calibration)
 
         known = self._dataset_entries()
         truth = truth or _label_of(image, known)
         if truth is None:
             log.info('The image has no known label, so nothing is marked. Add label="ATTRIBUTE OBJECT" for that.')
-        scores = {(best.attribute, best.object): best.score for best in ranker.rank(tokens, topk)[0]}
-        pairs = [Match(None, None, pair, score, _is_right(pair, by_kind(truth))) for pair, score in scores.items()]
-        found = [Matches(f"Best pairs, {world} world", "score", pairs)]
+        found = []
+        for ranker in rankers:
+            own = by_kind(truth) if truth and self.vocabulary.kind_of(truth[0]) == ranker.kind else {}
+            scores = {(best.attribute, best.object): best.score for best in ranker.rank(tokens, topk)[0]}
+            pairs = [Match(None, None, pair, score, _is_right(pair, own)) for pair, score in scores.items()]
+            found.append(
+                Matches(f"Best pairs{f' of {ranker.kind}' * bool(ranker.kind)}, {world} world", "score", pairs)
+            )
         if gallery := self._gallery_if_on_disk(among, known):
             if loaded.model.paths == ("pair",):
                 log.warning("This model has no attribute or object embedding, so images are compared as whole pairs.")
@@ -168,6 +174,7 @@ class Entry(NamedTuple):
     name: str
     file: str
     pair: Pair | None
+    kind: str | None = None  # of its attribute. An image has an entry for each kind.
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,10 +213,15 @@ class Gallery:
     def best(self, scores: Tensor, truth: Truth, topk: int, but: str | None = None) -> list[Match]:
         """The `topk` entries with the highest `scores` [N], marked by `truth`. `but` is a file to leave out."""
         require_numbers(scores.numpy())
+        wanted = next((e.kind for e in self.entries if e.pair and e.pair[0] == truth.get("attribute")), None)
+        labelled = {entry.name for entry in self.entries if entry.kind == wanted}
         matches: list[Match] = []
         for row in scores.argsort(descending=True, stable=True).tolist():
-            name, file, pair = self.entries[row]
-            if but is None or not os.path.samefile(file, but):
+            name, file, pair, kind = self.entries[row]
+            if wanted and kind != wanted:  # its label says nothing of the query
+                pair = None
+            is_repeat = kind and ((pair is None and name in labelled) or any(name == m.image for m in matches))
+            if not is_repeat and (but is None or not os.path.samefile(file, but)):
                 matches.append(Match(name, file, pair, float(scores[row]), _is_right(pair, truth)))
             if len(matches) == topk:
                 break
@@ -225,7 +237,7 @@ class Gallery:
 def entries_of(samples: Samples, vocabulary: Vocabulary) -> list[Entry]:
     """An entry for each image of a split."""
     pairs = [_pair_names(vocabulary, pair) for pair in samples.pairs.tolist()]
-    return list(map(Entry, samples.names, samples.files, pairs))
+    return list(map(Entry, samples.names, samples.files, pairs, (vocabulary.kind_of(pair[0]) for pair in pairs)))
 
 
 @torch.no_grad()
@@ -240,11 +252,17 @@ def database_neighbours(
             f"{type(loaded.model).__name__}.neighbours must return a dict from 'pair', 'attribute' or 'object' to "
             "Neighbours(names, pairs, weights): B lists of K image names, a tensor [B, K, 2] and a tensor [B, K]."
         )
+    kind_of = loaded.model.vocabulary.kind_of
+
+    def truth(label: Pair, path: str) -> Truth:
+        """An attribute of another kind is neither right nor wrong."""
+        return by_kind(pair, path) if path == "object" or not pair or kind_of(label[0]) == kind_of(pair[0]) else {}
+
     found = []
     for path, (names, pairs, weights) in neighbours.items():
         labels = [_pair_names(loaded.model.vocabulary, indices) for indices in pairs[0].tolist()]
         matches = [
-            Match(name, files.get(name), label, weight, _is_right(label, by_kind(pair, path)))
+            Match(name, files.get(name), label, weight, _is_right(label, truth(label, path)))
             for name, label, weight in zip(names[0], labels, weights[0].tolist(), strict=True)
         ]
         title = f"Retrieved for the {path}: {min(topk, len(matches))} of {len(matches)} neighbours"

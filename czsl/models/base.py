@@ -186,6 +186,11 @@ class Model(nn.Module):
         """Whether training knows of any pair that is not a training pair. Tables say so."""
         return any(isinstance(module, PairClasses) and module.negatives != "seen" for module in self.modules())
 
+    @classmethod
+    def scores_by_tables(cls) -> bool:
+        """Whether its scores are products of an image's embeddings with fixed tables, which ONNX can hold."""
+        return cls.scoring is Model.scoring and cls.tokens is Model.tokens
+
     def frozen_in(self, epoch: int) -> Iterable[Tensor]:
         """The parameters that stay as they are in an epoch, counted from 1."""
         return ()

@@ -109,6 +109,10 @@ class Blend(Model):
 
         return replace(cosine, pair=pair, table=table)
 
+    @classmethod
+    def scores_by_tables(cls) -> bool:
+        return True  # the prior is one more table
+
     def fusions(self) -> list[Fusion]:
         relative_scale = self.linear_scale / self.pair_scale
         return [Fusion("sum", self.pair_scale, primitive_weight=relative_scale * weight) for weight in LINEAR_WEIGHTS]

@@ -1,9 +1,10 @@
 """How a model scores pairs. Shapes: B images, P pairs, A attributes, O objects, E embedding width."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -38,6 +39,18 @@ class Scoring:
     table: Callable[[Tensor], Table] = _as_they_are
     primitives: Callable[[Any], tuple[Tensor, Tensor]] | None = None
     cost: int = 1
+
+    def among(self, attributes: np.ndarray) -> "Scoring":
+        """For pairs of only the `attributes` (bool [A]), so that no other takes a share of their softmax."""
+        if (everyones := self.primitives) is None or attributes.all():
+            return self
+        others = torch.from_numpy(~attributes)
+
+        def primitives(images: Any) -> tuple[Tensor, Tensor]:
+            of_attributes, of_objects = everyones(images)
+            return of_attributes.masked_fill(others.to(of_attributes.device), -torch.inf), of_objects
+
+        return replace(self, primitives=primitives)
 
 
 def dot_products(embeddings: Tensor, table: Tensor) -> Tensor:

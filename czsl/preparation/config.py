@@ -20,9 +20,21 @@ class Columns(Settings):
     """A table's headings, where they are not the usual ones."""
 
     image: str | None = None
-    attribute: str | None = None
+    attribute: str | Annotated[list[str], Field(min_length=1)] | None = None
     object: str | None = None
     split: str | None = None
+
+    @property
+    def kinds(self) -> list[str]:
+        """The headings of the attributes, if there are several."""
+        return self.attribute if isinstance(self.attribute, list) and len(self.attribute) > 1 else []
+
+    @property
+    def headings(self) -> dict[str, str | None]:
+        """By role. Each of several kinds has a role of its own, such as `attribute colour`."""
+        lone = self.attribute[0] if isinstance(self.attribute, list) else self.attribute
+        attributes = {f"attribute {kind}": kind for kind in self.kinds} or {"attribute": lone}
+        return {"image": self.image, **attributes, "object": self.object, "split": self.split}
 
 
 class TableSettings(Settings):

@@ -19,13 +19,23 @@ from czsl.data.checks import Finding, not_tolerated, report, split_findings, war
 from czsl.data.dataset import UNSPLIT, Dataset, Samples
 from czsl.data.digests import Inspection, inspect_images, memory_file
 from czsl.data.layout import Record, has_layout, read_manifest, write_layout
+from czsl.data.text import as_label
 from czsl.data.vocabulary import SPLITS, Vocabulary
 from czsl.preparation.config import PrepareSettings, SplitSettings, refuse_keys
 from czsl.preparation.destination import require_outside, require_room
 from czsl.preparation.duplicates import Link, find_near_duplicates, linked_groups
-from czsl.preparation.entries import Entry, check_labels, commonest_spellings, find_conflicts, without_repeats
+from czsl.preparation.entries import (
+    Entry,
+    by_kind,
+    check_labels,
+    commonest_spellings,
+    find_conflicts,
+    with_kinds_apart,
+    without_repeats,
+)
 from czsl.preparation.folder_trees import read_folder_tree
 from czsl.preparation.kept_split import KeptSplit
+from czsl.preparation.kind_splits import split_photos
 from czsl.preparation.splits import HELD_OUT, cut_from_training, make_split
 from czsl.preparation.tables import find_tables, read_table, read_tables
 from czsl.utils.errors import CzslError, first_few
@@ -48,8 +58,11 @@ def prepare_custom_dataset(source: Path, settings: PrepareSettings) -> Dataset:
     refuse_inside(root, cache_dir=settings.cache_dir)
     require_room(root, settings.overwrite)
     kept = _kept_split(settings.keep_split, settings) if settings.keep_split else None
-    listed = without_repeats(_read_source(source, settings))
-    check_labels(listed, source)
+    listed = without_repeats(with_kinds_apart(_read_source(source, settings)))
+    for of_kind in by_kind(listed).values():
+        check_labels(of_kind, source)
+    if unused := [kind for kind in settings.table.columns.kinds if as_label(kind) not in by_kind(listed)]:
+        raise CzslError(f"{source} has no label in the column {unused[0]}. Take it out of table.columns.attribute.")
     given = {entry.split for entry in listed}
     lacking = [split for split in HELD_OUT if split not in given] if given & {None, "train"} else []
     if not lacking:
@@ -91,6 +104,8 @@ def prepare_custom_dataset(source: Path, settings: PrepareSettings) -> Dataset:
         advice = advice if settings.keep_split else _REMAKE
         raise CzslError(f"{report(str(source), problems, settings.dataset.tolerate)}\n{advice}")
     warn_of_one_sided_splits(dataset)
+    if dataset.vocabulary.kinds:
+        provenance["kinds"] = dataset.vocabulary.kinds
 
     with locked(root):
         require_room(root, settings.overwrite)  # again: another process may have filled it meanwhile
@@ -132,7 +147,8 @@ def _warn_of_moved_images(entries: Sequence[Entry], digests: Sequence[bytes], re
 def _copies(
     entries: Sequence[Entry], digests: Mapping[str, bytes], earlier: KeptSplit | None, cache_dir: Path
 ) -> list[Link]:
-    images = {digests[entry.file]: (entry.file, entry.pair) for entry in entries if entry.file in digests}
+    by_kind_name = sorted(entries, key=lambda entry: entry.kind)  # so that copies are known by the same kind's label
+    images = {digests[entry.file]: (entry.file, entry.pair) for entry in by_kind_name if entry.file in digests}
     if earlier:
         images |= earlier.absent_images(images.keys(), cache_dir)
     return find_near_duplicates(images)
@@ -174,6 +190,8 @@ def _splits(
     settings: PrepareSettings,
 ) -> list[str]:
     """Fills the splits that the source lacks from its training images, which are all of them if it has no split."""
+    if entries[0].kind:
+        return split_photos(entries, contents, lacking, kept, settings.split, settings.seed)
     if kept:
         return kept.extend(entries, contents, lacking, settings.split, settings.seed)
     if entries[0].split is None:
@@ -211,7 +229,9 @@ def _usable(
 ) -> list[Entry]:
     bad = inspection.bad
     digests = inspection.digests
-    conflicts = find_conflicts(entries, digests, [] if "two_labels" in settings.tolerate else copies)
+    conflicts: dict[bytes, str] = {}
+    for of_kind in by_kind(entries).values():
+        conflicts |= find_conflicts(of_kind, digests, [] if "two_labels" in settings.tolerate else copies)
     two_labels = list(dict.fromkeys(conflicts.values()))
     keep_one = "Keep one label for each."
     if any(text.endswith("a copy") for text in two_labels):
@@ -245,6 +265,8 @@ def _split_problems(dataset: Dataset, inspection: Inspection, settings: DatasetS
 def _as_dataset(source: Path, entries: Sequence[Entry]) -> Dataset:
     members = {split: [entry for entry in entries if entry.split == split] for split in SPLITS}
     vocabulary = Vocabulary.from_names({split: {entry.pair for entry in members[split]} for split in SPLITS})
+    kinds = {kind: sorted({entry.attribute for entry in own}) for kind, own in by_kind(entries).items() if kind}
+    vocabulary = replace(vocabulary, kinds=kinds)
     attributes = {name: index for index, name in enumerate(vocabulary.attributes)}
     objects = {name: index for index, name in enumerate(vocabulary.objects)}
     splits = {
@@ -271,7 +293,8 @@ def write_dataset(
                 os.makedirs(os.path.join(images, pair_folder), exist_ok=True)
             progress = tqdm(entries, "Writing images", leave=False, unit="image", delay=1, disable=None)
             for entry, name in zip(progress, names, strict=True):
-                (os.symlink if link else shutil.copyfile)(entry.file, os.path.join(images, name))
+                if not (entry.kind and os.path.lexists(os.path.join(images, name))):
+                    (os.symlink if link else shutil.copyfile)(entry.file, os.path.join(images, name))
                 labels = {"attr": entry.attribute, "obj": entry.obj, "set": str(entry.split)}
                 records.append({"image": name, **labels, "czsl_digest": digests[entry.file].hex()})
             write_layout(folder, records, **provenance)
@@ -283,10 +306,17 @@ def write_dataset(
 
 
 def image_names(entries: Sequence[Entry]) -> list[str]:
-    """`attr_obj/file.jpg` for each, numbered where names would clash, even on a disk that ignores case."""
+    """`attr_obj/file.jpg` for each, numbered where names would clash, even on a disk that ignores case.
+
+    A photo with labels of several kinds has one name, after the first.
+    """
     names = []
+    of_photo: dict[str, str] = {}
     uses: Counter[str] = Counter()
     for entry in entries:
+        if entry.kind and entry.file in of_photo:
+            names.append(of_photo[entry.file])
+            continue
         stem, suffix = os.path.splitext(os.path.basename(entry.file))
         stem = f"{_portable(f'{entry.attribute}_{entry.obj}')}/{_portable(stem)}"
         suffix = f".{_portable(suffix[1:10])}" if suffix[1:] else ""
@@ -295,6 +325,7 @@ def image_names(entries: Sequence[Entry]) -> list[str]:
             uses[plain.casefold()] += 1
             name = f"{stem}_{uses[plain.casefold()]}{suffix}"
         uses[name.casefold()] = 1
+        of_photo[entry.file] = name
         names.append(name)
     return names
 

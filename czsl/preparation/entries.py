@@ -5,7 +5,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import lru_cache
 
@@ -31,11 +31,14 @@ class Entry:
     row: int | None = None  # in the table, as a spreadsheet counts
     spelt: tuple[str, str] | None = None  # the attribute and the object, as the source has them
     table: str = ""  # its path in the source, where that has several tables
+    kind: str = ""  # of its attribute, where the table has several attribute columns
 
     @classmethod
-    def of(cls, file: str, attribute: str, obj: str, split: str | None = None, row: int | None = None) -> "Entry":
+    def of(
+        cls, file: str, attribute: str, obj: str, split: str | None = None, row: int | None = None, kind: str = ""
+    ) -> "Entry":
         """From labels as the source spells them."""
-        return cls(file, as_label(attribute), as_label(obj), split, row, _tidied(attribute, obj))
+        return cls(file, as_label(attribute), as_label(obj), split, row, _tidied(attribute, obj), kind=as_label(kind))
 
     @property
     def pair(self) -> tuple[str, str]:
@@ -69,12 +72,34 @@ def commonest_spellings(entries: Sequence[Entry]) -> dict[str, dict[str, str]]:
     return spellings
 
 
+def by_kind(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+    """The entries of each kind of attribute."""
+    grouped = defaultdict(list)
+    for entry in entries:
+        grouped[entry.kind].append(entry)
+    return dict(sorted(grouped.items()))
+
+
+def with_kinds_apart(entries: Sequence[Entry]) -> list[Entry]:
+    """A label of two kinds, such as the colour and the material gold, becomes `gold_colour` and `gold_material`."""
+    uses = Counter(label for own in by_kind(entries).values() for label in {entry.attribute for entry in own})
+    names: dict[tuple[str, str], str] = {}
+    for label, kind in sorted({(entry.attribute, entry.kind) for entry in entries if uses[entry.attribute] > 1}):
+        names[label, kind] = label
+        while names[label, kind] in uses:
+            names[label, kind] += f"_{kind}"
+    return [replace(e, attribute=names[key]) if (key := (e.attribute, e.kind)) in names else e for e in entries]
+
+
 def without_repeats(entries: Sequence[Entry]) -> list[Entry]:
     """Drops rows that say again what an earlier one said."""
     first: dict[tuple[str | None, ...], Entry] = {}
-    repeats = []
+    repeats: list[int | None] = []
     for entry in entries:
-        if first.setdefault((entry.file, *entry.pair, entry.split), entry) is not entry:
+        if (
+            first.setdefault((entry.file, *entry.pair, entry.split), entry) is not entry
+            and entry.row not in repeats[-1:]
+        ):
             repeats.append(entry.row)
     if repeats:
         log.info(f"Passed over rows that repeat an earlier one: {first_few(repeats)}.")

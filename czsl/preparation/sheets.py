@@ -55,14 +55,14 @@ class Header:
 
     @property
     def roles_found(self) -> int:
-        return sum(bool(self.matches[role]) for role in REQUIRED)
+        return sum(bool(found) for role, found in self.matches.items() if role != "split")
 
     def positions(self, columns: Columns, source: str) -> dict[str, int]:
         """Role -> its column. Raises where one is lacking or in doubt."""
         headings = first_few([f"'{cell.strip()[:40]}'" for cell in self.cells if cell.strip()], 12)
-        lacking = [r for r, found in self.matches.items() if not found and (r in REQUIRED or getattr(columns, r))]
+        lacking = [r for r, found in self.matches.items() if not found and (r != "split" or columns.split)]
         if lacking:
-            keys = " ".join(f"table.columns.{role}=HEADING" for role in lacking)
+            keys = " ".join(dict.fromkeys(f"table.columns.{role.split()[0]}=HEADING" for role in lacking))
             raise CzslError(
                 f"{source} has no column for the {' or the '.join(lacking)}: row {self.row} holds {headings}. "
                 f"Add a header row (image, attribute, object), or name the columns with {keys}."
@@ -72,10 +72,12 @@ class Header:
                 rivals = " and ".join(f"'{self.cells[column].strip()}' (column {column + 1})" for column in found)
                 raise CzslError(
                     f"{source}, row {self.row}: {rivals} could each be the {role}. "
-                    f"Rename one, or choose with table.columns.{role}=HEADING."
+                    f"Rename one, or choose with table.columns.{role.split()[0]}=HEADING."
+                    + " To learn both, give a list: 'table.columns.attribute=[ONE,OTHER]'."
+                    * (role == "attribute")
                 )
         positions = {role: found[0] for role, found in self.matches.items() if found}
-        if len(set(positions.values())) < len(positions):
+        if len(set(positions.values())) < len(positions) or len(set(columns.kinds)) < len(columns.kinds):
             raise CzslError(f"table.columns gives one column of {source} two roles. Choose from {headings}.")
         return positions
 
@@ -97,10 +99,11 @@ def best_header(headers: Iterable[Header | None]) -> Header | None:
 
 def _match(cells: Sequence[str], columns: Columns) -> dict[str, list[int]]:
     keys = [heading_key(cell) for cell in cells]
-    chosen = {role: heading_key(heading) for role, heading in columns if heading is not None}
+    chosen = {role: heading_key(heading) for role, heading in columns.headings.items() if heading is not None}
     matches = {}
-    for role, synonyms in _SYNONYMS.items():
-        tiers = [{chosen[role]}] if role in chosen else [set(tier.split()) - set(chosen.values()) for tier in synonyms]
+    for role in columns.headings:
+        usual = (set(tier.split()) - set(chosen.values()) for tier in _SYNONYMS.get(role, ()))
+        tiers = [{chosen[role]}] if role in chosen else usual
         found = ([column for column, key in enumerate(keys) if key in tier] for tier in tiers)
         matches[role] = next(filter(None, found), [])
     return matches

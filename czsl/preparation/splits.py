@@ -18,7 +18,7 @@ from czsl.utils.errors import CzslError, first_few
 log = logging.getLogger(__name__)
 
 HELD_OUT = ("val", "test")
-_LEEWAY = 1.25  # unseen pairs may hold this many times their share of the images; at the defaults, half then trains
+LEEWAY = 1.25  # unseen pairs may hold this many times their share of the images; at the defaults, half then trains
 
 
 class Splitter:
@@ -153,7 +153,7 @@ def choose_unseen(spare: Mapping[Pair, int], wanted: int, splits: int, staying: 
 
     staying = set(staying)
     best = drawn = _draw(spare, wanted, splits, staying)
-    cap = _LEEWAY * images(spare) * wanted / max(len(spare), 1)
+    cap = LEEWAY * images(spare) * wanted / max(len(spare), 1)
     while drawn and (excess := images(drawn) - cap) > 0:
         for pair in sorted(drawn, key=lambda pair: -spare[pair]):
             if excess > 0:

@@ -11,7 +11,7 @@ from czsl.data.text import SPLIT_SPELLINGS, as_label, without_invisibles
 from czsl.preparation.config import TableSettings
 from czsl.preparation.entries import Entry
 from czsl.preparation.image_index import AmbiguousImage, ImageIndex
-from czsl.preparation.sheets import DATE_CELL, REQUIRED, open_sheet
+from czsl.preparation.sheets import DATE_CELL, open_sheet
 from czsl.preparation.split_columns import SplitColumns
 from czsl.utils.errors import CzslError, first_few
 
@@ -80,6 +80,7 @@ def read_table(path: Path, settings: TableSettings, ignore_split: bool = False) 
     entries: list[Entry] = []
     problems: dict[int, str] = {}  # by row
     junk: list[int] = []
+    unlabelled: list[int] = []
     long_rows: dict[int, list[str]] = {}  # those with more cells than the header
     attributes: set[str] = set()
     objects: set[str] = set()
@@ -105,6 +106,7 @@ def read_table(path: Path, settings: TableSettings, ignore_split: bool = False) 
                         raise _BadRow(_SURPLUS)
                     long_rows[number] = cells
                 own = _entries(values, number, index)
+                unlabelled += [] if own else [number]
             except (_BadRow, AmbiguousImage) as problem:
                 problems[number] = str(problem)
                 continue
@@ -121,7 +123,8 @@ def read_table(path: Path, settings: TableSettings, ignore_split: bool = False) 
         positions["split"] = max(columns)
     if entries and not (ignore_split or any(entry.split for entry in entries)):
         _assign_folder_splits(entries)
-    suspect = long_rows if positions.get("split") == width - 1 else _shifted(entries, long_rows, positions)
+    cannot_tell = positions.get("split") == width - 1 or settings.columns.kinds  # a blank cell hides a shift
+    suspect = long_rows if cannot_tell else _shifted(entries, long_rows, positions)
     problems |= dict.fromkeys([*suspect, *long_rows.keys() & problems.keys()], _SURPLUS)
     log.info(f"Reading {path}: " + ", ".join(f"{role} from '{name}'" for role, name in headings.items()) + ".")
     if problems:
@@ -132,6 +135,10 @@ def read_table(path: Path, settings: TableSettings, ignore_split: bool = False) 
         log.warning(
             f"{path}, row {first_few([*long_rows])}: the cells beyond the header are taken for more text of "
             f"'{header.cells[width - 1].strip()}', which is not used. If the separator is in a label, quote the label."
+        )
+    if unlabelled:
+        log.warning(
+            f"{path}: left out rows whose attributes are all blank ({len(unlabelled):,}): {first_few(unlabelled)}."
         )
     if junk:
         log.info(f"Passed over rows that name hidden or system files: {first_few(junk)}.")
@@ -168,8 +175,11 @@ def _is_junk_path(path: str) -> bool:
 
 
 def _entries(values: Mapping[str, str], number: int, index: ImageIndex) -> list[Entry]:
-    for role in REQUIRED:
-        if not values[role].strip("_ "):
+    """One for each image of a row and each of its attributes. Of several kinds, any may be blank."""
+    is_blank = {role: not text.strip("_ ") for role, text in values.items()}
+    attributes = [role for role in values if role == "attribute" or (" " in role and not is_blank[role])]
+    for role in "image", *attributes, "object":
+        if is_blank[role]:
             beside = "" if role == "image" else f" for the image '{values['image'][:80]}'"
             raise _BadRow(f"the {role} is empty{beside}. Fill it in, or remove the row")
         if values[role] == DATE_CELL:
@@ -180,7 +190,11 @@ def _entries(values: Mapping[str, str], number: int, index: ImageIndex) -> list[
             raise _BadRow(f"the {role} is the formula error {values[role]}. Mend the formula")
         if role != "image" and len(values[role]) > MAX_LABEL_LENGTH:
             raise _BadRow(f"the {role} is over the limit of {MAX_LABEL_LENGTH} characters. Check the columns")
-    return [Entry.of(file, values["attribute"], values["object"], row=number) for file in index.find(values["image"])]
+    return [
+        Entry.of(file, values[role], values["object"], row=number, kind=role.partition(" ")[2])
+        for file in index.find(values["image"])
+        for role in attributes
+    ]
 
 
 def _assign_splits(entries: Sequence[Entry], splits: Sequence[str]) -> dict[int, str]:

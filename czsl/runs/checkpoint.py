@@ -21,6 +21,7 @@ from czsl.data.digests import memory_file
 from czsl.data.layout import read_layout
 from czsl.data.vocabulary import Vocabulary, World
 from czsl.evaluation.calibration import Calibration
+from czsl.evaluation.familiarity import Familiarity
 from czsl.models.base import Model
 from czsl.runs.folder import PUBLISHED_WEIGHTS, RunFolder, checkpoint_file
 from czsl.runs.identity import Identity, differ, image_digests
@@ -56,6 +57,7 @@ class Checkpoint:
     # From version 3 on. `with_history` finds out what it can of an earlier version's.
     input_digests: dict[str, str] = field(default_factory=dict)
     trained_on: TrainingRecord = field(default_factory=TrainingRecord)
+    familiarity: Familiarity | None = None  # only in best.pt, once its run has finished
 
     @property
     def identity(self) -> Identity:
@@ -67,6 +69,7 @@ class Checkpoint:
         content["vocabulary"] = self.vocabulary.to_dict()
         content["calibration"] = {world: asdict(calibration) for world, calibration in self.calibration.items()}
         content["trained_on"] = self.trained_on.to_dict()
+        content["familiarity"] = self.familiarity and self.familiarity.to_dict()
         return {"format": FORMAT, "format_version": FORMAT_VERSION, **content}
 
     def write(self, path: Path) -> None:
@@ -94,6 +97,8 @@ class Checkpoint:
             content["calibration"] = {world: Calibration.from_dict(c) for world, c in content["calibration"].items()}
             if version >= 3:
                 content["trained_on"] = TrainingRecord.from_dict(content["trained_on"])
+            if content.get("familiarity"):
+                content["familiarity"] = Familiarity.from_dict(content["familiarity"])
             return cls(**content)
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise _damaged(path, f"its content is incomplete: {brief(error)}") from error

@@ -23,6 +23,7 @@ from czsl.data.loader import Loader
 from czsl.data.tokens import FileFeatures
 from czsl.data.vocabulary import SPLITS, Vocabulary
 from czsl.evaluation.evaluator import Evaluator, Translation
+from czsl.evaluation.kinds import KindsEvaluator
 from czsl.labels.base import Paths
 from czsl.labels.feasibility import Feasibility
 from czsl.models.base import Model
@@ -76,7 +77,8 @@ class LoadedModel:
 
     def evaluator(self, dataset: Dataset, translation: Translation | None = None) -> Evaluator:
         """An evaluator on `dataset`. `translation` is needed if its vocabulary is not the model's."""
-        return Evaluator(self.model, dataset, self.loader(dataset), self.feasibility, self.settings.topk, translation)
+        kind = KindsEvaluator if dataset.vocabulary.kinds else Evaluator
+        return kind(self.model, dataset, self.loader(dataset), self.feasibility, self.settings.topk, translation)
 
 
 class StoredRun:
@@ -241,6 +243,8 @@ def _first_difference(ours: Vocabulary, theirs: Vocabulary) -> str | None:
     for kind in "attributes", "objects":
         if names := sorted(set(getattr(ours, kind)) ^ set(getattr(theirs, kind))):
             return f"only one of them has the {kind} {first_few(names)}"
+    if ours.to_dict().get("kinds") != theirs.to_dict().get("kinds"):
+        return "their attributes are of other kinds"
     for split in SPLITS:
         if len(pairs := np.argwhere(ours.grid(split) != theirs.grid(split))):
             return f"only one of them has the {split} pairs {first_few([ours.pair_name(*pair) for pair in pairs])}"

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from czsl.data.dataset import Dataset
-from czsl.data.digests import content_digests
 from czsl.data.text import as_label
 from czsl.data.vocabulary import Vocabulary
 from czsl.utils.errors import CzslError, first_few
@@ -111,6 +110,4 @@ def _labels(vocabulary: Vocabulary, attribute: int, obj: int) -> tuple[str, str]
 
 
 def _images(dataset: Dataset, split: str) -> np.ndarray:
-    files = dataset.splits[split].files
-    digests = map(dataset.feature_digests.__getitem__, files) if dataset.feature_digests else content_digests(files)
-    return np.frombuffer(b"".join(digest[:8] for digest in digests), "<i8")
+    return np.frombuffer(b"".join(digest[:8] for digest in dataset.digests_of(dataset.splits[split].files)), "<i8")

@@ -161,7 +161,7 @@ def with_pairs(vocabulary: Vocabulary, pairs: Iterable[tuple[str, str]]) -> Voca
     names = list(map(_extended, (vocabulary.attributes, vocabulary.objects), columns))
     added = np.stack(list(map(places_of, columns, names)), axis=1)
     test = np.unique(np.vstack([vocabulary.pairs["test"], added]), axis=0)
-    return Vocabulary(names[0], names[1], {**vocabulary.pairs, "test": test})
+    return Vocabulary(names[0], names[1], {**vocabulary.pairs, "test": test}, vocabulary.kinds)
 
 
 def _extended(known: Sequence[str], wanted: Sequence[str]) -> tuple[str, ...]:

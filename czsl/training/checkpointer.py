@@ -75,7 +75,10 @@ class Checkpointer:
     def save_results(self, best: Checkpoint, scores: FinalScores) -> None:
         """Adds the calibration of the worlds that are scored so far to best.pt, and writes their results."""
         calibration = best.calibration | scores.calibration
-        replace(best, config=self._unchanging.config, calibration=calibration).write(self.folder.best_checkpoint)
+        calibrated = replace(
+            best, config=self._unchanging.config, calibration=calibration, familiarity=scores.familiarity
+        )
+        calibrated.write(self.folder.best_checkpoint)
         self.folder.initial_checkpoint.unlink(missing_ok=True)
         if "open" in scores.calibration:
             self.folder.add_provenance(images_per_second=scores.images_per_second)

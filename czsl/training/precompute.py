@@ -7,6 +7,7 @@ from czsl.config.schema import RunSettings
 from czsl.data.checks import open_dataset
 from czsl.data.dataset import Dataset
 from czsl.data.sampler import training_share
+from czsl.evaluation.familiarity import sample_rows
 from czsl.models.build import ModelBuilder
 from czsl.runs.load import LoadedModel, runtime_for
 from czsl.utils import distributed
@@ -22,7 +23,8 @@ def cached_splits(settings: RunSettings, dataset: Dataset) -> dict[str, Sequence
     splits = dict(dataset.splits)
     splits["train"] = training_share(splits["train"], settings.dataset.train_fraction, settings.seed)
     if settings.trainer.augment or not settings.trainer.epochs:
-        del splits["train"]
+        train = splits.pop("train")
+        splits["sampled training"] = train.select(sample_rows(train, is_trained=settings.trainer.epochs > 0))
     return {split: samples.files for split, samples in splits.items()}
 
 
@@ -39,7 +41,7 @@ def precompute(settings: RunSettings) -> None:
             raise CzslError("Nothing of this run can be cached: its model or its tuned backbone reads the pixels.")
         splits = cached_splits(settings, dataset)
         if settings.trainer.augment:
-            log.info("Training images are left out: they are augmented, unless you set 'trainer.augment=[]'.")
+            log.info("Most training images are left out: they are augmented, unless you set 'trainer.augment=[]'.")
         loader.expect(splits.values())
         for split, files in splits.items():
             if not loader.fill_cache(files, split):

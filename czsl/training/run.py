@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from czsl.config.compose import unique_output_dir
 from czsl.config.migrations import local_choices
 from czsl.config.schema import RunSettings
@@ -17,6 +19,7 @@ from czsl.data.checks import open_dataset
 from czsl.data.layout import refuse_inside_datasets
 from czsl.data.sampler import training_share
 from czsl.evaluation.evaluator import FinalScores
+from czsl.evaluation.familiarity import Familiarity, global_token, sample_rows
 from czsl.models.base import Model
 from czsl.models.build import ModelBuilder
 from czsl.runs.folder import RunFolder
@@ -120,7 +123,7 @@ class TrainingRun:
         """Calibrates the best epoch on validation, scores the test split in both worlds, and writes the results."""
         best = self.checkpointer.read_best(self.best_epoch())
         self.model.load_trained_state(best.model)
-        scores = FinalScores(self.evaluator, best.epoch)
+        scores = FinalScores(self.evaluator, best.epoch, self._familiarity())
         # The open world can be thousands of times larger, so the closed world is safe on disk before it is tried.
         scores.add(["closed"])
         self.checkpointer.save_results(best, scores)
@@ -136,6 +139,16 @@ class TrainingRun:
     def best_epoch(self) -> int:
         """Counted from 1, and 0 for a run without epochs."""
         return best_epoch(self.history, self.settings.trainer)
+
+    @torch.no_grad()
+    def _familiarity(self) -> Familiarity:
+        """Fitted to some training images, with its threshold from validation."""
+        images = self.trainer.images
+        rows = sample_rows(images.samples, is_trained=self.settings.trainer.epochs > 0)
+        self.model.eval()
+        fitted = Familiarity.fit(images.encode_sample(rows, global_token).cpu(), images.samples.pairs[rows, 1])
+        on_device = fitted.to(self.model.device)
+        return fitted.calibrated(torch.cat(self.evaluator.each_batch("val", lambda _, x: on_device.parts(x).cpu())))
 
     def _planned_epochs(self) -> int:
         can_learn = self.trainer.parameters and type(self.model).losses is not Model.losses

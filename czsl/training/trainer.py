@@ -165,11 +165,13 @@ class Trainer:
 
     @torch.no_grad()
     def _estimate_statistics(self, plan: Sequence[MicroBatch], epoch: int) -> None:
-        """The running statistics are those of the last steps' weights, and do not fit their average."""
+        """The running statistics are those of the last steps' weights, and do not fit their average.
+
+        Dropout stays on: the layers after a norm have learnt the scale that it gives to inputs with dropout.
+        """
         momenta = {norm: norm.momentum for norm in self._norms()}
-        self.model.eval()
         for norm in momenta:
-            norm.train().reset_running_stats()
+            norm.reset_running_stats()
             norm.momentum = None  # a plain mean over the batches
         for rows, inputs in self.loader.batches(self.images.load(), [batch.rows for batch in plan], epoch):
             with self.runtime.autocast():
@@ -238,6 +240,13 @@ class TrainingSet:
         return self._source
 
     def encode(self, rows: np.ndarray, encoder: Callable[[Tensor], Tensor]) -> Tensor:
+        """As `TrainingImages.encode`."""
+        if not self.augment:
+            self.load()
+        return self.encode_sample(rows, encoder)
+
+    def encode_sample(self, rows: np.ndarray, encoder: Callable[[Tensor], Tensor]) -> Tensor:
+        """As `encode`, but it does not make all training images be loaded."""
         source, places = self._without_augmentation(rows)
         parts = []
         for _, inputs in self.loader.in_order(source, places, "Encoding training images"):
@@ -247,10 +256,10 @@ class TrainingSet:
         return torch.cat(distributed.gather_shares(parts)).to(self.model.device)
 
     def _without_augmentation(self, rows: np.ndarray) -> tuple[Source, np.ndarray]:
-        if not self.augment:
-            return self.load(), rows
+        if self._source is not None and not self.augment:
+            return self._source, rows
         if rows.tobytes() not in self._unaugmented:
-            self._unaugmented[rows.tobytes()] = self.loader.source(self.samples.select(rows).files, "database")
+            self._unaugmented[rows.tobytes()] = self.loader.source(self.samples.select(rows).files, "sampled training")
         return self._unaugmented[rows.tobytes()], np.arange(len(rows))
 
 

@@ -1,10 +1,13 @@
 """Tables, and names made safe for a terminal or a spreadsheet."""
 
+import csv
+import io
 import os
 import re
 import sys
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from tabulate import tabulate
 
@@ -29,6 +32,15 @@ def as_cell(name: str) -> str:
     """Adds an apostrophe where a spreadsheet would not keep the text. Removing one leading apostrophe undoes it."""
     name = printable(name)
     return f"'{name}" if _NOT_TEXT.fullmatch(name) else name
+
+
+def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """A CSV file's content, in which text stays text for a spreadsheet."""
+    text = io.StringIO()
+    cells = ([as_cell(value) if isinstance(value, str) else value for value in row] for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(chain([header], cells))
+    content = text.getvalue()
+    return content if content.isascii() else f"\ufeff{content}"  # without that mark, Excel reads a local code page
 
 
 def isolated(name: str) -> str:

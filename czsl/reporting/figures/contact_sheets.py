@@ -12,6 +12,8 @@ from PIL import Image, ImageOps
 
 from czsl.data.images import BadImage, load_image
 from czsl.data.pair_files import Pair
+from czsl.inference.audit import Suspect
+from czsl.inference.names import NameDisplay
 from czsl.inference.retrieval import Match, Matches
 from czsl.reporting.figures.style import DPI, MUTED, RIGHT, WRONG, fitted
 
@@ -115,6 +117,20 @@ def retrieval_sheet(found: Sequence[Matches], image: Path | None, truth: Pair | 
         for start in range(0, len(strip.tiles), TILES_PER_ROW):
             rows.append(Row([Strip("" if start else strip.title, strip.tiles[start : start + TILES_PER_ROW])]))
     return contact_sheet(rows)
+
+
+def suspects_sheet(suspects: Sequence[Suspect], display: NameDisplay) -> Figure:
+    """The sheet of `czsl audit`: each photo with its label, and what is suggested in its place."""
+    tiles = []
+    for suspect in suspects:
+        given, suggested = display.spelt(suspect.pair), display.spelt(suspect.suggested)
+        changes = [f"→ {new}" for old, new in zip(given, suggested, strict=True) if new != old]
+        tiles.append(Tile(picture_of(suspect.file), [Path(suspect.image).name, *given, *changes]))
+    starts = range(0, len(tiles), TILES_PER_ROW)
+    title = "The most suspect labels first. An arrow points to the suggestion."
+    return contact_sheet(
+        [Row([Strip("" if start else title, tiles[start : start + TILES_PER_ROW])]) for start in starts]
+    )
 
 
 def contact_sheet(rows: Sequence[Row]) -> Figure:

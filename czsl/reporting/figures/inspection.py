@@ -77,8 +77,10 @@ class Inspection:
         self.display = NameDisplay(dict(zip(PRIMITIVES, spellings, strict=True)))
         self._training_sample: Gallery | None = None
         self.training = entries_of(dataset.splits["train"], stored.vocabulary)
-        by_name = {entry.name: entry for entry in entries_of(dataset.splits["test"], stored.vocabulary)}
-        self.tested = {row: by_name[name] for row, name in enumerate(outcomes.images) if name in by_name}
+        entries = {(entry.name, entry.kind): entry for entry in entries_of(dataset.splits["test"], stored.vocabulary)}
+        kinds = (stored.vocabulary.kind_of(stored.vocabulary.attributes[index]) for index in outcomes.true[:, 0])
+        keys = zip(outcomes.images, kinds, strict=True)
+        self.tested = {row: entries[key] for row, key in enumerate(keys) if key in entries}
         if not (opened.settings.feature_file or any(Path(entry.file).exists() for entry in self.tested.values())):
             raise CzslError(f"The test images are not in {dataset.root}. Restore them, or set dataset.root.")
         self.loaded = opened.load_model()

@@ -1,7 +1,6 @@
 """Several methods on the same test images: each one's prediction and attention, under the true label."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +30,9 @@ def named_images(wanted: Sequence[str], tested: Sequence[str]) -> list[str]:
         raise CzslError(f"images= names {len(wanted)} images, and a figure has room for {MOST_IMAGES}.")
     found = []
     for text in (name.replace("\\", "/") for name in wanted):
-        fitting = [name for name in tested if f"/{name}".endswith(f"/{text}") or text.endswith(f"/{name}")]
+        fitting = [
+            name for name in dict.fromkeys(tested) if f"/{name}".endswith(f"/{text}") or text.endswith(f"/{name}")
+        ]
         if not fitting:
             raise CzslError(f"images= names {text}, which is no test image.{did_you_mean(text, tested)}")
         if len(fitting) > 1:
@@ -43,12 +44,12 @@ def named_images(wanted: Sequence[str], tested: Sequence[str]) -> list[str]:
 def disagreements(first: Outcomes, second: Outcomes, seed: int) -> list[str]:
     """Random images on which the two differ. Those that only the first, only the second and neither gets right take
     turns, so that the choice favours no method."""
-    places = {name: row for row, name in enumerate(second.images)}
-    rows = [places[name] for name in first.images]
-    kinds = first.is_right().astype(int) + 2 * second.is_right()[rows]
-    order = np.random.default_rng(seed).permutation(np.flatnonzero((first.predicted != second.predicted[rows]).any(1)))
+    images, in_first, in_second = np.intersect1d(first.images, second.images, return_indices=True)
+    kinds = first.is_right()[in_first] + 2 * second.is_right()[in_second]
+    differ = (first.predicted[in_first] != second.predicted[in_second]).any(axis=1)
+    order = np.random.default_rng(seed).permutation(np.flatnonzero(differ))
     turns = [(turn, row) for kind in (1, 2, 0) for turn, row in enumerate(order[kinds[order] == kind])]
-    return [first.images[row] for _, row in sorted(turns, key=lambda both: both[0])[:IMAGES_PER_ROW]]
+    return [str(images[row]) for _, row in sorted(turns, key=lambda both: both[0])[:IMAGES_PER_ROW]]
 
 
 def side_by_side(methods: Sequence[Method], files: Mapping[str, str | None]) -> Figure:

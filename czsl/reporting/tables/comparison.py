@@ -1,7 +1,5 @@
 """From run folders to comparison.md, .csv and .tex. `compare` is the place to start reading."""
 
-import csv
-import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -29,10 +27,11 @@ from czsl.reporting.tables.latex import as_latex
 from czsl.reporting.tables.layout import Layout
 from czsl.reporting.tables.names import as_override
 from czsl.reporting.tables.published import PaperTable, PublishedRow, compared_methods, rows_of_table
+from czsl.reporting.tables.tagging import tagging_grid
 from czsl.runs.folder import RunFolder
 from czsl.utils.errors import CzslError
 from czsl.utils.files import write_text
-from czsl.utils.output import as_cell
+from czsl.utils.output import as_csv
 
 WhichPublished = Literal["all", "same_backbone", "none"]
 TABLE_FILES = ("comparison.md", "comparison.csv", "comparison.tex")
@@ -76,16 +75,16 @@ class Comparison:
 
     def as_text(self) -> str:
         """All tables, for a terminal."""
-        return "\n\n".join([*(grid.as_text() for grid in self._grids()), *self._legend()])
+        return "\n\n".join([*(grid.as_text() for grid in self._grids), *self._legend()])
 
     def as_html(self) -> str:
         """A fragment. Rows have the class `ours` or `published`, and cells `text` or `number`."""
         legend = (f'<p class="note">{html(text)}</p>' for text in self._legend())
-        return "\n".join([*(grid.as_html() for grid in self._grids()), *legend])
+        return "\n".join([*(grid.as_html() for grid in self._grids), *legend])
 
     def write(self, folder: Path) -> list[Path]:
         """Writes comparison.md, .csv and .tex, and returns their paths."""
-        parts = [*(grid.as_markdown() for grid in self._grids()), *map(markdown, self._legend())]
+        parts = [*(grid.as_markdown() for grid in self._grids), *map(markdown, self._legend())]
         comments = [*self.remarks, *(f"Not in the tables: {run.path}: {reason}" for run, reason in self.left_out)]
         contents = {
             "md": "\n\n".join(parts) + "\n",
@@ -130,9 +129,16 @@ class Comparison:
             rows = [row for name in names for row in rows if row.method == name]
         return [row for row in rows if row.dataset == protocol.dataset]
 
+    @cached_property
     def _grids(self) -> list[Grid]:
         costs = (cost_grid(self._in_order(section, "closed"), self.layout) for section in self.sections.values())
-        return [*map(results_grid, self._tables()), *filter(None, costs), *self.left_out_grids()]
+        tagging = (tagging_grid(self._in_order(section, "open")) for section in self.sections.values())
+        return [
+            *filter(None, tagging),
+            *map(results_grid, self._tables()),
+            *filter(None, costs),
+            *self.left_out_grids(),
+        ]
 
     def _records(self) -> Iterator[Record]:
         for world, groups, published, paired, _ in self._tables():
@@ -238,10 +244,5 @@ def _left_out_record(left_out: LeftOut) -> Record:
 
 def _as_csv(records: Iterable[Record], with_differences: bool) -> str:
     differences = [column for columns in _DIFFERENCE_COLUMNS.values() for column in columns if with_differences]
-    text = io.StringIO()
-    writer = csv.DictWriter(text, [*_COLUMNS, *differences], lineterminator="\n")
-    writer.writeheader()
-    for record in records:
-        writer.writerow({key: as_cell(value) if isinstance(value, str) else value for key, value in record.items()})
-    content = text.getvalue()
-    return content if content.isascii() else f"\ufeff{content}"  # without that mark, Excel reads a local code page
+    header = [*_COLUMNS, *differences]
+    return as_csv(header, (list(map(record.get, header)) for record in records))

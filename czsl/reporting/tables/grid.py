@@ -24,6 +24,8 @@ from czsl.utils.output import as_table, isolated, printable
 
 LEGEND = (
     "Test figures in percent: mean ± standard deviation over seeds. "
+    "A bias towards unseen pairs trades seen for unseen accuracy: AUC is the area under that curve, and HM its best "
+    "harmonic mean. Seen and Unseen are each the best at a bias of its own, so no model has both at once. "
     "AUC 95% is the bootstrap interval over test images, averaged over seeds. "
     f"Intervals need {FEWEST_FOR_INTERVAL} seen and {FEWEST_FOR_INTERVAL} unseen test images."
 )

@@ -41,6 +41,8 @@ class FinishedRun:
     identity: Identity
     costs: dict[str, float | None] = field(default_factory=dict)  # by the names of `columns.COST_COLUMNS`
     outside_name: str | None = None  # of another program's scores, which have one world and no validation
+    is_benchmark: bool = True
+    experiment: str | None = None  # that the user typed, on a dataset of their own
     versions: dict[str, str] = field(default_factory=dict)  # those of `settings` that `_told_apart` added
 
     @classmethod
@@ -65,7 +67,10 @@ class FinishedRun:
             comparability["may_score_training_images"] = _may_score_training_images(provenance, identity)
             costs = {"parameters": provenance.get("trained_parameters"), "train_minutes": folder.train_minutes()}
             costs["images_per_second"] = provenance.get("images_per_second")
-            return cls(folder, protocol, int(config["seed"]), settings, comparability, _values(folder), identity, costs)
+            run = cls(folder, protocol, int(config["seed"]), settings, comparability, _values(folder), identity, costs)
+            if config["dataset"].get("published"):
+                return run
+            return replace(run, is_benchmark=False, experiment=config.get("experiment_name"))
         except OSError as error:
             raise CzslError(f"unreadable: {brief(error)}") from error
         except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -277,7 +282,8 @@ def _group_runs(
 
     seeds = [[by_seed[seed] for seed in sorted(by_seed)] for by_seed in by_identity.values()]
     settings = [of_group[0][0].settings for of_group in seeds]
-    own_names = iter(names_of([own for own in settings if "model._target_" in own]))
+    ours = [of_group[0][0] for of_group in seeds if of_group[0][0].outside_name is None]
+    own_names = iter(names_of([run.settings for run in ours], [run.experiment for run in ours]))
     groups = []
     left_out = []
     for (given, *_), of_group, own in zip(by_identity, seeds, settings, strict=True):

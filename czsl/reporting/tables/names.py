@@ -64,8 +64,20 @@ def differing_keys(configs: Sequence[Config]) -> list[str]:
     return [key for key in keys if _kinds(configs, [key]) > 1]
 
 
-def names_of(configs: Sequence[Config]) -> list[Name]:
-    """The model, the backbone if there are several, and the keys that differ among the runs of that pair."""
+def names_of(configs: Sequence[Config], experiments: Sequence[str | None] = ()) -> list[Name]:
+    """The model, the backbone if there are several, and the keys that differ among the runs of that pair.
+
+    A config that has one of `experiments` is labelled by that, and by what differs among that experiment's runs.
+    """
+    names = _names_by_model(configs)
+    for experiment in set(filter(None, experiments)):
+        places = [place for place, own in enumerate(experiments) if own == experiment]
+        for place, name in zip(places, _names_by_model([configs[place] for place in places]), strict=True):
+            names[place] = names[place]._replace(label=experiment + name.label.removeprefix(name.model))
+    return names
+
+
+def _names_by_model(configs: Sequence[Config]) -> list[Name]:
     heads = [(model_name({"_target_": c.get("model._target_")}), _networks(c)) for c in configs]
     backbones = _short_backbones(backbone for _, backbone in heads)
     siblings: dict[tuple[str, str], list[Config]] = {}
