@@ -42,9 +42,8 @@ def audit_from_config(config: Mapping[str, Any]) -> None:
         for s in suspects[:MOST_PRINTED]
     ]
     show(as_table(["Image", "Label", "Suggested", "Suspicion"], rows, text_columns=3))
-    show(
-        f"\nAll {len(suspects):,} labels are ranked in {printable(str(output.path / FILES[0]))}, beside a contact sheet."
-    )
+    table = printable(str(output.path / FILES[0]))
+    show(f"\nAll {len(suspects):,} labels are ranked in {table}, beside a contact sheet.")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

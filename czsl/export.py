@@ -62,8 +62,8 @@ def _to_onnx(run: "StoredRun", settings: ExportSettings) -> str:
     refuse_unused(typed_keys(), ["device"], "the graph is traced on the CPU")
     require_exportable(run)
     output = command_output("export", settings.output_dir, ONNX_FILES)
-    machine = settings.model_dump(include={"cache_dir", "trust_code"}) | {"device": "cpu", "precision": "fp32"}
-    predictor = Predictor(run.file, world=settings.world, **settings.backbone.for_predictor(), **machine)
+    given = settings.model_dump(include={"world", "cache_dir", "trust_code"}) | settings.backbone.for_predictor()
+    predictor = Predictor(run.file, device="cpu", precision="fp32", **given)
     with output.writing() as staging:
         write_onnx(predictor, staging)
     return f"It answers as czsl predict does. To use it: python {printable(str(output.path / 'predict.py'))} PHOTO ..."

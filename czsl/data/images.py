@@ -66,7 +66,7 @@ class BadImage(CzslError):
 
 
 def load_image(
-    source: str | Path | bytes | Image.Image, side: int | None = None, digest: bytes | None = None
+    source: str | os.PathLike[str] | bytes | Image.Image, side: int | None = None, digest: bytes | None = None
 ) -> Image.Image:
     """An RGB image as a person sees it: upright, in sRGB, transparency on white, 16 bits scaled to 8.
 
@@ -206,7 +206,7 @@ def _decode(content: bytes, name: str, least_side: int | None) -> Image.Image:
 
 
 @contextmanager
-def _blaming(file: str | Path) -> Iterator[None]:
+def _blaming(file: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError as error:

@@ -47,8 +47,9 @@ class Loader:
     features: Callable[[Sequence[str]], Source] | None = None
 
     def __post_init__(self) -> None:
-        cache = self.cache_dir
-        self._encoding = cache and Encoding(self.encoder, self.patches, self.runtime, cache, self.cache_limit_gb)
+        self._encoding = None
+        if self.cache_dir is not None:
+            self._encoding = Encoding(self.encoder, self.patches, self.runtime, self.cache_dir, self.cache_limit_gb)
         self._budget = MemoryBudget(self.runtime, self.cache_memory_gb)
 
     def expect(self, splits: Iterable[Sequence[str]]) -> None:

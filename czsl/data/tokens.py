@@ -196,7 +196,7 @@ class DiskTokens(Source):
         self.cache.refresh()
         runtime = self.encoding.runtime
         lacks = self.cache.lacks
-        batches = [np.array(rows) for shard in shards if (rows := [row for row in shard if lacks(self.images[row])])]
+        batches = [np.array(left) for shard in shards if (left := [row for row in shard if lacks(self.images[row])])]
         loaded = read_ahead(self.pixels, batches, 0, runtime.device, runtime.workers)
         started = time.perf_counter()
         for rows, pixels in zip(batches, loaded, strict=True):

@@ -18,17 +18,19 @@ import numpy as np
 import onnxruntime
 from PIL import Image, ImageOps
 
+MODEL = Path(__file__).with_name("model.onnx")
 BATCH_IMAGES = 16
 COLUMNS = [
     *("image", "attribute", "object", "probability", "familiarity", "familiar"),
     *("attribute_spelling", "object_spelling"),
 ]
+NOT_TEXT = re.compile(r"(?is)\s*[=+\-@'\uff1d\uff0b\uff0d\uff20].*|[\d\s.,:/%$()-]+(e[+-]?\d+)?|true|false")
 
 
 class Tagger:
     """A model that `czsl export format=onnx` wrote. Its labels and its preprocessing are in the file's metadata."""
 
-    def __init__(self, model: Path = Path(__file__).with_name("model.onnx")) -> None:
+    def __init__(self, model: Path = MODEL) -> None:
         self.session = onnxruntime.InferenceSession(model, providers=onnxruntime.get_available_providers())
         self.about = json.loads(self.session.get_modelmeta().custom_metadata_map["czsl"])
 
@@ -41,12 +43,9 @@ class Tagger:
         outputs = (output.tolist() for output in self.session.run(None, {"pixels": np.stack(pixels)}))
         rows = []
         for photo, attributes, objects, probabilities, familiarity, familiar in zip(photos, *outputs, strict=True):
-            for kind, *indices, probability in zip(
-                self.about["kinds"], attributes, objects, probabilities, strict=True
-            ):
-                names, spellings = zip(
-                    self.about["attributes"][indices[0]], self.about["objects"][indices[1]], strict=True
-                )
+            of_kinds = zip(self.about["kinds"], attributes, objects, probabilities, strict=True)
+            for kind, attribute, obj, probability in of_kinds:
+                names, spellings = zip(self.about["attributes"][attribute], self.about["objects"][obj], strict=True)
                 cells = str(photo), *names, None if np.isnan(probability) else probability, familiarity, familiar
                 rows.append(dict(zip(COLUMNS, (*cells, *spellings), strict=True)) | ({"kind": kind} if kind else {}))
         return rows
@@ -88,7 +87,7 @@ def as_seen(opened: Image.Image) -> Image.Image:
 
 def as_cell(value: object) -> object:
     """An apostrophe keeps a spreadsheet from running a name, or from reading it as a number."""
-    if isinstance(value, str) and re.fullmatch(r"(?s)\s*[=+\-@'].*|[\d\s.,:/%-]+", value):
+    if isinstance(value, str) and NOT_TEXT.fullmatch(value):
         return f"'{value}"
     return str(value).lower() if isinstance(value, bool) else value
 

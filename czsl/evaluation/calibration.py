@@ -21,9 +21,7 @@ class Calibration:
     threshold: float | None  # of feasibility
     bias: float  # added to unseen pairs: that of the best HM
     confidence: Confidence | None = None  # fitted only once training has ended
-    kinds: Mapping[str, "Calibration"] = field(
-        default_factory=dict
-    )  # with several kinds of attribute, each has its own
+    kinds: Mapping[str, "Calibration"] = field(default_factory=dict)  # each kind of attribute has its own
 
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> "Calibration":

@@ -102,9 +102,8 @@ class Metrics(TypedDict):
     new_names: NotRequired[dict[str, list[str]]]  # on another dataset: by kind, those that the model was not trained on
 
 
-Results = dict[
-    str, dict[World, Metrics]
-]  # by split. With several kinds of attribute, `kinds` has such results for each.
+# By split. With several kinds of attribute, `kinds` has such results for each.
+Results = dict[str, dict[World, Metrics]]
 
 
 def named_metrics(results: Mapping[str, Any]) -> dict[str, Any]:

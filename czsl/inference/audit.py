@@ -58,7 +58,7 @@ def audit(run: StoredRun) -> tuple[list[Suspect], NameDisplay]:
     log_probabilities = np.zeros(len(samples))
     of_kinds = [(0, np.flatnonzero(vocabulary.is_of(kind, samples.pairs))) for kind in vocabulary.kinds or [None]]
     for column, rows in *of_kinds, (1, np.arange(len(samples))):
-        suggested[rows, column], own = judge(samples.pairs[rows], column, folds[rows], lambda at, r=rows: tokens(r[at]))
+        suggested[rows, column], own = judge(samples.pairs[rows], column, folds[rows], _narrowed(tokens, rows))
         log_probabilities[rows] += own
 
     def named(pair: np.ndarray) -> Pair:
@@ -166,6 +166,10 @@ def _pretrained_tokens(run: StoredRun, dataset: Dataset, files: Sequence[str]) -
         with torch.no_grad(), runtime.autocast():
             table[rows] = global_token(model.backbone.tokens(inputs, patches=False)).to(table)
     return lambda rows: table[rows].to(runtime.device).float()
+
+
+def _narrowed(tokens: Callable[[np.ndarray], Tensor], rows: np.ndarray) -> Callable[[np.ndarray], Tensor]:
+    return lambda places: tokens(rows[places])
 
 
 def _photo_numbers(dataset: Dataset, files: Sequence[str]) -> np.ndarray:

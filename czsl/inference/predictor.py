@@ -391,8 +391,9 @@ class PairRanker:
         pair = vocabulary.attributes[attribute], vocabulary.objects[obj]
         seen = bool(vocabulary.seen[attribute, obj])
         new = self.display.new_among(by_kind(pair))
-        prediction = Prediction(*pair, score, seen, *self.display.spelt(pair), new, *probabilities)
-        return replace(prediction, kind=self.kind) if self.kind else prediction
+        of_attribute, of_object, of_pair = probabilities or (None, None, None)
+        spelt = self.display.spelt(pair)
+        return Prediction(*pair, score, seen, *spelt, new, of_attribute, of_object, of_pair, kind=self.kind)
 
 
 def rankers_by_kind(

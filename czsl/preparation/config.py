@@ -1,6 +1,6 @@
 """The config of `czsl prepare`. `configs/prepare.yaml` describes each key."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Annotated, Any, Literal, cast
 
@@ -33,7 +33,8 @@ class Columns(Settings):
     def headings(self) -> dict[str, str | None]:
         """By role. Each of several kinds has a role of its own, such as `attribute colour`."""
         lone = self.attribute[0] if isinstance(self.attribute, list) else self.attribute
-        attributes = {f"attribute {kind}": kind for kind in self.kinds} or {"attribute": lone}
+        several = {f"attribute {kind}": kind for kind in self.kinds}
+        attributes: Mapping[str, str | None] = several if several else {"attribute": lone}
         return {"image": self.image, **attributes, "object": self.object, "split": self.split}
 
 

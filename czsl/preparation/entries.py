@@ -96,10 +96,8 @@ def without_repeats(entries: Sequence[Entry]) -> list[Entry]:
     first: dict[tuple[str | None, ...], Entry] = {}
     repeats: list[int | None] = []
     for entry in entries:
-        if (
-            first.setdefault((entry.file, *entry.pair, entry.split), entry) is not entry
-            and entry.row not in repeats[-1:]
-        ):
+        is_repeat = first.setdefault((entry.file, *entry.pair, entry.split), entry) is not entry
+        if is_repeat and entry.row not in repeats[-1:]:
             repeats.append(entry.row)
     if repeats:
         log.info(f"Passed over rows that repeat an earlier one: {first_few(repeats)}.")

@@ -70,11 +70,10 @@ class Header:
         for role, found in self.matches.items():
             if len(found) > 1:
                 rivals = " and ".join(f"'{self.cells[column].strip()}' (column {column + 1})" for column in found)
+                both = " To learn both, give a list: 'table.columns.attribute=[ONE,OTHER]'." * (role == "attribute")
                 raise CzslError(
                     f"{source}, row {self.row}: {rivals} could each be the {role}. "
-                    f"Rename one, or choose with table.columns.{role.split()[0]}=HEADING."
-                    + " To learn both, give a list: 'table.columns.attribute=[ONE,OTHER]'."
-                    * (role == "attribute")
+                    f"Rename one, or choose with table.columns.{role.split()[0]}=HEADING.{both}"
                 )
         positions = {role: found[0] for role, found in self.matches.items() if found}
         if len(set(positions.values())) < len(positions) or len(set(columns.kinds)) < len(columns.kinds):

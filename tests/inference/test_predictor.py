@@ -127,7 +127,7 @@ def test_a_list_of_pairs_replaces_the_world_and_its_filter(tmp_path):
 
 def test_a_list_of_pairs_keeps_the_worlds_probabilities():
     loaded, world = predictor("ade").loaded, np.argwhere(np.ones((6, 6)))
-    calibration = replace(predictor("ade").ranker.calibration, fusion=Fusion("probability", 20, 1, 0.5))
+    calibration = replace(predictor("ade").rankers[0].calibration, fusion=Fusion("probability", 20, 1, 0.5))
     pixels = read_pixels(loaded, image_file(FILES[0]))[None]
     tokens = loaded.tokens(pixels)
     (whole,) = PairRanker(loaded, "closed", world, calibration).rank(tokens, 36)

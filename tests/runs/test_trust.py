@@ -154,6 +154,6 @@ def test_the_closed_world_is_kept_when_the_open_one_fails(monkeypatch):
             train.main(small("output_dir=run"))
     kept = json.loads(Path("run/results_closed.json").read_text())
     assert kept == {split: {"closed": worlds["closed"]} for split, worlds in expected.items()}
-    assert czsl.Predictor("run").ranker.calibration.bias == expected["val"]["closed"]["best_bias"]
+    assert czsl.Predictor("run").rankers[0].calibration.bias == expected["val"]["closed"]["best_bias"]
     train.main(["resume=run"])
     assert (results(Path("run")), Path("run/results_closed.json").exists()) == (expected, False)

@@ -123,8 +123,8 @@ def _rows(datasets: Sequence[Results]) -> list[Row]:
             versions = [f"{key}={text}" for key, text in group.members[0].versions.items() if text not in name.usual]
             method = name.usual + f" ({' '.join(versions)})" * bool(versions)
             method = name.usual if group.title else method
-            identity = method, str(group.title), name.model, name.backbone, *group.ticks
-            row = ours.setdefault(identity, Row(method, backbone_names[name.backbone], None))
+            key = method, str(group.title), name.model, name.backbone, *group.ticks
+            row = ours.setdefault(key, Row(method, backbone_names[name.backbone], None))
             row.departure = grid.departure_of(group, results.world) or row.departure
             row.title, row.ticks = group.title, group.ticks
             texts = {column: results.cell(group, column) for column in _headings(results)}

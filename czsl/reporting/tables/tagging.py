@@ -27,7 +27,7 @@ _NOTES = (
 
 def tagging_grid(groups: Sequence[Group]) -> Grid | None:
     """Of one protocol's rows, with a line for each kind of attribute. None for a benchmark."""
-    lines = []
+    lines: list[Line] = []
     for group in groups:
         if not (group.is_outside or group.members[0].is_benchmark):
             lines += _lines_of(group)

@@ -1,0 +1,116 @@
+"""Tables with several attribute columns."""
+
+import json
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+from czsl.utils.errors import CzslError
+from tests.data.builders import picture, write_files
+from tests.preparation.support import prepare, prepared
+
+BOTH = "table.columns.attribute=[colour,material]"
+COLOURS, MATERIALS = ("red", "blue", "green", "gold"), ("wool", "silk", "felt", "cord")
+
+
+def rows_of(count, seed=0):
+    random = np.random.default_rng(seed)
+    choices = COLOURS, (*MATERIALS, ""), ("hat", "bag", "coat", "sock")
+    return [[f"{number}.jpg", *(str(random.choice(names)) for names in choices)] for number in range(count)]
+
+
+def table(folder, rows, header="image,colour,material,product", separator=",", encoding="utf-8"):
+    text = "\r\n".join(separator.join(row) for row in [header.split(","), *rows])
+    files = {row[0]: picture(int(row[0].split(".")[0])) for row in rows}
+    write_files(folder / "source", files | {"labels.csv": text.encode(encoding)})
+    return f"source={folder / 'source/labels.csv'}"
+
+
+def photos_of(dataset):
+    """File name -> its splits, and its pairs."""
+    splits, pairs = defaultdict(set), defaultdict(set)
+    for split, samples in dataset.splits.items():
+        for name, pair in zip(samples.names, samples.pairs, strict=True):
+            splits[name.split("/")[-1]].add(split)
+            pairs[name.split("/")[-1]].add(dataset.vocabulary.pair_name(*pair))
+    return splits, pairs
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_photo_is_in_one_split_with_all_its_labels_and_each_kind_has_unseen_pairs(tmp_path, seed):
+    rows = rows_of(160, seed)
+    prepare(tmp_path, table(tmp_path, rows), BOTH, f"seed={seed}")
+    dataset = prepared(tmp_path)
+    splits, pairs = photos_of(dataset)
+    assert pairs == {name: {f"{label} {obj}" for label in labels if label} for name, *labels, obj in rows}
+    assert {len(own) for own in splits.values()} == {1}
+    assert len(list((tmp_path / "out/images").rglob("*.jpg"))) == len(rows)
+
+    names = dataset.vocabulary
+    assert names.kinds == {"colour": sorted(COLOURS), "material": sorted(MATERIALS)}
+    assert not (names.grid("val") & names.grid("test") & ~names.seen).any()
+    for kind in names.kinds:
+        seen = names.seen[names.attributes_of(kind)]
+        assert seen.any(axis=0).all()
+        assert seen.any(axis=1).all()
+        for split in "val", "test":
+            assert set(names.seen[tuple(dataset.of_kind(kind).splits[split].pairs.T)]) == {True, False}
+
+
+def test_the_split_does_not_depend_on_the_order_of_rows_or_columns_or_on_how_the_file_is_saved(tmp_path):
+    rows = rows_of(100)
+    prepare(tmp_path / "a", table(tmp_path / "a", rows), BOTH)
+    other = [[name, material.upper(), colour.title(), obj] for name, colour, material, obj in reversed(rows)]
+    source = table(tmp_path / "b", other, "Image,MATERIAL,Colour,Product", ";", "utf-16")
+    prepare(tmp_path / "b", source, "table.columns.attribute=[material,colour]")
+    assert photos_of(prepared(tmp_path / "a")) == photos_of(prepared(tmp_path / "b"))
+
+
+def test_a_grown_catalogue_keeps_its_split(tmp_path):
+    rows = rows_of(200)
+    prepare(tmp_path, table(tmp_path, rows[:120]), BOTH)
+    before = prepared(tmp_path)
+    prepare(tmp_path, table(tmp_path, rows), BOTH, "overwrite=true")
+    after = prepared(tmp_path)
+    assert photos_of(before)[0].items() <= photos_of(after)[0].items()
+    assert not (before.vocabulary.grid("val", "test") & ~before.vocabulary.seen & after.vocabulary.seen).any()
+
+
+def test_a_name_of_two_kinds_is_two_labels(tmp_path):
+    rows = [[name, colour, material.replace("cord", "gold"), obj] for name, colour, material, obj in rows_of(100)]
+    prepare(tmp_path, table(tmp_path, rows), BOTH)
+    dataset = prepared(tmp_path)
+    assert [dataset.vocabulary.kind_of(f"gold_{kind}") for kind in ("colour", "material")] == ["colour", "material"]
+    assert dataset.spellings["attribute"]["gold_material"] == "gold"
+
+
+def test_a_list_of_one_column_gives_the_dataset_of_that_column(tmp_path):
+    source = table(tmp_path, rows_of(60))
+    prepare(tmp_path / "a", source, "table.columns.attribute=[colour]")
+    prepare(tmp_path / "b", source, "table.columns.attribute=colour")
+    assert prepared(tmp_path / "a").fingerprint == prepared(tmp_path / "b").fingerprint
+    assert json.loads((tmp_path / "a/out/czsl.json").read_text())["format_version"] == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "columns", "message"),
+    [
+        (lambda rows: rows, "[colour,fabric]", "no column for the attribute fabric"),
+        (lambda rows: rows, "[colour,colour]", "two roles"),
+        (lambda rows: rows, "[colour,product]", "object"),
+        (lambda rows: [[n, c, "", o] for n, c, _, o in rows], "[colour,material]", "no label in the column material"),
+        (lambda rows: [*rows, ["0.jpg", "pink", "", "hat"]], "[colour,material]", "0.jpg"),
+        (lambda rows: [*rows, ["99.jpg", "red/blue", "", "hat"]], "[colour,material]", "red/blue"),
+    ],
+)
+def test_mistakes_are_named(tmp_path, change, columns, message):
+    with pytest.raises(CzslError, match=message):
+        prepare(tmp_path, table(tmp_path, change(rows_of(60))), f"table.columns.attribute={columns}")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_photo_cannot_be_two_objects_through_rows_of_two_kinds(tmp_path):
+    rows = [*rows_of(60), ["99.jpg", "red", "", "hat"], ["99.jpg", "", "wool", "bag"]]
+    with pytest.raises(CzslError, match=r"99\.jpg"):
+        prepare(tmp_path, table(tmp_path, rows), BOTH)
