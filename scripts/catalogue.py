@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from statistics import fmean, median, stdev
 
@@ -30,11 +31,11 @@ import czsl
 from czsl import export, prepare, train
 from czsl.config.schema import DatasetSettings
 from czsl.data.layout import read_layout
+from czsl.data.vocabulary import SPLITS
 from czsl.evaluation.familiarity import global_token
 from czsl.inference.audit import audit
-from czsl.inference.predictor import read_batches
 from czsl.runs.folder import checkpoint_file
-from czsl.runs.load import open_run
+from czsl.runs.load import StoredRun, open_run
 
 Row = dict[str, str]
 AUDITED, PLANTED, REVIEWED = 1200, 40, 100
@@ -75,23 +76,25 @@ def planted_labels(source: Path, work: Path, overrides: Sequence[str]) -> list[s
             row["attribute"] = random.choice([name for name in attributes if name != row["attribute"]])
         wrong = {Path(row["image"]).resolve() for row in rows[:PLANTED]}
         run = _run(_dataset(rows, work / str(seed), "split.remake=true"), [*overrides, "trainer.epochs=1"])
-        suspects, _ = audit(open_run(checkpoint_file(run), {}))
-        found = sum(Path(suspect.file).resolve() in wrong for suspect in suspects[:REVIEWED])
-        by_probe = (_probe_order(run, rows)[:REVIEWED] < PLANTED).sum()
+        stored = open_run(checkpoint_file(run), {})
+        rankings = [suspect.file for suspect in audit(stored)[0]], _ranked_by_probe(stored)
+        found, by_probe = (sum(Path(file).resolve() in wrong for file in files[:REVIEWED]) for files in rankings)
         lines.append(f"Seed {seed}: {found} of {PLANTED} in the first {REVIEWED}; a linear probe has {by_probe}")
     return lines
 
 
-def _probe_order(run: Path, rows: Sequence[Row]) -> np.ndarray:
-    """By the probability that a cross-validated logistic regression gives each row's attribute, the lowest first."""
-    loaded = czsl.Predictor(run).loaded
-    batches = read_batches(loaded, [row["image"] for row in rows])
-    tokens = np.vstack([global_token(loaded.tokens(b.pixels)).cpu() for b in batches if b.pixels is not None])
-    labels = np.unique([row["attribute"] for row in rows], return_inverse=True)[1]
+def _ranked_by_probe(run: StoredRun) -> list[str]:
+    """The files, by the probability that a cross-validated logistic regression gives their attribute, lowest first."""
+    dataset = run.open_dataset(SPLITS)
+    evaluator = run.load_model().evaluator(dataset)
+    batches = (evaluator.each_batch(split, lambda _, tokens: global_token(tokens).cpu()) for split in SPLITS)
+    tokens = np.vstack(list(chain(*batches)))
+    files = [file for split in SPLITS for file in dataset.splits[split].files]
+    labels = np.concatenate([dataset.splits[split].pairs[:, 0] for split in SPLITS])
     probe = make_pipeline(StandardScaler(), LogisticRegression(C=0.01, max_iter=500))
     folds = KFold(10, shuffle=True, random_state=0)
     probabilities = cross_val_predict(probe, tokens, labels, cv=folds, method="predict_proba")
-    return np.argsort(probabilities[np.arange(len(rows)), labels])
+    return [files[row] for row in np.argsort(probabilities[np.arange(len(files)), labels])]
 
 
 def start(source: Path, work: Path, overrides: Sequence[str]) -> list[str]:

@@ -38,7 +38,7 @@ def kinds_dataset():
 
 
 @cache
-def kinds_run(model="compcos"):
+def kinds_run(model):
     folder = scratch() / "runs" / f"kinds-{model}"
     train(folder, f"model={model}", f"dataset.root={kinds_dataset()}", "trainer.epochs=3", "trainer.lr=3e-3")
     return folder

@@ -15,6 +15,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from czsl.backbones.tunable import TunableBackbone
 from czsl.data.layout import read_layout
 from czsl.data.transforms import Squashing
 from czsl.inference.predictor import PairRanker, Predictor
@@ -76,7 +77,11 @@ class _Graph(nn.Module):
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         backbone = self.model.backbone
-        tokens = backbone.tuned_tokens(backbone.encode_views(backbone.normalise(pixels)))
+        images = backbone.normalise(pixels)
+        if isinstance(backbone, TunableBackbone) and backbone.cut:  # the exporter cannot follow a pass that is cut
+            tokens = backbone.as_tokens(backbone.features(images))
+        else:
+            tokens = backbone.tuned_tokens(backbone.encode_views(images))
         best = (torch.stack(output, dim=1) for output in zip(*(head(tokens) for head in self.heads), strict=True))
         familiarity = self.familiarity.of(tokens)
         return *best, familiarity, familiarity >= self.familiarity.threshold

@@ -26,7 +26,7 @@ from czsl.backbones.features import FeatureBackbone
 from czsl.config.compose import given_values
 from czsl.config.schema import Precision, Workers
 from czsl.data.images import BadImage, load_image
-from czsl.data.vocabulary import SPLITS, Vocabulary, World
+from czsl.data.vocabulary import Vocabulary, World
 from czsl.evaluation.calibration import Calibration
 from czsl.evaluation.metrics import merge
 from czsl.evaluation.scorer import Best, Candidates, Images, Scorer, require_numbers
@@ -192,7 +192,7 @@ def choose_calibration(
     vocabulary = run.checkpoint.vocabulary
     published = run.settings.dataset.published  # a benchmark's experiment can be pointed at a user's own dataset
     is_benchmark = published is not None and (published.attributes, published.objects) == vocabulary.shape
-    default: World = "closed" if is_benchmark or vocabulary.grid(*SPLITS).all() else "open"
+    default: World = "closed" if is_benchmark else "open"
     world = default if wanted == "auto" else wanted
     if world in stored:
         return world, stored[world] if bias is None else stored[world].with_bias(bias)

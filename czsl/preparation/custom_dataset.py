@@ -229,9 +229,7 @@ def _usable(
 ) -> list[Entry]:
     bad = inspection.bad
     digests = inspection.digests
-    conflicts: dict[bytes, str] = {}
-    for of_kind in by_kind(entries).values():
-        conflicts |= find_conflicts(of_kind, digests, [] if "two_labels" in settings.tolerate else copies)
+    conflicts = find_conflicts(entries, digests, [] if "two_labels" in settings.tolerate else copies)
     two_labels = list(dict.fromkeys(conflicts.values()))
     keep_one = "Keep one label for each."
     if any(text.endswith("a copy") for text in two_labels):

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import lru_cache
+from itertools import product
 
 from czsl.data.checks import Finding, report
 from czsl.data.text import as_label, as_spelt
@@ -146,16 +147,25 @@ def find_conflicts(
     entries: Sequence[Entry], digests: Mapping[str, bytes], copies: Iterable[tuple[bytes, bytes]]
 ) -> dict[bytes, str]:
     """Digest -> a description, for each image that has two labels: under one file name, or two, or as a copy."""
-    first: dict[bytes, Entry] = {}
+    labels: dict[bytes, dict[str, Entry]] = defaultdict(dict)  # the first of each kind
     conflicts: dict[bytes, str] = {}
     for entry in entries:
-        digest = digests.get(entry.file)
-        if digest is not None and (earlier := first.setdefault(digest, entry)).pair != entry.pair:
-            conflicts.setdefault(digest, f"{_labelled(earlier)} = {_labelled(entry)}")
+        if (digest := digests.get(entry.file)) is not None:
+            if clash := _clash(labels[digest].values(), [entry]):
+                conflicts.setdefault(digest, clash)
+            labels[digest].setdefault(entry.kind, entry)
     for one, other in copies:
-        if one in first and other in first and first[one].pair != first[other].pair:
-            conflicts |= dict.fromkeys((one, other), f"{_labelled(first[one])} = {_labelled(first[other])}, a copy")
+        if clash := _clash(labels[one].values(), labels[other].values()):
+            conflicts |= dict.fromkeys((one, other), f"{clash}, a copy")
     return conflicts
+
+
+def _clash(some: Iterable[Entry], others: Iterable[Entry]) -> str | None:
+    """An image has one object, and one attribute of each kind."""
+    for one, other in product(some, others):
+        if one.obj != other.obj or (one.kind == other.kind and one.attribute != other.attribute):
+            return f"{_labelled(one)} = {_labelled(other)}"
+    return None
 
 
 def _labelled(entry: Entry) -> str:

@@ -8,9 +8,9 @@ def test_compcos_after_ade_encodes_no_image(tmp_path, monkeypatch):
     frozen_tokens, encoded = Backbone.frozen_tokens, []
 
     def counted(self, pixels, patches):
-        encoded.append(int(pixels.flatten(1).any(dim=1).sum()))  # a blank image only tells the tokens' shape
+        encoded.append(int(pixels.flatten(1).any(dim=1).sum()))  # blank images give a shape and a speed
         return frozen_tokens(self, pixels, patches)
 
     monkeypatch.setattr(Backbone, "frozen_tokens", counted)
     train(tmp_path / "compcos", "model=compcos", *common)
-    assert encoded == [0]
+    assert set(encoded) == {0}

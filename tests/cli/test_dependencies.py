@@ -33,7 +33,7 @@ def providers():
     return {module: set(map(canonicalize_name, names)) for module, names in packages_distributions().items()}
 
 
-@pytest.mark.parametrize(("folder", "extras"), [("czsl", []), ("scripts", ["dev"]), ("tests", list(EXTRAS))])
+@pytest.mark.parametrize(("folder", "extras"), [("czsl", ["onnx"]), ("scripts", ["dev"]), ("tests", list(EXTRAS))])
 def test_every_import_is_declared(providers, folder, extras):
     requirements = [*PROJECT["dependencies"], *(line for extra in extras for line in EXTRAS[extra])]
     declared = {canonicalize_name(Requirement(line).name) for line in requirements}

@@ -135,7 +135,7 @@ def test_a_missing_dataset_or_part_names_the_command(tmp_path):
         read(tmp_path)
 
 
-@pytest.mark.parametrize(("manifest", "message"), [(json.dumps({"format_version": 2}), "Upgrade"), ("{", "damaged")])
+@pytest.mark.parametrize(("manifest", "message"), [(json.dumps({"format_version": 3}), "Upgrade"), ("{", "damaged")])
 def test_a_newer_or_damaged_format_is_refused(tmp_path, manifest, message):
     (write_dataset(tmp_path) / "czsl.json").write_text(manifest)
     with pytest.raises(CzslError, match=message):

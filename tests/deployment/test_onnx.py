@@ -36,7 +36,7 @@ def tagged(folder, photos):
 
 
 def assert_agrees(run, root):
-    photos = sorted((root / "images").rglob("*.png"))[::6]  # more than one batch
+    photos = sorted((root / "images").rglob("*.*g"))[::6]  # more than one batch
     rows, done = tagged(exported(run), photos)
     predictor = Predictor(run)
     expected = [(photo, best) for photo in photos for best in predictor.predict(photo, topk=1)]
@@ -51,7 +51,7 @@ def assert_agrees(run, root):
 
 
 def test_each_kind_is_tagged_as_by_the_predictor_without_pytorch():
-    assert_agrees(kinds_run(), kinds_dataset())
+    assert_agrees(kinds_run("compcos"), kinds_dataset())
 
 
 @pytest.mark.parametrize("model", ["rapr", pytest.param("csp", marks=pytest.mark.slow)])
@@ -60,14 +60,14 @@ def test_a_model_on_prompts_is_tagged_as_by_the_predictor(model):
 
 
 def test_the_files_name_no_path_of_this_machine():
-    content = (exported(kinds_run()) / "model.onnx").read_bytes()
+    content = (exported(kinds_run("compcos")) / "model.onnx").read_bytes()
     assert not [path for path in (scratch(), REPOSITORY, Path(sys.prefix)) if bytes(path) in content]
 
 
 def test_an_unreadable_photo_is_named_and_the_others_are_tagged(tmp_path):
     (tmp_path / "bad.jpg").write_text("no image")
     good = next(kinds_dataset().rglob("*.png"))
-    rows, done = tagged(exported(kinds_run()), [tmp_path / "bad.jpg", good])
+    rows, done = tagged(exported(kinds_run("compcos")), [tmp_path / "bad.jpg", good])
     assert (done.returncode, {row["image"] for row in rows}) == (1, {str(good)})
     assert "bad.jpg" in done.stderr
 

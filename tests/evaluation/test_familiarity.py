@@ -23,6 +23,10 @@ def clouds(objects, seed=0):
     return torch.tensor(centres[objects] + noise, dtype=torch.float32)[:, None]
 
 
+def noise():
+    return Image.fromarray(np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype=np.uint8))
+
+
 def fitted(count):
     objects = np.arange(count) % 4
     return Familiarity.fit(clouds(objects)[:, 0], objects), objects
@@ -78,15 +82,14 @@ def test_predictions_flag_what_the_run_flagged_and_a_picture_of_noise(model):
     ranked = predictor(model).predict(map(image_file, stored["images"]), topk=2)
     assert [[found.familiar for found in own] for own in ranked] == [[flag] * 2 for flag in stored["familiar"]]
     assert stored["familiar"].mean() > 0.75
-    noise = Image.fromarray(np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype=np.uint8))
-    assert predictor(model).predict(noise)[0].familiar is False
+    assert predictor(model).predict(noise())[0].familiar is False
 
 
 def test_the_command_writes_and_counts_unfamiliar_images(tmp_path, capsys):
     (tmp_path / "in").mkdir()
     stored = stored_predictions("compcos")
     shutil.copy(image_file(stored["images"][stored["familiar"]][0]), tmp_path / "in/a.png")
-    Image.new("RGB", (32, 32), "magenta").save(tmp_path / "in/b.png")
+    noise().save(tmp_path / "in/b.png")
     predict.main([f"checkpoint={finished_run('compcos')}", f"images={tmp_path}/in", "topk=1", "output_dir=out"])
     with open("out/predictions.csv") as file:
         usual, odd = csv.DictReader(file)

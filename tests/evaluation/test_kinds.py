@@ -9,14 +9,15 @@ import pytest
 import czsl
 from czsl import evaluate, export, predict, report, retrieve, train
 from czsl.runs.folder import RunFolder
-from tests.helpers import finished_run
+from tests.fixtures.make import tags_of
+from tests.helpers import REPOSITORY, finished_run, miniature_clip
 from tests.kinds import COLOURS, MATERIALS, kinds_dataset, kinds_run
 
 NAMES = {"colour": {name.lower() for name in COLOURS}, "material": {name.lower() for name in MATERIALS}}
 
 
 def photo():
-    return kinds_dataset() / "images" / RunFolder(kinds_run()).test_predictions()["images"][0]
+    return kinds_dataset() / "images" / RunFolder(kinds_run("compcos")).test_predictions()["images"][0]
 
 
 @pytest.mark.parametrize("world", ["closed", "open"])
@@ -54,7 +55,7 @@ def test_the_predictor_gives_what_the_evaluator_stored_for_each_kind(model):
 
 
 def test_each_kind_has_its_own_ranks_in_the_csv_file():
-    predict.main([f"checkpoint={kinds_run()}", f"images={photo()}", "topk=99", "output_dir=out"])
+    predict.main([f"checkpoint={kinds_run('compcos')}", f"images={photo()}", "topk=99", "output_dir=out"])
     with open("out/predictions.csv") as file:
         rows = list(csv.DictReader(file))
     for kind, names in NAMES.items():
@@ -66,27 +67,38 @@ def test_each_kind_has_its_own_ranks_in_the_csv_file():
 
 def test_listed_pairs_are_ranked_within_their_kind():
     pairs = [("red", "hat"), ("wool", "hat"), ("blue", "hat")]
-    ranked = czsl.Predictor(kinds_run(), pairs=pairs).predict(photo())
+    ranked = czsl.Predictor(kinds_run("compcos"), pairs=pairs).predict(photo())
     assert [found.kind for found in ranked] == ["colour", "colour", "material"]
-    assert [found.kind for found in czsl.Predictor(kinds_run(), pairs=pairs[1:2]).predict(photo())] == ["material"]
+    assert [found.kind for found in czsl.Predictor(kinds_run("compcos"), pairs=pairs[1:2]).predict(photo())] == [
+        "material"
+    ]
     with pytest.raises(czsl.CzslError, match="which kind of attribute amber"):
         czsl.Predictor(kinds_run("csp"), pairs=[("amber", "hat")], new_names=True)
 
 
 def test_an_evaluation_a_published_model_and_a_resumed_run_have_the_runs_results():
-    expected = RunFolder(kinds_run()).results()
-    export.main([f"checkpoint={kinds_run()}", "format=hub", "output_dir=hub"])
+    expected = RunFolder(kinds_run("compcos")).results()
+    export.main([f"checkpoint={kinds_run('compcos')}", "format=hub", "output_dir=hub"])
     evaluate.main(["checkpoint=hub", f"dataset.root={kinds_dataset()}", "save_scores=true", "output_dir=again"])
-    train.main([f"resume={shutil.copytree(kinds_run(), 'resumed')}"])
+    train.main([f"resume={shutil.copytree(kinds_run('compcos'), 'resumed')}"])
     assert RunFolder(Path("again")).results() == RunFolder(Path("resumed")).results() == expected
     evaluate.main(["scores=again/scores_test_open.npz", f"dataset.root={kinds_dataset()}", "name=X", "output_dir=x"])
     assert json.loads(Path("x/results.json").read_text())["test"]["open"]["auc"] == expected["test"]["open"]["auc"]
 
 
 def test_retrieval_shows_a_photo_once_and_a_report_has_a_line_for_each_kind(capsys):
-    retrieve.main([f"checkpoint={kinds_run()}", "text=red hat", "topk=12", "output_dir=found"])
+    retrieve.main([f"checkpoint={kinds_run('compcos')}", "text=red hat", "topk=12", "output_dir=found"])
     shown = [word for word in capsys.readouterr().out.split() if word.endswith(".png") and "matches" not in word]
     assert len(set(shown)) == len(shown) == 12
-    report.main([f"runs={kinds_run()}", "html=false", "output_dir=report"])
+    report.main([f"runs={kinds_run('compcos')}", "html=false", "output_dir=report"])
     first = Path("report/comparison.md").read_text().split("\n\n")[1]
     assert [line.split("|")[2].strip() for line in first.splitlines()[2:]] == list(NAMES)
+
+
+def test_a_stored_dataset_with_kinds_and_its_checkpoint_give_the_same_tags_and_results():
+    stored = REPOSITORY / "tests/fixtures/dataset_2"
+    expected = [pytest.approx(tag, rel=0.02, abs=0.02) for tag in json.loads((stored / "tags.json").read_text())]
+    assert tags_of(stored / "compcos.pt", stored / "dataset") == expected
+    again = czsl.load(stored / "compcos.pt", {"dataset.root": stored / "dataset", "backbone.name": miniature_clip()})
+    for kind, results in json.loads((stored / "results.json").read_text())["kinds"].items():
+        assert again.results["kinds"][kind]["test"]["open"]["auc"] == pytest.approx(results["test"]["open"]["auc"])

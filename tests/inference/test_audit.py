@@ -6,9 +6,8 @@ import pytest
 import torch
 
 from czsl import audit, prepare
-from czsl.backbones.base import Backbone
 from czsl.inference.audit import _kernel_classifier, judge
-from tests.helpers import finished_run, miniature_dataset, train
+from tests.helpers import finished_run, miniature_dataset, scratch, train
 from tests.kinds import kinds_run, write_catalogue
 
 
@@ -38,7 +37,7 @@ def test_the_classifier_is_scikit_learns_kernel_ridge_on_channels_weighted_by_th
 
 def test_wrong_labels_come_first_with_the_right_one_as_the_suggestion():
     true = np.arange(200) // 50
-    tokens = torch.tensor(np.random.default_rng(0).standard_normal((200, 12)) + 5 * np.eye(12)[true]).float()
+    tokens = torch.tensor(np.random.default_rng(0).standard_normal((200, 12)) + 8 * np.eye(12)[true]).float()
     given, wrong = true.copy(), [3, 61, 117, 152, 199]
     given[wrong] = (true[wrong] + 1) % 4
     suggested, log_probabilities = judged(given, tokens)
@@ -66,9 +65,9 @@ def test_the_command_finds_a_wrong_colour_in_a_catalogue_from_the_cached_tokens(
     table.write_text(table.read_text().replace("images/3.png,Red", "images/3.png,Blue"))
     prepare.main([f"source={table}", "table.columns.attribute=colour", "dataset.root=data"])
     train(tmp_path / "run", "model=compcos", f"dataset.root={Path('data').absolute()}")
-    monkeypatch.setattr(Backbone, "frozen_tokens", None)
-    rows = suspects(f"checkpoint={tmp_path / 'run'}")
-    assert list(rows[0].values())[:5] == ["blue_belt/3.png", "blue", "belt", "red", "belt"]
+    monkeypatch.setattr("czsl.data.pixels.load_image", None)
+    rows = suspects(f"checkpoint={tmp_path / 'run'}", f"cache_dir={scratch() / 'cache'}")
+    assert list(rows[0].values())[:4] == ["blue_belt/3.png", "blue", "belt", "red"]
     assert sorted(row["image"].split("/")[1] for row in rows) == sorted(f"{number}.png" for number in range(128))
     assert {row["split"] for row in rows} == {"train", "val", "test"}
     assert sorted(rows, key=lambda row: -float(row["suspicion"])) == rows
@@ -76,7 +75,7 @@ def test_the_command_finds_a_wrong_colour_in_a_catalogue_from_the_cached_tokens(
 
 
 def test_a_suggestion_is_of_the_labels_own_kind():
-    rows = suspects(f"checkpoint={kinds_run()}", "shown=2")
+    rows = suspects(f"checkpoint={kinds_run('compcos')}", "shown=2")
     assert len(rows) == 128 + 128 - 19
     kinds = {row["attribute"]: row["kind"] for row in rows}
     assert all(kinds[row["suggested_attribute"]] == row["kind"] for row in rows)

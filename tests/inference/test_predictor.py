@@ -56,7 +56,7 @@ def plain_scores(model, files, pairs, fusion):
 @pytest.mark.parametrize("model", MODELS)
 def test_scores_are_the_plain_formulas_plus_the_validated_bias(model):
     labeller, stored, files = predictor(model), stored_predictions(model), list(map(image_file, FILES))
-    calibration = RunFolder(finished_run(model)).results()["val"]["closed"]["calibration"]
+    calibration = RunFolder(finished_run(model)).results()["val"]["open"]["calibration"]
     pairs, seen = np.argwhere(np.ones((6, 6))), stored["train_images"].ravel() > 0
     scores = plain_scores(labeller.loaded.model, files, pairs, calibration["fusion"]) + calibration["bias"] * ~seen
     names = list(itertools.product(stored["attributes"], stored["objects"]))

@@ -65,7 +65,7 @@ def test_a_list_shares_the_probability_out_and_a_bias_makes_no_pair_likelier():
 
 def test_a_prediction_keeps_every_column_as_a_dict_and_as_a_copy():
     (found,) = predictor("compcos").predict(image_file(FILE), topk=1)
-    assert ("image", "rank", *asdict(found)) == COLUMNS
+    assert ("image", "rank", *asdict(found)) == (*COLUMNS, "kind")
     assert 0 < asdict(found)["probability"] == found.probability
     assert {pickle.loads(pickle.dumps(found)), copy.deepcopy(found), replace(found, score=found.score)} == {found}
 
@@ -108,7 +108,7 @@ def test_names_are_shown_as_the_user_spelt_them(tmp_path, capsys):
     run = edited_run(tmp_path / "run", lambda _: {"spellings": {"attribute": {"red": "=Röd"}, "object": {}}})
     rows = predicted_rows(run, image_file(FILE), tmp_path)
     assert list(rows[0])[:6] == ["image", "rank", "attribute", "object", "score", "seen"]
-    assert list(rows[0])[-1] == "probability"
+    assert list(rows[0]) == list(COLUMNS)
     assert {row["attribute_spelling"] for row in rows if row["attribute"] in ("red", "blue")} == {"'=Röd", "blue"}
     assert (tmp_path / "predictions.csv").read_bytes().startswith(b"\xef\xbb\xbf")
     assert "=Röd star (red star)" in capsys.readouterr().out

@@ -69,7 +69,7 @@ def test_a_match_is_right_if_it_has_all_that_the_text_names(text, folder):
 @pytest.mark.parametrize("model", MODELS)
 def test_an_image_finds_its_pairs_and_the_other_images_nearest_to_it(model):
     names, embeddings = embedded_test_images(model)
-    truth, (pairs, *others) = retriever(model).by_image(image_file(names[0]), None, "test", 4, "closed", None)
+    truth, (pairs, *others) = retriever(model).by_image(image_file(names[0]), None, "test", 4, "auto", None)
     assert truth == pair_of(names[0])
     expected = [names_in(found) for found in predictor(model).predict(image_file(names[0]), 4)]
     assert [(match.pair, match.right) for match in pairs.best_first] == [(pair, pair == truth) for pair in expected]

@@ -134,7 +134,7 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, cause):
 
 
 def test_a_missing_file_names_the_command(tmp_path):
-    with pytest.raises(CzslError, match=r"czsl\.prepare vectors=glove$"):
+    with pytest.raises(CzslError, match=r"czsl prepare vectors=glove$"):
         read_word_vectors(tmp_path / "glove.6B.300d.txt", ["hat"], {}, tmp_path)
 
 

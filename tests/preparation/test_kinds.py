@@ -89,7 +89,7 @@ def test_a_list_of_one_column_gives_the_dataset_of_that_column(tmp_path):
     source = table(tmp_path, rows_of(60))
     prepare(tmp_path / "a", source, "table.columns.attribute=[colour]")
     prepare(tmp_path / "b", source, "table.columns.attribute=colour")
-    assert prepared(tmp_path / "a").fingerprint == prepared(tmp_path / "b").fingerprint
+    assert prepared(tmp_path / "a").fingerprint() == prepared(tmp_path / "b").fingerprint()
     assert json.loads((tmp_path / "a/out/czsl.json").read_text())["format_version"] == 1
 
 

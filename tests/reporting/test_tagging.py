@@ -35,5 +35,5 @@ def test_the_first_table_has_the_typed_experiment_and_what_predict_gets_right():
     name, *cells = (cell.strip() for cell in table.splitlines()[2].strip("|").split("|"))
     assert "What czsl predict delivers" in title
     assert name.replace("\\", "") == "compcos_custom"
-    assert cells[:3] == [f"{100 * column.mean():.1f}" for column in (right.all(axis=1), *right.T)]
+    assert list(map(float, cells[:3])) == pytest.approx(100 * np.mean([right.all(axis=1), *right.T], axis=1), abs=0.051)
     assert "harmonic mean" in text

@@ -89,8 +89,8 @@ def test_a_signal_ends_with_the_command_that_resumes(tmp_path, number, whole_gro
     assert epochs(folder) == [1]
 
     command = shlex.split(ended.output.splitlines()[-1])
-    assert command[:3] == ["python", "-m", "czsl.train"]
-    main([*command[3:], "workers=0"])
+    assert command[:2] == ["czsl", "train"]
+    main([*command[2:], "workers=0"])
     assert_same_run(folder, small_run())
 
 

@@ -46,10 +46,11 @@ def test_it_carries_on_after_a_kill_and_leaves_training_nothing_to_encode(encode
     assert sum(encoded) == 192
 
 
-def test_augmented_training_images_are_left_out(encoded, capsys):
+def test_augmented_training_images_are_left_out_but_for_the_sample_for_familiarity(encoded, capsys, monkeypatch):
+    monkeypatch.setattr("czsl.evaluation.familiarity.MOST_IMAGES", 12)
     encode.main(small("cache_dir=cache", "trainer.augment=[flip]"))
-    assert sum(encoded) == 96
-    assert "Training images are left out" in capsys.readouterr().err
+    assert sum(encoded) == 96 + 12
+    assert "Most training images are left out" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
