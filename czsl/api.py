@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from czsl.config.compose import CONFIG_DIR, compose, flatten, target_of
+from czsl.config.composition import CONFIG_DIR, compose, flatten, target_of
 from czsl.config.migrations import evaluation_changes
 from czsl.config.schema import RunSettings
 from czsl.data.vocabulary import WORLDS, World
@@ -19,7 +19,7 @@ from czsl.utils.errors import CzslError, brief, did_you_mean
 if TYPE_CHECKING:  # imported where they are used, so that list_models needs no torch
     from czsl.inference.evaluation import Evaluation
     from czsl.models.base import Model
-    from czsl.runs.load import StoredRun
+    from czsl.runs.stored_run import StoredRun
 
 GROUPS = ("dataset", "model", "backbone", "labels")
 ALIASES = "dataset.aliases."
@@ -182,7 +182,7 @@ def load(run: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None
     Example:
         run = czsl.load("outputs/my_run", {"dataset.root": "data/moved", "device": "cpu"})
     """
-    from czsl.runs.load import open_run
+    from czsl.runs.stored_run import open_run
 
     changes = {"device": "auto", "workers": "auto"} | evaluation_changes(flatten(overrides or {}))
     if "output_dir" in changes:

@@ -31,7 +31,7 @@ def audit_from_config(config: Mapping[str, Any]) -> None:
     from czsl.inference.audit import audit, suspects_csv  # here, so that no mistake above waits for torch
     from czsl.reporting.figures.contact_sheets import suspects_sheet
     from czsl.reporting.figures.style import figure_style, save_figure
-    from czsl.runs.load import open_run
+    from czsl.runs.stored_run import open_run
 
     suspects, display = audit(open_run(checkpoint, settings.changes()))
     with output.writing() as staging, figure_style():

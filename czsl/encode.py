@@ -21,7 +21,7 @@ def encode_from_config(config: Mapping[str, Any]) -> None:
     folder = settings.output_dir or settings.cache_dir
     refuse_inside_datasets(**{"output_dir" if settings.output_dir else "cache_dir": folder})
 
-    from czsl.training.precompute import precompute  # here, so that a mistake is refused before PyTorch loads
+    from czsl.training.encoding import precompute  # here, so that a mistake is refused before PyTorch loads
 
     with logging_to(folder / "encode.log"):
         precompute(settings)

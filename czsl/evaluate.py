@@ -9,7 +9,7 @@ from pydantic import Field
 from czsl.cli.console import format_metrics, format_results
 from czsl.cli.launch import command_output, run_command, sweep_job_dir
 from czsl.cli.overrides import typed_keys
-from czsl.config.compose import given_values
+from czsl.config.composition import given_values
 from czsl.config.migrations import evaluation_changes
 from czsl.config.schema import DatasetSettings, MachineSettings, RunSettings
 from czsl.config.validation import Count, OneOrMore, RunPath, UserPath, parse

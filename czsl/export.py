@@ -15,7 +15,7 @@ from czsl.utils.errors import CzslError
 from czsl.utils.output import printable, show
 
 if TYPE_CHECKING:
-    from czsl.runs.load import StoredRun
+    from czsl.runs.stored_run import StoredRun
 
 
 class ExportSettings(InferenceSettings):
@@ -37,7 +37,7 @@ def export_from_config(config: Mapping[str, Any]) -> None:
         raise CzslError(f"format=onnx needs {', '.join(missing)}. Install czsl with its extra: czsl[onnx].")
     checkpoint = checkpoint_file(settings.checkpoint)
 
-    from czsl.runs.load import open_run  # here, so that no mistake above waits for torch
+    from czsl.runs.stored_run import open_run  # here, so that no mistake above waits for torch
 
     changes = settings.changes()
     del changes["precision"]  # the run's own is published

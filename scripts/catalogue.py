@@ -35,7 +35,7 @@ from czsl.data.vocabulary import SPLITS
 from czsl.evaluation.familiarity import global_token
 from czsl.inference.audit import audit
 from czsl.runs.folder import checkpoint_file
-from czsl.runs.load import StoredRun, open_run
+from czsl.runs.stored_run import StoredRun, open_run
 
 Row = dict[str, str]
 AUDITED, PLANTED, REVIEWED = 1200, 40, 100

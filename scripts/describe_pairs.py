@@ -18,7 +18,7 @@ import torch
 
 from czsl.backbones.base import loading_weights
 from czsl.cli.console import plain_errors, start_logging
-from czsl.config.compose import compose
+from czsl.config.composition import compose
 from czsl.config.schema import DatasetSettings
 from czsl.config.validation import parse
 from czsl.data.layout import read_layout, refuse_inside_datasets

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from czsl.config.compose import compose
+from czsl.config.composition import compose
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 SHARED = REPOSITORY.parent / "shared"

@@ -9,7 +9,7 @@ import pickle
 
 from hydra._internal.config_repository import ConfigRepository
 
-from czsl.config.compose import CONFIG_DIR, OverlayLoader
+from czsl.config.composition import CONFIG_DIR, OverlayLoader
 from czsl.evaluation import metrics, paired  # noqa: F401  (paired takes the full number first)
 
 ALL_RESAMPLES = metrics.BOOTSTRAP_RESAMPLES

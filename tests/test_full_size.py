@@ -9,11 +9,11 @@ import torch
 
 from czsl.backbones.clip import ClipBackbone
 from czsl.backbones.tuning import BlockAdapters
-from czsl.config.compose import compose
+from czsl.config.composition import compose
 from czsl.config.schema import RunSettings
 from czsl.data.loader import Loader
 from czsl.labels.base import LabelContext
-from czsl.models.build import ModelBuilder
+from czsl.models.builder import ModelBuilder
 from czsl.training.trainer import Trainer
 from czsl.utils.device import Runtime
 from scripts.benchmark_cases.workloads import CGQA, UT_ZAPPOS, image_files, vocabulary_of

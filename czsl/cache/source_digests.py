@@ -22,7 +22,7 @@ import numpy as np
 import xxhash
 
 from czsl.cache.digests import Digests, digest_of, tensor_digest
-from czsl.config.compose import class_of, targets_in
+from czsl.config.composition import class_of, targets_in
 
 KNOWN_PACKAGES = ("czsl", "torch", "torchvision", "builtins")
 MUTATING_METHODS = ("append", "extend", "add", "update", "setdefault")

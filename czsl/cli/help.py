@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from czsl.config.compose import CONFIG_DIR
+from czsl.config.composition import CONFIG_DIR
 
 # A top-level key, with the comments above it and the indented lines below it.
 _BLOCK = re.compile(r"^(\n?(?:#.*\n)*(\w+):.*\n(?: .*\n)*)", re.MULTILINE)

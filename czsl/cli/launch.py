@@ -22,7 +22,7 @@ from czsl.cli.console import explain, plain_errors, restart_in_utf8, start_loggi
 from czsl.cli.help import command_help
 from czsl.cli.overrides import parsed, quote_if_needed, typed_keys, unresolved
 from czsl.cli.setting_types import PARTS, SettingTypes
-from czsl.config.compose import CONFIG_DIR, resolve, unique_output_dir, with_overlays
+from czsl.config.composition import CONFIG_DIR, resolve, unique_output_dir, with_overlays
 from czsl.data.layout import refuse_inside_datasets
 from czsl.runs.outputs import OutputFolder
 from czsl.utils import torchrun

@@ -20,7 +20,7 @@ from omegaconf.errors import GrammarParseError, OmegaConfBaseException
 
 from czsl.cli.console import ABOUT_INTERPOLATION
 from czsl.cli.setting_types import ITEM, Key, SettingTypes
-from czsl.config.compose import CONFIG_DIR
+from czsl.config.composition import CONFIG_DIR
 from czsl.utils.errors import CzslError, brief
 from czsl.utils.files import as_path
 

@@ -15,7 +15,7 @@ from hydra.conf import HydraConf
 from omegaconf import OmegaConf
 
 from czsl.cli import COMMANDS
-from czsl.config.compose import CONFIG_DIR, flatten
+from czsl.config.composition import CONFIG_DIR, flatten
 from czsl.config.schema import RunSettings
 from czsl.config.validation import Settings
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from czsl.config.compose import CONFIG_DIR, flatten, with_changes
+from czsl.config.composition import CONFIG_DIR, flatten, with_changes
 from czsl.config.schema import Role, RunSettings, is_among, keys_with
 from czsl.utils.errors import CzslError
 from czsl.utils.files import HUB_SCHEME, local_path, weights_file

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import yaml
 from pydantic import AfterValidator, Field, field_validator
 
-from czsl.config.compose import CONFIG_DIR, flatten
+from czsl.config.composition import CONFIG_DIR, flatten
 from czsl.config.validation import (
     Count,
     CountOrZero,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 
-from czsl.config.compose import flatten
+from czsl.config.composition import flatten
 from czsl.config.schema import RunSettings, is_among
 from czsl.utils.errors import CzslError
 from czsl.utils.files import HUB_SCHEME, local_path, weights_file

@@ -7,16 +7,16 @@ from typing import Any
 
 import torch
 
-from czsl.config.compose import with_changes
+from czsl.config.composition import with_changes
 from czsl.config.schema import RunSettings
 from czsl.conversion.ade import holds_ade, read_ade
 from czsl.conversion.csp import holds_csp, read_csp
 from czsl.conversion.weights import Converted
 from czsl.data.layout import load_plain
 from czsl.data.vocabulary import Vocabulary
-from czsl.models.build import ModelBuilder
+from czsl.models.builder import ModelBuilder
 from czsl.runs.folder import RunFolder
-from czsl.runs.load import LoadedModel
+from czsl.runs.stored_run import LoadedModel
 from czsl.training.initialization import Initialization
 from czsl.training.run import fit
 from czsl.utils.device import Runtime

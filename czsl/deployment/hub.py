@@ -13,13 +13,13 @@ from typing import Any
 
 from czsl.cache.digests import file_digests
 from czsl.cache.source_digests import KNOWN_PACKAGES, is_installed
-from czsl.config.compose import flatten, targets_in, with_changes
+from czsl.config.composition import flatten, targets_in, with_changes
 from czsl.config.schema import RunSettings, WandbSettings, is_among
 from czsl.deployment.model_card import model_card
 from czsl.runs.folder import BUNDLED, PUBLISHED_DESCRIPTION, PUBLISHED_WEIGHTS, RESULT_FILES, RunFolder, with_texts
 from czsl.runs.identity import input_files
-from czsl.runs.load import StoredRun
 from czsl.runs.published import write_published
+from czsl.runs.stored_run import StoredRun
 from czsl.utils.errors import CzslError
 from czsl.utils.files import FOLDER_SCHEME, as_path, write_text
 
@@ -53,7 +53,7 @@ class HubFolder:
         for name, file in self.copies.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, folder / name)
-        checkpoint = self.run.read_history()
+        checkpoint = self.run.read_training_record()
         digests = dict(checkpoint.input_digests)
         for key, path in self.inputs.items():
             log.info("%s is a local path, so %s is published too. Check that its licence allows that.", key, path)

@@ -19,8 +19,8 @@ from czsl.backbones.tunable import TunableBackbone
 from czsl.data.layout import read_layout
 from czsl.data.transforms import Squashing
 from czsl.inference.predictor import PairRanker, Predictor
-from czsl.models.build import ModelBuilder
-from czsl.runs.load import StoredRun
+from czsl.models.builder import ModelBuilder
+from czsl.runs.stored_run import StoredRun
 from czsl.utils.errors import CzslError, brief
 
 ONNX_FILES = ("model.onnx", "model.onnx.data", "predict.py")  # the second only beyond ONNX's 2 GB

@@ -238,7 +238,7 @@ def _outcome(metrics: dict[str, Any], calibration: Calibration, summary: Summary
 
 
 class FinalScores:
-    """The results, calibration and test predictions of one epoch's model. `add` fills them, world by world."""
+    """The results, calibration and test predictions of one epoch's model, filled world by world."""
 
     def __init__(self, evaluator: Evaluator, epoch: int, familiarity: Familiarity | None = None) -> None:
         self.familiarity = familiarity
@@ -257,8 +257,8 @@ class FinalScores:
             scores = torch.cat(evaluator.each_batch("test", lambda _, tokens: on_device.of(tokens).cpu()))
             arrays["familiar"] = scores.numpy() >= familiarity.threshold
 
-    def add(self, worlds: Sequence[World]) -> None:
-        """Validates and tests the worlds.
+    def calibrate_and_test(self, worlds: Sequence[World]) -> None:
+        """Chooses the calibration of each world on validation, and scores its test split.
 
         Cosines of both worlds come from one pass. A model's own scoring may keep its world's state on the model.
         """

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from czsl.config.compose import CONFIG_DIR
+from czsl.config.composition import CONFIG_DIR
 from czsl.data.dataset import Dataset, count
 from czsl.data.vocabulary import WORLDS, World
 from czsl.evaluation.metrics import compute_metrics, per_image

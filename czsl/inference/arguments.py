@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from czsl.config.compose import given_values
+from czsl.config.composition import given_values
 from czsl.config.schema import MachineSettings, is_among
 from czsl.config.validation import Settings, UserPath
 from czsl.data.images import IMAGE_SUFFIXES, find_images

@@ -19,9 +19,9 @@ from czsl.data.sampler import sample_evenly
 from czsl.data.vocabulary import SPLITS
 from czsl.evaluation.familiarity import global_token
 from czsl.inference.names import NameDisplay
-from czsl.models.build import ModelBuilder
+from czsl.models.builder import ModelBuilder
 from czsl.runs.checkpoint import require_backbone
-from czsl.runs.load import LoadedModel, StoredRun
+from czsl.runs.stored_run import LoadedModel, StoredRun
 from czsl.utils.output import as_csv
 
 FOLDS = 10

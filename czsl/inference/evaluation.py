@@ -10,19 +10,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from czsl.config.compose import unique_output_dir, with_changes
+from czsl.config.composition import unique_output_dir, with_changes
 from czsl.config.schema import RunSettings
 from czsl.data.dataset import Dataset
 from czsl.data.vocabulary import WORLDS
 from czsl.evaluation.evaluator import Evaluator, FinalScores, Translation
 from czsl.evaluation.export import split_embeddings, split_scores
 from czsl.evaluation.familiarity import Familiarity
-from czsl.models.build import ModelBuilder
+from czsl.models.builder import ModelBuilder
 from czsl.runs.folder import EVALUATION_FILES, RunFolder
 from czsl.runs.identity import IMAGES, Identity, agree, differ, image_digests, unread_on_restoring
-from czsl.runs.load import LoadedModel, StoredRun, open_run, require_vocabulary
 from czsl.runs.outputs import OutputFolder
 from czsl.runs.provenance import describe_run
+from czsl.runs.stored_run import LoadedModel, StoredRun, open_run, require_vocabulary
 from czsl.runs.training_record import UNKNOWN_IMAGES
 from czsl.runs.vocabulary_resize import new_names, places_of, with_pairs
 from czsl.utils import distributed
@@ -46,7 +46,7 @@ class Evaluation(NamedTuple):
     def load(cls, run: StoredRun) -> "Evaluation":
         """Opens the dataset, loads the model, and records which inputs have changed since training."""
         _refuse_unused_keys(run)
-        checkpoint = run.read_history()
+        checkpoint = run.read_training_record()
         recorded = checkpoint.identity
         dataset = run.open_dataset(checked_splits=("val", "test"))
         dataset = checkpoint.trained_on.held_out(dataset, checkpoint.vocabulary)
@@ -84,7 +84,7 @@ class Evaluation(NamedTuple):
     def evaluate(self) -> FinalScores:
         """Calibrates on validation and scores the test split, in both worlds."""
         scores = FinalScores(self.evaluator, self.epoch, self.familiarity)
-        scores.add(WORLDS)
+        scores.calibrate_and_test(WORLDS)
         if changed := self.provenance["changed_since_training"]:
             for split in "val", "test":
                 for metrics in scores.results[split].values():

@@ -78,7 +78,8 @@ def write_predictions(predictor: "Predictor", files: ImageFiles, topk: int, tabl
     prints_each = files.count <= MOST_IMAGES_PRINTED
     # On a terminal, printed results show the progress.
     has_no_bar = (prints_each and sys.stdout.isatty()) or None
-    outcomes = tqdm(predictor.stream(files, topk), "Labelling", files.count, False, unit="image", disable=has_no_bar)
+    stream = predictor.stream(files, topk)
+    outcomes = tqdm(stream, "Labelling", total=files.count, leave=False, unit="image", disable=has_no_bar)
     with atomic_write(table) as output:
         if not (files.is_ascii and labels.isascii()):
             output.write(codecs.BOM_UTF8)  # without it, Excel reads UTF-8 as a local code page

@@ -23,7 +23,7 @@ from PIL import Image
 from torch import Tensor
 
 from czsl.backbones.features import FeatureBackbone
-from czsl.config.compose import given_values
+from czsl.config.composition import given_values
 from czsl.config.schema import Precision, Workers
 from czsl.data.images import BadImage, load_image
 from czsl.data.vocabulary import Vocabulary, World
@@ -34,7 +34,7 @@ from czsl.inference.arguments import NewNames, check_ranking
 from czsl.inference.names import NameDisplay, Names, UnknownNames, by_kind
 from czsl.inference.predictions import Prediction
 from czsl.runs.folder import RunFolder
-from czsl.runs.load import LoadedModel, StoredRun, open_run
+from czsl.runs.stored_run import LoadedModel, StoredRun, open_run
 from czsl.runs.vocabulary_resize import new_names, with_pairs
 from czsl.utils.device import CPU_BATCH, MOST_AUTO_WORKERS
 from czsl.utils.errors import CzslError, first_few
@@ -197,7 +197,9 @@ def choose_calibration(
     if world in stored:
         return world, stored[world] if bias is None else stored[world].with_bias(bias)
     if bias is None and wanted == "auto" and stored:  # until a run ends, only the world that picks the epoch has one
-        bias = next(iter(stored.values())).bias
+        other, validated = next(iter(stored.items()))
+        bias = validated.bias
+        log.warning("The run has not finished, so the bias is that of the %s world.", other)
     if bias is None:
         others = "".join(f"world={other}, " for other in stored)
         raise CzslError(

@@ -29,7 +29,7 @@ from czsl.inference.names import Concept, NameDisplay, Names, by_kind
 from czsl.inference.predictor import PairRanker
 from czsl.labels.base import PRIMITIVES, Paths
 from czsl.models.fusion import Fusion
-from czsl.runs.load import LoadedModel, open_run
+from czsl.runs.stored_run import LoadedModel, open_run
 from czsl.utils.errors import CzslError
 from czsl.utils.output import printable
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, cast
 from omegaconf import OmegaConf
 from pydantic import Field, model_validator
 
-from czsl.config.compose import CONFIG_DIR, flatten
+from czsl.config.composition import CONFIG_DIR, flatten
 from czsl.config.schema import DatasetSettings
 from czsl.config.validation import CountOrZero, OneOrMore, Positive, Settings, UserPath
 from czsl.utils.errors import CzslError

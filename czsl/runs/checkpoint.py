@@ -54,7 +54,7 @@ class Checkpoint:
     # From version 2 on.
     spellings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # as `Dataset.spellings`
     source_digests: dict[str, str] = field(default_factory=dict)  # of the classes that are not czsl's
-    # From version 3 on. `with_history` finds out what it can of an earlier version's.
+    # From version 3 on. `with_training_record` finds out what it can of an earlier version's.
     input_digests: dict[str, str] = field(default_factory=dict)
     trained_on: TrainingRecord = field(default_factory=TrainingRecord)
     familiarity: Familiarity | None = None  # only in best.pt, once its run has finished
@@ -104,7 +104,9 @@ class Checkpoint:
             raise _damaged(path, f"its content is incomplete: {brief(error)}") from error
 
 
-def with_history(checkpoint: Checkpoint, file: Path, settings: RunSettings, later: Sequence[Path] = ()) -> Checkpoint:
+def with_training_record(
+    checkpoint: Checkpoint, file: Path, settings: RunSettings, later: Sequence[Path] = ()
+) -> Checkpoint:
     """Migrates a checkpoint of version 1 or 2, which holds neither its inputs' digests nor its training images.
 
     Its run's provenance.json may have the digests. The images are those of a dataset with its split and those digests,
@@ -122,7 +124,7 @@ def with_history(checkpoint: Checkpoint, file: Path, settings: RunSettings, late
         earlier = TrainingRecord()
         with suppress(CzslError):
             if (source := checkpoint_file(Path(origin))) not in later:
-                earlier = with_history(Checkpoint.read(source), source, settings, [*later, source]).trained_on
+                earlier = with_training_record(Checkpoint.read(source), source, settings, [*later, source]).trained_on
     own = parse(DatasetSettings, checkpoint.config["dataset"])
     for root in dict.fromkeys([own.root, settings.dataset.root]):
         with suppress(CzslError):  # the dataset, or one of its images, is not there

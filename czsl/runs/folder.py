@@ -12,7 +12,7 @@ import numpy as np
 import yaml
 from filelock import FileLock, Timeout
 
-from czsl.config.compose import flatten
+from czsl.config.composition import flatten
 from czsl.config.migrations import upgraded
 from czsl.utils.errors import CzslError, brief, did_you_mean
 from czsl.utils.files import FOLDER_SCHEME, HUB_SCHEME, atomic_write, clear_partials, write_json, write_text

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from czsl.cache.digests import Digests, digest_of, file_digests, named_files, tensor_digest
 from czsl.cache.source_digests import class_digests
-from czsl.config.compose import flatten
+from czsl.config.composition import flatten
 from czsl.config.schema import RunSettings
 from czsl.data.dataset import Dataset
 from czsl.data.digests import content_digests

@@ -8,7 +8,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 
 from czsl.cache.source_digests import KNOWN_PACKAGES, is_installed
-from czsl.config.compose import class_of, is_given, targets_in
+from czsl.config.composition import class_of, is_given, targets_in
 from czsl.config.schema import RunSettings
 from czsl.utils.errors import CzslError
 

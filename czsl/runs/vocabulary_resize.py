@@ -16,7 +16,7 @@ from czsl.data.text import as_label
 from czsl.data.vocabulary import SPLITS, Vocabulary
 from czsl.evaluation.scorer import Candidates, Scorer
 from czsl.models.base import Model
-from czsl.models.build import ModelBuilder
+from czsl.models.builder import ModelBuilder
 from czsl.runs.checkpoint import Checkpoint
 from czsl.utils.device import Runtime
 from czsl.utils.errors import CzslError, first_few

@@ -15,12 +15,12 @@ from czsl.data.dataset import Dataset
 from czsl.data.layout import read_manifest
 from czsl.data.vocabulary import Vocabulary
 from czsl.models.base import Model
-from czsl.models.build import ModelBuilder
-from czsl.runs.checkpoint import Checkpoint, require_backbone, require_sound_weights, with_history
+from czsl.models.builder import ModelBuilder
+from czsl.runs.checkpoint import Checkpoint, require_backbone, require_sound_weights, with_training_record
 from czsl.runs.folder import RunFolder, checkpoint_file
 from czsl.runs.identity import Identity, image_digests
-from czsl.runs.load import LoadedModel
 from czsl.runs.provenance import describe_run
+from czsl.runs.stored_run import LoadedModel
 from czsl.runs.training_record import UNKNOWN_IMAGES, TrainingRecord
 from czsl.runs.vocabulary_resize import new_names, places_of, remap_weights
 from czsl.utils.device import Runtime
@@ -95,7 +95,7 @@ class WarmStart(Initialization):
         self.given = settings.init_from
         copy = folder.initial_checkpoint
         self.file = copy if copy.is_file() else checkpoint_file(self.given, "init_from")
-        super().__init__(with_history(Checkpoint.read(self.file), self.file, settings))
+        super().__init__(with_training_record(Checkpoint.read(self.file), self.file, settings))
 
     def start(self, settings: RunSettings, dataset: Dataset, runtime: Runtime) -> Start:
         start = super().start(settings, dataset, runtime)

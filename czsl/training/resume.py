@@ -11,14 +11,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from czsl.config.compose import flatten
+from czsl.config.composition import flatten
 from czsl.config.schema import Role, RunSettings, is_among, keys_with
 from czsl.data.dataset import Dataset
-from czsl.runs.checkpoint import Checkpoint, with_history
+from czsl.runs.checkpoint import Checkpoint, with_training_record
 from czsl.runs.folder import RunFolder, run_to_resume
 from czsl.runs.identity import Identity, image_digests, unread_on_restoring
-from czsl.runs.load import refuse_generating, restore, stored_settings
 from czsl.runs.provenance import describe_machine
+from czsl.runs.stored_run import refuse_generating, restore, stored_settings
 from czsl.runs.trust import refuse_calls
 from czsl.training.initialization import Initialization, Start
 from czsl.training.selection import has_run_out_of_patience
@@ -126,7 +126,7 @@ def last_checkpoint(folder: RunFolder, settings: RunSettings) -> Checkpoint | No
             f"trainer.epochs={settings.trainer.epochs}, but {folder.path} has finished {checkpoint.epoch}. "
             "It can only be raised."
         )
-    return with_history(checkpoint, folder.last_checkpoint, settings)
+    return with_training_record(checkpoint, folder.last_checkpoint, settings)
 
 
 def values_left_behind(last: Checkpoint, settings: RunSettings) -> list[str]:

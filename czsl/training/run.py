@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from czsl.config.compose import unique_output_dir
+from czsl.config.composition import unique_output_dir
 from czsl.config.migrations import local_choices
 from czsl.config.schema import RunSettings
 from czsl.config.unused_keys import refuse_unused_keys
@@ -21,12 +21,12 @@ from czsl.data.sampler import training_share
 from czsl.evaluation.evaluator import FinalScores
 from czsl.evaluation.familiarity import Familiarity, global_token, sample_rows
 from czsl.models.base import Model
-from czsl.models.build import ModelBuilder
+from czsl.models.builder import ModelBuilder
 from czsl.runs.folder import RunFolder
-from czsl.runs.load import runtime_for
+from czsl.runs.stored_run import runtime_for
 from czsl.training.checkpointer import Checkpointer
+from czsl.training.encoding import cached_splits
 from czsl.training.initialization import Initialization, Start, WarmStart
-from czsl.training.precompute import cached_splits
 from czsl.training.resume import Resumption, last_checkpoint, refuse_changes, resumable, resume_command
 from czsl.training.selection import best_epoch, has_run_out_of_patience, selection_value
 from czsl.training.trainer import Trainer
@@ -51,10 +51,32 @@ def fit(
         initialization: where the first weights come from, if not from `settings`.
     """
     _check_settings(settings, given)
-    with _open_run(settings, resume, initialization) as run:
+    with _start_run(settings, resume, initialization) as run:
         run.train()
         run.test()
     return run.folder
+
+
+@contextmanager
+def _start_run(settings: RunSettings, resume: bool, initialization: Initialization | None) -> Iterator["TrainingRun"]:
+    """A new or resumed run, whose folder is locked for the block."""
+    runtime = runtime_for(settings)
+    with (
+        distributed.process_group(runtime.device),
+        _locked_folder(settings, resume) as folder,
+        resumable(folder, local_choices(settings)),
+    ):
+        settings = settings.model_copy(update={"output_dir": folder.path})
+        with distributed.main_first():
+            dataset = open_dataset(settings.dataset, settings.cache_dir, features=settings.feature_file)
+        initialization = initialization or _initialization(settings, folder, resume)
+        with distributed.main_first():
+            start = initialization.start(settings, dataset, runtime)  # builds the model and gives it its weights
+        run = TrainingRun(start, folder)
+        run_id = distributed.on_main(initialization.record)(start, folder)
+        log.info("%s %s on %s in %s", "Resuming" if resume else "Training", settings.name, runtime.device, folder.path)
+        with run.wandb.tracking(settings, folder.path, run_id):
+            yield run
 
 
 class TrainingRun:
@@ -69,10 +91,11 @@ class TrainingRun:
         self.settings = settings
         self.folder = folder
         self.model = start.loaded.model
-        self.evaluator = start.loaded.evaluator(replace(dataset, splits={**dataset.splits, "train": samples}))
-        self.loader = self.evaluator.loader
+        self.loader = start.loaded.loader(dataset)
         self.loader.expect(cached_splits(settings, dataset).values())
         self.trainer = Trainer(self.model, samples, self.loader, settings.trainer, settings.seed)
+        used = replace(dataset, splits={**dataset.splits, "train": samples})
+        self.evaluator = start.loaded.evaluator(used, loader=self.loader)
         self.checkpointer = Checkpointer(folder, start)
         self.wandb = WandbLogger()
         self.history: list[dict[str, Any]] = []  # the lines of metrics.jsonl
@@ -125,10 +148,10 @@ class TrainingRun:
         self.model.load_trained_state(best.model)
         scores = FinalScores(self.evaluator, best.epoch, self._familiarity())
         # The open world can be thousands of times larger, so the closed world is safe on disk before it is tried.
-        scores.add(["closed"])
+        scores.calibrate_and_test(["closed"])
         self.checkpointer.save_results(best, scores)
         try:
-            scores.add(["open"])
+            scores.calibrate_and_test(["open"])
         except Exception:
             kept = self.folder.best_checkpoint, self.folder.closed_results.name
             log.warning("Training has finished: %s and %s are kept.", *kept)
@@ -163,28 +186,6 @@ def _check_settings(settings: RunSettings, given: Iterable[str]) -> None:
     build_transforms(settings.trainer.augment)
     if settings.feature_file and settings.trainer.augment:
         raise CzslError("backbone=features has no pixels to augment. Add 'trainer.augment=[]'.")
-
-
-@contextmanager
-def _open_run(settings: RunSettings, resume: bool, initialization: Initialization | None) -> Iterator[TrainingRun]:
-    """A new or resumed run, whose folder is locked for the block."""
-    runtime = runtime_for(settings)
-    with (
-        distributed.process_group(runtime.device),
-        _locked_folder(settings, resume) as folder,
-        resumable(folder, local_choices(settings)),
-    ):
-        settings = settings.model_copy(update={"output_dir": folder.path})
-        with distributed.main_first():
-            dataset = open_dataset(settings.dataset, settings.cache_dir, features=settings.feature_file)
-        initialization = initialization or _initialization(settings, folder, resume)
-        with distributed.main_first():
-            start = initialization.start(settings, dataset, runtime)
-        run = TrainingRun(start, folder)
-        run_id = distributed.on_main(initialization.record)(start, folder)
-        log.info("%s %s on %s in %s", "Resuming" if resume else "Training", settings.name, runtime.device, folder.path)
-        with run.wandb.tracking(settings, folder.path, run_id):
-            yield run
 
 
 def _initialization(settings: RunSettings, folder: RunFolder, resume: bool) -> Initialization:

@@ -9,13 +9,13 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from czsl.config.compose import flatten, with_changes
+from czsl.config.composition import flatten, with_changes
 from czsl.config.schema import Role, RunSettings, is_among, keys_with
 from czsl.data.checks import open_dataset
 from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
 from czsl.runs.identity import Identity, image_digests
-from czsl.runs.load import runtime_for
+from czsl.runs.stored_run import runtime_for
 from czsl.training.resume import invalidating_changes
 from czsl.training.run import fit
 from czsl.utils import distributed

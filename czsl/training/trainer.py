@@ -156,12 +156,12 @@ class Trainer:
         if self.average:
             self.average.swap()
 
-    def _norms(self) -> list[Any]:
+    def _batch_norms(self) -> list[Any]:
         """The layers, such as BatchNorm, that a forward pass in training changes by itself."""
         return [layer for layer in self.model.modules() if getattr(layer, "track_running_stats", 0) and layer.training]
 
     def _statistics(self) -> list[Tensor]:
-        return [buffer for norm in self._norms() for buffer in norm.buffers(recurse=False)]
+        return [buffer for norm in self._batch_norms() for buffer in norm.buffers(recurse=False)]
 
     @torch.no_grad()
     def _estimate_statistics(self, plan: Sequence[MicroBatch], epoch: int) -> None:
@@ -169,7 +169,7 @@ class Trainer:
 
         Dropout stays on: the layers after a norm have learnt the scale that it gives to inputs with dropout.
         """
-        momenta = {norm: norm.momentum for norm in self._norms()}
+        momenta = {norm: norm.momentum for norm in self._batch_norms()}
         for norm in momenta:
             norm.reset_running_stats()
             norm.momentum = None  # a plain mean over the batches

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from czsl.config.compose import flatten
+from czsl.config.composition import flatten
 from czsl.config.schema import RunSettings
 from czsl.utils import distributed
 from czsl.utils.errors import brief

@@ -15,7 +15,7 @@ from czsl.data.loader import Pixels
 from czsl.data.sampler import plan_epoch, torch_seed
 from czsl.runs.folder import RunFolder
 from czsl.runs.identity import Identity
-from czsl.runs.load import LoadedModel
+from czsl.runs.stored_run import LoadedModel
 from czsl.runs.training_record import TrainingRecord
 from czsl.training.initialization import Start
 from czsl.training.run import TrainingRun

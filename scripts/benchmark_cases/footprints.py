@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from czsl.config.compose import compose
+from czsl.config.composition import compose
 from czsl.config.schema import RunSettings
 from czsl.data.dataset import Dataset, Samples
-from czsl.models.build import ModelBuilder
-from czsl.runs.load import LoadedModel
+from czsl.models.builder import ModelBuilder
+from czsl.runs.stored_run import LoadedModel
 from czsl.utils.errors import CzslError
 
 from .measuring import Setup, with_peak_memory

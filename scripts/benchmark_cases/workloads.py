@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from czsl.config.compose import compose
+from czsl.config.composition import compose
 from czsl.config.schema import RunSettings
 from czsl.data.dataset import Samples
 from czsl.data.vocabulary import Vocabulary
 from czsl.models.base import Model
-from czsl.models.build import ModelBuilder
+from czsl.models.builder import ModelBuilder
 
 from .measuring import Setup
 

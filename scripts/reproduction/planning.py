@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import NamedTuple, get_args
 
 from czsl.cli.overrides import quote_if_needed
-from czsl.config.compose import CONFIG_DIR, compose
+from czsl.config.composition import CONFIG_DIR, compose
 from czsl.config.migrations import method_digest
 from czsl.config.schema import RunSettings
-from czsl.models.build import ModelBuilder
+from czsl.models.builder import ModelBuilder
 from czsl.preparation.config import VectorKind
 from czsl.runs.folder import RunFolder
 from czsl.utils.errors import CzslError, did_you_mean

@@ -10,7 +10,7 @@ import torch
 from czsl.config.schema import MachineSettings
 from czsl.config.unused_keys import unused_keys
 from czsl.inference.evaluation import evaluate_checkpoint
-from czsl.models.build import ModelBuilder
+from czsl.models.builder import ModelBuilder
 from czsl.training.sweep import run_job
 from czsl.utils.errors import CzslError, brief
 from czsl.utils.files import file_sha256

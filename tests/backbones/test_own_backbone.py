@@ -10,8 +10,8 @@ from torchvision.transforms.functional import normalize
 
 import czsl
 from czsl import train
-from czsl.models.build import ModelBuilder
-from czsl.runs.load import open_run
+from czsl.models.builder import ModelBuilder
+from czsl.runs.stored_run import open_run
 from tests.data.builders import write_files
 from tests.helpers import REPOSITORY, arguments
 

@@ -10,7 +10,7 @@ import pytest
 from omegaconf import OmegaConf
 
 from czsl.cli import COMMANDS
-from czsl.config.compose import CONFIG_DIR, flatten
+from czsl.config.composition import CONFIG_DIR, flatten
 
 
 def help_of(capsys, command, *arguments):

@@ -12,7 +12,7 @@ from czsl.cli import COMMANDS
 from czsl.cli.launch import run_command, sweep_job_dir
 from czsl.cli.overrides import as_changes, quote_if_needed, typed_keys
 from czsl.cli.setting_types import PARTS, SettingTypes
-from czsl.config.compose import CONFIG_DIR, compose, flatten
+from czsl.config.composition import CONFIG_DIR, compose, flatten
 from czsl.config.schema import RunSettings
 from czsl.runs.folder import RunFolder
 

@@ -8,10 +8,10 @@ import yaml
 from omegaconf import OmegaConf
 
 from czsl import train
-from czsl.config.compose import CONFIG_DIR, compose, flatten, with_changes
+from czsl.config.composition import CONFIG_DIR, compose, flatten, with_changes
 from czsl.config.migrations import method_digest
 from czsl.config.schema import RunSettings
-from czsl.models.build import ModelBuilder
+from czsl.models.builder import ModelBuilder
 from czsl.utils.errors import CzslError
 from tests.backbones.miniatures import folder_of
 from tests.data.builders import write_files

@@ -11,7 +11,7 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from czsl import CzslError, evaluate, evaluate_scores
-from czsl.config.compose import compose
+from czsl.config.composition import compose
 from czsl.data.checks import open_dataset
 from czsl.data.demo import generate_demo
 from tests.evaluation.test_protocol import assert_agree, random_problem

@@ -10,7 +10,7 @@ import yaml
 from PIL import Image
 
 from czsl import Predictor
-from czsl.config.compose import with_changes
+from czsl.config.composition import with_changes
 from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
 from tests.helpers import finished_run, miniature_dataset

@@ -8,7 +8,7 @@ from PIL import Image
 from scipy.special import softmax
 
 from czsl import CzslError, Predictor
-from czsl.config.compose import with_changes
+from czsl.config.composition import with_changes
 from czsl.data.images import BadImage
 from czsl.inference.predictor import PairRanker, read_pixels
 from czsl.inference.retrieval import Retriever

@@ -4,7 +4,7 @@ import struct
 import numpy as np
 import pytest
 
-from czsl.config.compose import compose, with_changes
+from czsl.config.composition import compose, with_changes
 from czsl.config.migrations import method_digest, method_settings
 from czsl.data.vocabulary import SPLITS, Vocabulary
 from czsl.labels import word_vectors

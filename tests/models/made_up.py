@@ -4,14 +4,14 @@ import numpy as np
 import torch
 
 from czsl.backbones.base import Backbone
-from czsl.config.compose import compose
+from czsl.config.composition import compose
 from czsl.config.schema import RunSettings
 from czsl.data.sampler import sample_partners
 from czsl.data.transforms import Preprocessing
 from czsl.data.vocabulary import Vocabulary
 from czsl.labels.base import LabelContext
 from czsl.models.base import Batch
-from czsl.models.build import ModelBuilder
+from czsl.models.builder import ModelBuilder
 from tests.models.support import dense_scores, shaken, trainable
 
 

@@ -7,8 +7,8 @@ import torch
 
 from czsl.data.checks import open_dataset
 from czsl.evaluation.scorer import Candidates, Scorer
-from czsl.models.build import ModelBuilder
-from czsl.runs.load import LoadedModel
+from czsl.models.builder import ModelBuilder
+from czsl.runs.stored_run import LoadedModel
 from czsl.training.trainer import Trainer
 from czsl.utils.device import Runtime
 from tests.helpers import settings_for

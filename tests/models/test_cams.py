@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from czsl.inference.predictor import read_batches
-from czsl.runs.load import LoadedModel
+from czsl.runs.stored_run import LoadedModel
 from czsl.utils import device
 from czsl.utils.errors import CzslError
 from tests.models.prompted import assert_scores, batch_of, prompted

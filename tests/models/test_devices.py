@@ -12,9 +12,9 @@ import czsl
 from czsl.data.vocabulary import WORLDS
 from czsl.evaluation import metrics
 from czsl.models.base import Losses
-from czsl.models.build import ModelBuilder
+from czsl.models.builder import ModelBuilder
 from czsl.models.compcos import CompCos
-from czsl.runs.load import runtime_for
+from czsl.runs.stored_run import runtime_for
 from czsl.training.initialization import Initialization
 from czsl.training.resume import resumed_settings
 from czsl.training.run import fit

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from czsl.config.compose import compose
+from czsl.config.composition import compose
 from czsl.labels.word_tables import WordVectors
 from czsl.models.oadis import Grid, Oadis, compare
 from tests.models import made_up

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from omegaconf import OmegaConf
 
-from czsl.config.compose import compose
+from czsl.config.composition import compose
 from czsl.config.schema import DatasetSettings
 from czsl.config.validation import parse
 from czsl.data.checks import open_dataset

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 import torch
 
-from czsl.config.compose import compose
+from czsl.config.composition import compose
 from czsl.config.schema import DatasetSettings
 from czsl.data.dataset import count
 from czsl.data.layout import read_layout

@@ -3,7 +3,7 @@ import struct
 
 import pytest
 
-from czsl.config.compose import compose
+from czsl.config.composition import compose
 from czsl.labels.word_vectors import read_word_vectors
 from czsl.utils.errors import CzslError
 from tests.data.builders import read_files, write_files

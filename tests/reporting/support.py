@@ -5,7 +5,7 @@ import re
 from copy import deepcopy
 from functools import cache
 
-from czsl.config.compose import compose, with_changes
+from czsl.config.composition import compose, with_changes
 from czsl.reporting.tables.groups import METRICS_IN_FILES
 from czsl.runs.folder import RunFolder
 

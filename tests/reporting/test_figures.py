@@ -8,7 +8,7 @@ from matplotlib.font_manager import findfont, get_font
 from PIL import Image
 
 from czsl import CzslError
-from czsl.config.compose import compose
+from czsl.config.composition import compose
 from czsl.config.validation import parse
 from czsl.evaluate import main as evaluate
 from czsl.inference.retrieval import Match, Matches

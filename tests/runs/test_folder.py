@@ -11,8 +11,8 @@ import czsl
 from czsl.config.schema import RunSettings
 from czsl.data.checks import open_dataset
 from czsl.runs.folder import FORMAT_VERSION, RunFolder
-from czsl.runs.load import open_run
 from czsl.runs.provenance import describe_run
+from czsl.runs.stored_run import open_run
 from czsl.utils.errors import CzslError
 from tests.helpers import REPOSITORY, miniature_dataset
 from tests.training.support import copy_of_small_run, small_run

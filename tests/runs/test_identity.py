@@ -12,9 +12,9 @@ from safetensors.torch import load_file, save_file
 
 import czsl
 from czsl import CzslError, evaluate, train
-from czsl.config.compose import with_changes
+from czsl.config.composition import with_changes
 from czsl.config.schema import RunSettings
-from czsl.models.build import ModelBuilder
+from czsl.models.builder import ModelBuilder
 from czsl.reporting.tables import compare
 from czsl.runs.folder import RunFolder
 from czsl.runs.identity import Identity, versions
@@ -66,7 +66,7 @@ def cell(monkeypatch):
     """Runs a cell of a notebook."""
     notebook = ModuleType("__main__")
     monkeypatch.setitem(sys.modules, "__main__", notebook)
-    monkeypatch.setattr("czsl.config.compose._GIVEN", {})
+    monkeypatch.setattr("czsl.config.composition._GIVEN", {})
     exec(NOTEBOOK, vars(notebook))
     return lambda source: exec(source, vars(notebook))
 

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from czsl import evaluate, report, train
-from czsl.config.compose import flatten, with_changes
+from czsl.config.composition import flatten, with_changes
 from czsl.config.schema import model_name
 from czsl.reporting.tables import compare
 from czsl.reporting.tables.names import as_override

@@ -11,7 +11,7 @@ import yaml
 
 import czsl
 from czsl import CzslError, evaluate, predict, report, retrieve, train
-from czsl.config.compose import with_changes
+from czsl.config.composition import with_changes
 from czsl.evaluation.evaluator import Evaluator
 from czsl.runs.folder import RunFolder
 from tests.data.builders import picture, write_files

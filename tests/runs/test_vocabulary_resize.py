@@ -13,7 +13,7 @@ from czsl import CzslError, Predictor, evaluate
 from czsl.data.vocabulary import Vocabulary
 from czsl.evaluation.scorer import Candidates, Scorer
 from czsl.inference.retrieval import Retriever
-from czsl.models.build import ModelBuilder
+from czsl.models.builder import ModelBuilder
 from czsl.runs.checkpoint import Checkpoint
 from czsl.runs.folder import RunFolder
 from czsl.runs.vocabulary_resize import remap_weights, resize_vocabulary, with_pairs

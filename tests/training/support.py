@@ -28,7 +28,7 @@ def small(*overrides):
 @cache
 def small_run():
     """Shared, so use `copy_of_small_run` to change it."""
-    from czsl.config.compose import compose
+    from czsl.config.composition import compose
     from czsl.config.schema import RunSettings
     from czsl.training.run import fit
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from czsl.config.compose import compose
+from czsl.config.composition import compose
 from czsl.config.schema import RunSettings
 from czsl.reporting.tables import compare
 from czsl.runs.folder import RunFolder, find_runs

@@ -10,7 +10,7 @@ from unittest.mock import MagicMock
 
 import pytest
 
-from czsl.config.compose import compose
+from czsl.config.composition import compose
 from czsl.config.schema import RunSettings
 from czsl.runs.folder import RunFolder
 from czsl.train import main
@@ -53,7 +53,7 @@ def test_with_a_login_it_continues_the_run_of_the_same_id(wandb, tmp_path):
 
 ASK_WANDB = """
 import pathlib, sys, unittest.mock, wandb
-from czsl.config.compose import compose
+from czsl.config.composition import compose
 from czsl.config.schema import RunSettings
 from czsl.training.wandb_logger import WandbLogger
 

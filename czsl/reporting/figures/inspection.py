@@ -17,7 +17,7 @@ from torch import Tensor
 from torchvision.transforms.functional import pil_to_tensor
 
 from czsl.backbones.features import FeatureBackbone
-from czsl.config.compose import given_values
+from czsl.config.composition import given_values
 from czsl.data.images import BadImage, load_image
 from czsl.data.layout import read_layout
 from czsl.data.vocabulary import as_words
@@ -29,7 +29,7 @@ from czsl.reporting.figures.contact_sheets import SIDE, Row, Strip, Tile, contac
 from czsl.reporting.figures.mistakes import Outcomes
 from czsl.reporting.figures.style import COLOURS, DPI, PAGE_INCHES, fitted
 from czsl.runs.folder import RunFolder
-from czsl.runs.load import LoadedModel, open_run, require_vocabulary
+from czsl.runs.stored_run import LoadedModel, open_run, require_vocabulary
 from czsl.utils.errors import CzslError
 from czsl.utils.files import file_sha256
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import yaml
 from pydantic import AfterValidator, BeforeValidator
 
-from czsl.config.compose import flatten
+from czsl.config.composition import flatten
 from czsl.config.validation import Settings, UserPath, parse
 from czsl.data.text import open_text
 from czsl.reporting.tables.columns import HEADINGS

@@ -11,7 +11,7 @@ from torch import Tensor
 from czsl.backbones.base import Backbone, TextBackbone
 from czsl.cache.digests import digest_of, file_digests, named_files
 from czsl.cache.source_digests import class_digests
-from czsl.config.compose import class_of, flatten
+from czsl.config.composition import class_of, flatten
 from czsl.config.schema import RunSettings
 from czsl.config.validation import parse_options
 from czsl.data.vocabulary import Vocabulary

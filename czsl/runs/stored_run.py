@@ -14,7 +14,7 @@ from torch import Tensor
 
 from czsl.backbones.features import FeatureBackbone
 from czsl.cache.digests import file_digests
-from czsl.config.compose import flatten
+from czsl.config.composition import flatten
 from czsl.config.migrations import settings_here
 from czsl.config.schema import FeasibilitySettings, RunSettings
 from czsl.data.checks import open_dataset
@@ -27,8 +27,8 @@ from czsl.evaluation.kinds import KindsEvaluator
 from czsl.labels.base import Paths
 from czsl.labels.feasibility import Feasibility
 from czsl.models.base import Model
-from czsl.models.build import ModelBuilder
-from czsl.runs.checkpoint import Checkpoint, require_backbone, require_sound_weights, with_history
+from czsl.models.builder import ModelBuilder
+from czsl.runs.checkpoint import Checkpoint, require_backbone, require_sound_weights, with_training_record
 from czsl.runs.folder import RunFolder, checkpoint_file
 from czsl.runs.identity import Identity, agree, differ, input_files
 from czsl.runs.trust import allow_imports
@@ -75,10 +75,13 @@ class LoadedModel:
         cache = settings.cache_dir if caches else None, settings.cache_limit_gb, settings.cache_memory_gb
         return Loader(model.backbone, model.reads_patches, self.runtime, *cache, token_sets=model.token_sets)
 
-    def evaluator(self, dataset: Dataset, translation: Translation | None = None) -> Evaluator:
+    def evaluator(
+        self, dataset: Dataset, translation: Translation | None = None, loader: Loader | None = None
+    ) -> Evaluator:
         """An evaluator on `dataset`. `translation` is needed if its vocabulary is not the model's."""
+        loader = loader or self.loader(dataset)
         kind = KindsEvaluator if dataset.vocabulary.kinds else Evaluator
-        return kind(self.model, dataset, self.loader(dataset), self.feasibility, self.settings.topk, translation)
+        return kind(self.model, dataset, loader, self.feasibility, self.settings.topk, translation)
 
 
 class StoredRun:
@@ -98,7 +101,7 @@ class StoredRun:
         self.settings = stored_settings(self.checkpoint.config, changes, self.folder)
         self._runtime: Runtime | None = None
         self._loaded: LoadedModel | None = None
-        self._with_history: Checkpoint | None = None
+        self._with_training_record: Checkpoint | None = None
 
     def choose_runtime(self) -> Runtime:
         """The device and precision for this run. They are chosen once, so a GPU that fails is reported once."""
@@ -133,11 +136,11 @@ class StoredRun:
         refuse_generating(self.settings, self.changes)
         return open_dataset(self.settings.dataset, self.settings.cache_dir, checked_splits, self.settings.feature_file)
 
-    def read_history(self) -> Checkpoint:
+    def read_training_record(self) -> Checkpoint:
         """The checkpoint with its input digests and training images. For version 1 or 2, this reads its dataset."""
-        if self._with_history is None:
-            self._with_history = with_history(self.checkpoint, self.file, self.settings)
-        return self._with_history
+        if self._with_training_record is None:
+            self._with_training_record = with_training_record(self.checkpoint, self.file, self.settings)
+        return self._with_training_record
 
     def train_minutes(self) -> float | None:
         """None for a checkpoint that lies outside its run's folder."""
@@ -149,7 +152,7 @@ class StoredRun:
     def find_changed_vectors(self) -> set[str]:
         """The `word_vectors.` keys among the changes, but for those whose files are known to be the run's own."""
         keys = (key for key in self.changes if key.startswith("word_vectors."))
-        return {key for key in keys if not agree(self._digests(key), self.read_history().identity.about(key))}
+        return {key for key in keys if not agree(self._digests(key), self.read_training_record().identity.about(key))}
 
     def may_score_differently(self) -> bool:
         """Whether the changes can alter a score. If so, the stored results and calibration may not hold."""

@@ -8,8 +8,8 @@ from czsl.data.checks import open_dataset
 from czsl.data.dataset import Dataset
 from czsl.data.sampler import training_share
 from czsl.evaluation.familiarity import sample_rows
-from czsl.models.build import ModelBuilder
-from czsl.runs.load import LoadedModel, runtime_for
+from czsl.models.builder import ModelBuilder
+from czsl.runs.stored_run import LoadedModel, runtime_for
 from czsl.utils import distributed
 from czsl.utils.errors import CzslError
 
