@@ -61,7 +61,7 @@ def _to_onnx(run: "StoredRun", settings: ExportSettings) -> str:
 
     refuse_unused(typed_keys(), ["device"], "the graph is traced on the CPU")
     require_exportable(run)
-    output = command_output("export", settings.output_dir, ONNX_FILES)
+    output = command_output("export-onnx", settings.output_dir, ONNX_FILES)  # so a published folder can take it too
     given = settings.model_dump(include={"world", "cache_dir", "trust_code"}) | settings.backbone.for_predictor()
     predictor = Predictor(run.file, device="cpu", precision="fp32", **given)
     with output.writing() as staging:

@@ -19,7 +19,7 @@ from czsl.utils.output import printable, show
 
 _FIGURES = (
     *("unseen-seen", "training", "sweep[0-9]*", "accuracy-map", "confusions", "rarity", "acceptance"),
-    *("right-examples", "wrong-examples", "attention", "embeddings", "side-by-side"),
+    *("right-examples", "wrong-examples", "attention", "embeddings", "side-by-side", "side-by-side[0-9]*"),
 )
 REPORT_FILES = (
     *TABLE_FILES,

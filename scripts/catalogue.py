@@ -125,8 +125,10 @@ def kinds(source: Path, work: Path, overrides: Sequence[str]) -> list[str]:
     joint = _dataset(rows, work / "joint", "table.columns.attribute=[colour,material]", "dataset.skip_bad_images=true")
     dataset = read_layout(DatasetSettings(name="custom", root=joint))
     names = dataset.vocabulary
-    together = [czsl.load(_run(joint, overrides, seed)).results for seed in range(3)]
-    lines = []
+    runs = [_run(joint, overrides, seed) for seed in range(3)]
+    together = [czsl.load(run).results for run in runs]
+    tagged = czsl.Predictor(runs[0]).predict(sorted(set(dataset.splits["test"].files)), topk=1)
+    lines = [f"The kinds name different objects for {fmean(one.object != other.object for one, other in tagged):.1%}"]
     for kind in names.kinds:
         own = [
             {"image": file, "attribute": names.attributes[attribute], "object": names.objects[obj], "split": split}

@@ -56,10 +56,17 @@ def sample_partners(pairs: np.ndarray, column: int, rng: np.random.Generator) ->
     return groups.order[np.where(place >= groups.pair_start, place + skipped, place)]
 
 
-def training_share(samples: Samples, fraction: float, seed: int) -> Samples:
-    """That fraction of each pair's images, rounded, and at least one. For one seed, a smaller lies in a larger."""
+def training_share(samples: Samples, fraction: float, seed: int, has_kinds: bool = False) -> Samples:
+    """That fraction of each pair's images, rounded, and at least one. For one seed, a smaller lies in a larger.
+
+    With several kinds of attribute, images are drawn by their first label, and bring their others with them.
+    """
     if fraction == 1:
         return samples
+    if has_kinds:
+        firsts = samples.select(np.unique(samples.names, return_index=True)[1])
+        drawn = training_share(firsts, fraction, seed).names + training_share(samples, 0, seed).names
+        return samples.select(np.flatnonzero(np.isin(samples.names, drawn)))
     groups = PairGroups(samples.pairs, 0, np.random.default_rng(seed))
     place_in_pair = np.argsort(groups.order) - groups.pair_start
     return samples.select(np.flatnonzero(place_in_pair < np.maximum(1, np.floor(fraction * groups.pair_size + 0.5))))

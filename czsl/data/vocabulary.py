@@ -79,6 +79,13 @@ class Vocabulary:
         """bool [P]: whether the attribute of each of `pairs` [P, 2] is of a kind."""
         return self.attributes_of(kind)[pairs[:, 0]]
 
+    def objects_by_kind(self, pairs: np.ndarray) -> np.ndarray:
+        """`pairs` [P, 2] with an object numbered apart for each kind, so that partners are drawn within a kind."""
+        apart = pairs.copy()
+        for number, kind in enumerate(self.kinds):
+            apart[self.is_of(kind, pairs), 1] += number * len(self.objects)
+        return apart
+
     def kind_of(self, attribute: str) -> str | None:
         """None where there are no kinds."""
         return self._kind_by_attribute.get(attribute)

@@ -79,8 +79,11 @@ def as_seen(opened: Image.Image) -> Image.Image:
         from PIL import ImageCms
 
         mode = {"1": "L", "L": "L", "LA": "L", "CMYK": "CMYK"}.get(image.mode, "RGB")
-        transform = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")
-        image = transform.apply(image.convert(mode))
+        try:
+            transform = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")
+            image = transform.apply(image.convert(mode))
+        except ImageCms.PyCMSError:
+            print("A damaged colour profile is ignored, as viewers do.", file=sys.stderr)
     image = image.convert("RGB")
     return image if alpha is None else Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
 

@@ -3,7 +3,7 @@
 Shapes: R resamples, N images, X values asked about in each resample.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -17,6 +17,12 @@ Block = tuple[np.ndarray, np.ndarray]  # uint8 [R, N] each: how often each seen 
 def resamples_of(seen: int, unseen: int, resamples: int) -> Iterable[Block]:
     """The same for any split with these numbers of seen and unseen images, which are drawn apart."""
     return (_kept if (seen + unseen) * resamples <= MOST_KEPT_COUNTS else _drawn)(seen, unseen, resamples)
+
+
+def labels_per_image(images: Sequence[str]) -> float:
+    """The mean over the labels, from the image of each: the most by which their dependence can raise a variance."""
+    counts = np.unique(images, return_counts=True)[1]
+    return float(counts @ counts / len(images))
 
 
 def _drawn(seen: int, unseen: int, resamples: int) -> Iterator[Block]:

@@ -35,7 +35,7 @@ def sample_rows(samples: Samples, is_trained: bool) -> np.ndarray:
 
 def global_token(tokens: Tensor) -> Tensor:
     """[B, D], also of a model with several sets of tokens."""
-    return tokens.flatten(1, -2)[:, 0].float()
+    return tokens.flatten(1, -2)[:, 0].to(torch.float32, copy=True)  # a view would keep the patches in memory
 
 
 @dataclass(frozen=True, eq=False)

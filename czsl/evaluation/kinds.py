@@ -8,6 +8,7 @@ from typing import cast
 import numpy as np
 
 from czsl.data.vocabulary import World
+from czsl.evaluation.bootstrap import labels_per_image
 from czsl.evaluation.calibration import Calibration
 from czsl.evaluation.evaluator import Evaluator, Outcome
 from czsl.evaluation.metrics import Metrics, Ranking, Summary, compute_metrics
@@ -59,8 +60,9 @@ class KindsEvaluator(Evaluator):
         calibrations = {str(kind): outcome.calibration for kind, outcome in outcomes.items()}
         calibration = replace(next(iter(calibrations.values())), kinds=calibrations)
         probabilities = [outcome.probabilities for outcome in outcomes.values() if outcome.probabilities is not None]
+        labels = labels_per_image(self.dataset.splits[split].names)
         return Outcome(
-            cast(Metrics, compute_metrics(summary, intervals=intervals, subject="")),
+            cast(Metrics, compute_metrics(summary, intervals=intervals, subject="", labels_per_image=labels)),
             calibration,
             summary,
             in_order([outcome.predictions for outcome in outcomes.values()]),

@@ -197,8 +197,12 @@ class TurningPoints:
         unseen_right = np.searchsorted(np.sort(self.unseen), biases, side=unseen_side)
         return Curve(biases, seen_right / len(self.seen), unseen_right / len(self.unseen))
 
-    def bootstrap(self, resamples: int) -> np.ndarray:
-        """[2, R]: the AUC and the best HM of `curve`, in percent, on each of R resamples of the images."""
+    def bootstrap(self, resamples: int, labels_per_image: float = 1) -> np.ndarray:
+        """[2, R]: the AUC and the best HM of `curve`, in percent, on each of R resamples of the images.
+
+        With several kinds of attribute it is labels that are drawn. Those of one image err together, so the spread is
+        then widened to what it would be if they always did.
+        """
         gaps = np.where(self.unseen < self.large_bias, self.gaps - BIAS_OFFSET * self.unit, np.inf)
         sorted_gaps = SortedValues(np.where(np.isneginf(gaps), -self.large_bias, gaps))
         sorted_seen = SortedValues(-self.seen)
@@ -210,7 +214,8 @@ class TurningPoints:
             unseen = sorted_unseen.count_below(of_unseen, biases) / len(self.unseen)
             areas = (np.diff(unseen) * (seen[:, 1:] + seen[:, :-1])).sum(axis=1) / 2
             found.append([areas, Curve(biases, seen, unseen).harmonic_means.max(axis=1)])
-        return 100 * np.concatenate(found, axis=1)
+        values = 100 * np.concatenate(found, axis=1)
+        return values + (values - values.mean(axis=1, keepdims=True)) * (labels_per_image**0.5 - 1)
 
 
 def per_image(summary: Summary) -> dict[str, np.ndarray]:
@@ -239,7 +244,9 @@ def _margins(summary: Summary, own_side: Ranking, other_side: Ranking) -> np.nda
         return np.where((places_left > 0) & (true > -np.inf), true.astype(np.float64) - decider, -np.inf)
 
 
-def compute_metrics(summary: Summary, *, intervals: bool = True, subject: str = "These scores") -> dict[str, Any]:
+def compute_metrics(
+    summary: Summary, *, intervals: bool = True, subject: str = "These scores", labels_per_image: float = 1
+) -> dict[str, Any]:
     """Metrics in percent; None for those that do not exist. `subject` opens any warning; an empty one silences it."""
     points = TurningPoints.of(summary)
     metrics: dict[str, Any] = dict.fromkeys(("auc", "hm", "seen", "unseen"))
@@ -249,7 +256,7 @@ def compute_metrics(summary: Summary, *, intervals: bool = True, subject: str = 
     metrics |= {"topk": summary.topk, "seen_images": len(points.seen), "unseen_images": len(points.unseen)}
 
     if points.has_curve:
-        metrics |= _curve_metrics(points, intervals)
+        metrics |= _curve_metrics(points, intervals, labels_per_image)
         if metrics["unseen"] == 0:
             metrics["note"] = "no unseen image is right at any bias, so the curve is one point and yields zeros"
     elif len(points.seen):
@@ -267,7 +274,7 @@ def compute_metrics(summary: Summary, *, intervals: bool = True, subject: str = 
     return metrics
 
 
-def _curve_metrics(points: TurningPoints, intervals: bool) -> dict[str, Any]:
+def _curve_metrics(points: TurningPoints, intervals: bool, labels_per_image: float) -> dict[str, Any]:
     curve = points.curve()
     exact = points.exact_curve()
     means = curve.harmonic_means
@@ -282,8 +289,8 @@ def _curve_metrics(points: TurningPoints, intervals: bool) -> dict[str, Any]:
         "best_bias": float(curve.biases[means.argmax()]) if means.max() > 0 else 0.0,
     }
     if intervals and points.has_interval:
-        for name, values in zip(("auc", "hm"), points.bootstrap(BOOTSTRAP_RESAMPLES), strict=True):
-            metrics[f"{name}_interval"] = np.percentile(values, [2.5, 97.5]).tolist()
+        for name, values in zip(("auc", "hm"), points.bootstrap(BOOTSTRAP_RESAMPLES, labels_per_image), strict=True):
+            metrics[f"{name}_interval"] = np.percentile(values, [2.5, 97.5]).clip(0, 100).tolist()
     metrics["curve"] = {
         "bias": curve.biases.tolist(),
         "seen": (100 * curve.seen).tolist(),

@@ -20,14 +20,16 @@ class Difference(NamedTuple):
     p: float | None
 
 
-def resampled_metrics(points: TurningPoints, resamples: int = BOOTSTRAP_RESAMPLES) -> np.ndarray:
+def resampled_metrics(
+    points: TurningPoints, resamples: int = BOOTSTRAP_RESAMPLES, labels_per_image: float = 1
+) -> np.ndarray:
     """[2, 1 + R]: AUC and HM on the test images, then on resamples of them that are the same for every run.
 
     R is 0 where the images are too few for an interval.
     """
     curve = points.curve()
     whole = 100 * np.array([[curve.auc], [curve.harmonic_means.max()]])
-    return np.hstack([whole, points.bootstrap(resamples)]) if points.has_interval else whole
+    return np.hstack([whole, points.bootstrap(resamples, labels_per_image)]) if points.has_interval else whole
 
 
 def paired_differences(method: Mapping[int, np.ndarray], baseline: Mapping[int, np.ndarray]) -> dict[str, Difference]:

@@ -10,6 +10,7 @@ import yaml
 from czsl.config.composition import CONFIG_DIR
 from czsl.data.dataset import Dataset, count
 from czsl.data.vocabulary import WORLDS, World
+from czsl.evaluation.bootstrap import labels_per_image
 from czsl.evaluation.metrics import compute_metrics, per_image
 from czsl.evaluation.score_files import reading_score_file, summarise
 from czsl.utils.errors import CzslError
@@ -28,17 +29,25 @@ def score_row(path: Path, dataset: Dataset, topk: int) -> tuple[dict[str, Any], 
         pairs = arrays["pairs"].astype(np.int64)
         _check_pairs(pairs, arrays["seen"].astype(bool), dataset)
         _check_labels(pairs[arrays["labels"].astype(np.int64)], dataset)
-        if dataset.vocabulary.kinds:  # a pair competes only within its kind
-            kinds = dataset.test_labels()["attribute_kinds"][pairs[:, 0]]
-            is_rival = kinds[arrays["labels"].astype(np.int64), None] == kinds
-            summary = summarise(**arrays | {"scores": np.where(is_rival, arrays["scores"], -np.inf)}, topk=topk)
         worlds = _worlds_of(pairs, arrays.get("candidates", np.ones(len(pairs))).astype(bool), dataset)
-        metrics = compute_metrics(summary, subject=str(path))
+        results: dict[str, Any] = {}
+        labels = 1.0
+        if dataset.vocabulary.kinds:  # a pair competes only within its kind
+            of_pairs = dataset.test_labels()["attribute_kinds"][pairs[:, 0]]
+            of_rows = of_pairs[arrays["labels"].astype(np.int64)]
+            arrays = arrays | {"scores": np.where(of_rows[:, None] == of_pairs, arrays["scores"], -np.inf)}
+            summary = summarise(**arrays, topk=topk)
+            labels = labels_per_image(dataset.splits["test"].names)
+            for kind in dataset.vocabulary.kinds:
+                own = arrays | {key: arrays[key][of_rows == kind] for key in ("scores", "labels")}
+                metrics = compute_metrics(summarise(**own, topk=topk), subject="")
+                results.setdefault("kinds", {})[kind] = {"test": dict.fromkeys(worlds, metrics)}
+        results["test"] = dict.fromkeys(worlds, compute_metrics(summary, subject=str(path), labels_per_image=labels))
     predictions = dataset.test_labels()
     for world in worlds:
         predictions[world] = summary.predictions(0.0)  # there is no validation split to choose a bias on
         predictions |= {f"{world}_{name}": values for name, values in per_image(summary).items()}
-    return {"test": dict.fromkeys(worlds, metrics)}, predictions
+    return results, predictions
 
 
 def dataset_name(dataset: Dataset) -> str:

@@ -86,7 +86,7 @@ def judge(
         folds: [N], each image's.
         tokens: rows -> their global tokens [rows, D].
 
-    A label that no other fold has cannot be judged, and is left as it is.
+    A label that no other fold has has nothing to speak for it, so it is suspect: it may be a typo.
     """
     names, labels = np.unique(pairs[:, column], return_inverse=True)
     targets = torch.from_numpy(labels)
@@ -104,7 +104,6 @@ def judge(
     likeliest = labels.copy()
     of_own = np.zeros(len(labels))
     for own, others in turns:
-        own = own[np.isin(labels[own], labels[others])]
         few = np.random.default_rng(0).permutation(others)[: 4 * MOST_EXAMPLES]
         logs = _confusions(votes[few], targets[few])(votes[own]).log_softmax(dim=1)
         likeliest[own] = logs.argmax(dim=1).numpy()

@@ -19,6 +19,7 @@ from czsl.data.checks import Finding, not_tolerated, report, split_findings, war
 from czsl.data.dataset import UNSPLIT, Dataset, Samples
 from czsl.data.digests import Inspection, inspect_images, memory_file
 from czsl.data.layout import Record, has_layout, read_manifest, write_layout
+from czsl.data.pair_files import Pair
 from czsl.data.text import as_label
 from czsl.data.vocabulary import SPLITS, Vocabulary
 from czsl.preparation.config import PrepareSettings, SplitSettings, refuse_keys
@@ -147,8 +148,9 @@ def _warn_of_moved_images(entries: Sequence[Entry], digests: Sequence[bytes], re
 def _copies(
     entries: Sequence[Entry], digests: Mapping[str, bytes], earlier: KeptSplit | None, cache_dir: Path
 ) -> list[Link]:
-    by_kind_name = sorted(entries, key=lambda entry: entry.kind)  # so that copies are known by the same kind's label
-    images = {digests[entry.file]: (entry.file, entry.pair) for entry in by_kind_name if entry.file in digests}
+    images: dict[bytes, tuple[str, dict[str, Pair]]] = {}
+    for entry in (entry for entry in entries if entry.file in digests):
+        images.setdefault(digests[entry.file], (entry.file, {}))[1][entry.kind] = entry.pair
     if earlier:
         images |= earlier.absent_images(images.keys(), cache_dir)
     return find_near_duplicates(images)

@@ -14,6 +14,7 @@ from czsl.data.images import load_image, map_threaded
 from czsl.data.pair_files import Pair
 
 Link = tuple[bytes, bytes]  # the digests of two images that belong in one split
+Labels = Mapping[str, Pair]  # of one image, by kind of attribute
 
 _SIDE = 16  # of the grey thumbnail. The colour one has half, as JPEG keeps colour at half the resolution.
 _NEIGHBOURS = 8  # compared with each image, so that the cost stays near linear; more copies join through each other
@@ -35,9 +36,10 @@ _SAME_PAIR = _Tolerance(grey=16, colour=20, root_mean_square=3.5, contrast=1 / 3
 _OTHER_PAIR = _Tolerance(grey=4, colour=2, root_mean_square=1.0, contrast=1 / 16)
 
 
-def find_near_duplicates(images: Mapping[bytes, tuple[str, Pair]]) -> list[Link]:
-    """The images that show the same photo. `images` maps the digest of each to its file and its pair."""
+def find_near_duplicates(images: Mapping[bytes, tuple[str, Labels]]) -> list[Link]:
+    """The images that show the same photo. `images` maps the digest of each to its file and its labels."""
     digests = sorted(images)
+    labels = [images[digest][1] for digest in digests]
     grey = np.empty((len(digests), _SIDE, _SIDE), dtype=np.uint8)
     colour = np.empty((len(digests), _SIDE // 2, _SIDE // 2, 3), dtype=np.uint8)
     thumbnails = map_threaded(_thumbnails, [images[digest][0] for digest in digests])
@@ -45,11 +47,16 @@ def find_near_duplicates(images: Mapping[bytes, tuple[str, Pair]]) -> list[Link]
     rows_of_pair = defaultdict(list)
     for row, both in enumerate(progress):
         grey[row], colour[row] = both
-        rows_of_pair[images[digests[row]][1]].append(row)
+        for pair in labels[row].values():
+            rows_of_pair[pair].append(row)
+
+    def agree(one: int, other: int) -> bool:
+        return all(labels[other].get(kind, pair) == pair for kind, pair in labels[one].items())
 
     found = set(_matches(grey, colour, _OTHER_PAIR))
     for rows in rows_of_pair.values():
-        found.update((rows[one], rows[other]) for one, other in _matches(grey[rows], colour[rows], _SAME_PAIR))
+        alike = ((rows[one], rows[other]) for one, other in _matches(grey[rows], colour[rows], _SAME_PAIR))
+        found.update(both for both in alike if agree(*both))
     return [(digests[one], digests[other]) for one, other in sorted(found)]
 
 

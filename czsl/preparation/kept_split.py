@@ -33,23 +33,26 @@ class KeptSplit:
         self.fingerprint = dataset.fingerprint()
         self.places: dict[bytes, tuple[str, Pair]] = {}  # by digest; train comes first, and wins for a copy
         self.files: dict[bytes, str] = {}
+        self.labels: dict[bytes, dict[str, Pair]] = defaultdict(dict)  # by kind of attribute
         splits: dict[Pair, dict[str, None]] = defaultdict(dict)
         for digest, file, split, pair in _images(dataset, cache_dir, skip_bad_images):
             splits[pair][split] = None
             if digest:
                 self.places.setdefault(digest, (split, pair))
                 self.files[digest] = file
+                self.labels[digest].setdefault(dataset.vocabulary.kind_of(pair[0]) or "", pair)
         for text, (split, attribute, obj) in read_manifest(root).former_images.items():
             splits[attribute, obj][split] = None
-            self.places.setdefault(bytes.fromhex(text), (split, (attribute, obj)))
+            self.places.setdefault(digest := bytes.fromhex(text), (split, (attribute, obj)))
+            self.labels[digest].setdefault(dataset.vocabulary.kind_of(attribute) or "", (attribute, obj))
         self.seen = {pair for pair, own in splits.items() if "train" in own}
         self.held_out = {pair: list(own) for pair, own in splits.items() if pair not in self.seen}
 
-    def absent_images(self, digests: Set[bytes], cache_dir: Path) -> dict[bytes, tuple[str, Pair]]:
-        """The file and pair of each readable image that is not among `digests`. A copy may have taken its place."""
+    def absent_images(self, digests: Set[bytes], cache_dir: Path) -> dict[bytes, tuple[str, dict[str, Pair]]]:
+        """The file and labels of each readable image that is not among `digests`. A copy may have taken its place."""
         files = {digest: file for digest, file in self.files.items() if digest not in digests and os.path.isfile(file)}
         bad = inspect_images(files.values(), memory_file(cache_dir, self.root)).bad
-        return {digest: (file, self.places[digest][1]) for digest, file in files.items() if file not in bad}
+        return {digest: (file, self.labels[digest]) for digest, file in files.items() if file not in bad}
 
     def identify(self, groups: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
         """As `groups`, from `linked_groups`, but an old image stands for itself and for the new ones of its group."""
@@ -70,7 +73,7 @@ class KeptSplit:
     ) -> list[str]:
         """The split of each entry. `targets` are the splits that the source lacks, to be cut from its training rows."""
         images = list(zip(entries, contents, strict=True))
-        held_out = self._held_out_now(images)
+        held_out = self.held_out_now(images)
         placed = {content: self.places[content][0] for content in contents if content in self.places}
         old = sum(content in placed for content in contents)
         log.info(f"{old:,} images keep their split in {self.root}; {len(contents) - old:,} are new.")
@@ -88,12 +91,13 @@ class KeptSplit:
         if targets:
             self._split_new(splitter, settled, settings)
         splits = [placed.get(c) or str(splitter.moved.get(c, "train") if is_open(e) else e.split) for e, c in images]
-        self._refuse_conflicts(entries, splits, held_out, targets)
+        self.refuse_conflicts(entries, splits, held_out, targets)
         return splits
 
-    def _held_out_now(self, images: Sequence[tuple[Entry, bytes]]) -> dict[Pair, list[str]]:
+    def held_out_now(self, images: Sequence[tuple[Entry, bytes]]) -> dict[Pair, list[str]]:
         """With the new names of held-out pairs that were renamed, which their images give away."""
-        old = [(entry.pair, *self.places[content]) for entry, content in images if content in self.places]
+        known = [(entry, content) for entry, content in images if content in self.places]
+        old = [(e.pair, self.places[c][0], self.labels[c].get(e.kind, e.pair)) for e, c in known]
         seen = self.seen | {pair for pair, split, _ in old if split == "train"}
         renamed = {now: self.held_out[was] for now, _, was in sorted(old) if was in self.held_out and now not in seen}
         return renamed | self.held_out
@@ -109,9 +113,10 @@ class KeptSplit:
             splitter.hold_out_pairs(choose_unseen(spare, wanted, 1, staying))
         splitter.hold_out_images(settings.seen_images, least=0, trained=trained.keys())
 
-    def _refuse_conflicts(
+    def refuse_conflicts(
         self, entries: Sequence[Entry], splits: Sequence[str], held_out: dict[Pair, list[str]], targets: Sequence[str]
     ) -> None:
+        """Raises CzslError if the new `splits` contradict the source, or would train on a held-out pair."""
         moved, leaked = [], []
         for entry, split in zip(entries, splits, strict=True):
             if entry.split not in (None, split) and not (entry.split == "train" and split in targets):

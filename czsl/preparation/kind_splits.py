@@ -33,14 +33,10 @@ def split_photos(
     for entry, content in zip(entries, contents, strict=True):
         given = entry.split if entry.split != "train" or not targets else None
         earlier = kept.places[content][0] if kept and content in kept.places else None
-        if given and earlier and given != earlier:
-            raise CzslError(
-                f"The source puts {entry} in {given}, and the split that is kept has it in {earlier}. "
-                "Add split.remake=true to ignore the source's split."
-            )
-        if split := given or earlier:
+        if split := earlier or given:
             photos.settle(content, split)
-    for pair, splits in kept.held_out.items() if kept else ():
+    held_out = kept.held_out_now(list(zip(entries, contents, strict=True))) if kept else {}
+    for pair, splits in held_out.items():
         for content in photos.free(pair):
             photos.settle(content, splits[0])
 
@@ -49,7 +45,10 @@ def split_photos(
         photos.hold_out_pairs(targets, settings.unseen_pairs * scale, kept.seen if kept else frozenset(), not kept)
     if targets:
         photos.hold_out_images(targets, settings.seen_images * scale)
-    return [photos.splits.get(content, "train") for content in contents]
+    chosen = [photos.splits.get(content, "train") for content in contents]
+    if kept:
+        kept.refuse_conflicts(entries, chosen, held_out, targets)
+    return chosen
 
 
 class _Photos:

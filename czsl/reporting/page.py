@@ -162,20 +162,25 @@ def _side_by_side_sections(
         section = Section(
             f"methods{number}" if several else "methods", "Side by side" + _on(groups[0]) * several, folder
         )
-        _add_side_by_side(section, groups, settings)
+        kinds = groups[0].runs[0].results().get("kinds", [None])
+        for place, kind in enumerate(kinds):
+            _add_side_by_side(section, groups, settings, kind, f"side-by-side{place + 1 if place else ''}")
         drawn += 1
         yield section
     if not drawn:
         raise CzslError(f"compare= needs two rows with {settings.world}-world results on one dataset, or images=.")
 
 
-def _add_side_by_side(section: Section, groups: Sequence[Group], settings: ReportSettings) -> None:
+def _add_side_by_side(
+    section: Section, groups: Sequence[Group], settings: ReportSettings, kind: str | None, name: str
+) -> None:
     from czsl.reporting.figures.inspection import Inspection  # here, as no other figure needs torch
 
     runs = [group.members_in(settings.world)[0].folder for group in groups]
-    outcomes = [Outcomes.read(run, settings.world) for run in runs]
+    outcomes = [Outcomes.read(run, settings.world, kind) for run in runs]
     if settings.images:
-        images = named_images(settings.images, outcomes[0].images)
+        named = named_images(settings.images, Outcomes.read(runs[0], settings.world).images)
+        images = [image for image in named if image in outcomes[0].images]
         caption = "The images that you chose."
     else:
         images = disagreements(outcomes[0], outcomes[1], settings.seed)
@@ -187,7 +192,7 @@ def _add_side_by_side(section: Section, groups: Sequence[Group], settings: Repor
         try:
             place = DatasetSettings(name="custom", root=settings.dataset.root or run.config()["dataset"]["root"])
             if not all(files.values()):
-                files |= {name: file for file, name in read_layout(place).names_by_file().items() if name in files}
+                files |= {image: file for file, image in read_layout(place).names_by_file().items() if image in files}
             if images and not group.is_outside:
                 attention = Inspection(run, own, settings).attention_on(images)
         except CzslError as error:
@@ -197,7 +202,8 @@ def _add_side_by_side(section: Section, groups: Sequence[Group], settings: Repor
     caption += " Another program's scores have no bias." * any(group.is_outside for group in groups)
     caption += f" The images are {', '.join(images)}."
     figure = side_by_side(methods, files) if images else None
-    section.add("side-by-side", "Predictions and attention", caption, figure, "the two agree on every test image.")
+    lack = "the images have no label of this kind." if settings.images else "the two agree on every test image."
+    section.add(name, "Predictions and attention" + f": {kind}" * bool(kind), caption, figure, lack)
 
 
 def _on(group: Group) -> str:

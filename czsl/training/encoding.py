@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from czsl.config.schema import RunSettings
 from czsl.data.checks import open_dataset
-from czsl.data.dataset import Dataset
+from czsl.data.dataset import Dataset, Samples
 from czsl.data.sampler import training_share
 from czsl.evaluation.familiarity import sample_rows
 from czsl.models.builder import ModelBuilder
@@ -18,10 +18,16 @@ log = logging.getLogger(__name__)
 ANY_LABEL_WIDTH = 64  # tokens do not depend on the labels, so no word vectors are read
 
 
+def training_images(settings: RunSettings, dataset: Dataset) -> Samples:
+    """Those that the run trains on."""
+    has_kinds = bool(dataset.vocabulary.kinds)
+    return training_share(dataset.splits["train"], settings.dataset.train_fraction, settings.seed, has_kinds)
+
+
 def cached_splits(settings: RunSettings, dataset: Dataset) -> dict[str, Sequence[str]]:
     """The image files of each split that a run reads from the cache. Augmented images differ in every epoch."""
     splits = dict(dataset.splits)
-    splits["train"] = training_share(splits["train"], settings.dataset.train_fraction, settings.seed)
+    splits["train"] = training_images(settings, dataset)
     if settings.trainer.augment or not settings.trainer.epochs:
         train = splits.pop("train")
         splits["sampled training"] = train.select(sample_rows(train, is_trained=settings.trainer.epochs > 0))

@@ -17,7 +17,6 @@ from czsl.config.unused_keys import refuse_unused_keys
 from czsl.data.augmentation import build_transforms
 from czsl.data.checks import open_dataset
 from czsl.data.layout import refuse_inside_datasets
-from czsl.data.sampler import training_share
 from czsl.evaluation.evaluator import FinalScores
 from czsl.evaluation.familiarity import Familiarity, global_token, sample_rows
 from czsl.models.base import Model
@@ -25,7 +24,7 @@ from czsl.models.builder import ModelBuilder
 from czsl.runs.folder import RunFolder
 from czsl.runs.stored_run import runtime_for
 from czsl.training.checkpointer import Checkpointer
-from czsl.training.encoding import cached_splits
+from czsl.training.encoding import cached_splits, training_images
 from czsl.training.initialization import Initialization, Start, WarmStart
 from czsl.training.resume import Resumption, last_checkpoint, refuse_changes, resumable, resume_command
 from czsl.training.selection import best_epoch, has_run_out_of_patience, selection_value
@@ -87,7 +86,7 @@ class TrainingRun:
 
     def __init__(self, start: Start, folder: RunFolder) -> None:
         settings, dataset = start.loaded.settings, start.dataset
-        samples = training_share(dataset.splits["train"], settings.dataset.train_fraction, settings.seed)
+        samples = training_images(settings, dataset)
         self.settings = settings
         self.folder = folder
         self.model = start.loaded.model

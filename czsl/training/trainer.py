@@ -144,7 +144,7 @@ class Trainer:
     def _plan(self, epoch: int) -> list[MicroBatch]:
         rng = np.random.default_rng([self.seed, epoch])
         sizes = self.settings.batch_size, self.settings.accumulate
-        pairs = self.images.samples.pairs
+        pairs = self.model.vocabulary.objects_by_kind(self.images.samples.pairs)
         return plan_epoch(pairs, self.model.needs_partners, *sizes, rng, distributed.rank(), distributed.count())
 
     def _labels(self, rows: Tensor) -> tuple[Tensor, ...]:

@@ -26,7 +26,9 @@ BARE = (
 @cache
 def exported(run):
     folder = scratch() / "onnx" / run.name
-    export.main([f"checkpoint={run}", "format=onnx", f"output_dir={folder}"])
+    for kind in "hub", "onnx":
+        export.main([f"checkpoint={run}", f"format={kind}", f"output_dir={folder}"])
+    assert (folder / "model.safetensors").is_file()
     return folder
 
 
@@ -97,6 +99,8 @@ def saved(kind):
         options["exif"][0x0112] = 6
     elif kind == "profile":
         options["icc_profile"] = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    elif kind == "damaged profile":
+        options["icc_profile"] = b"no profile"
     elif kind == "transparent":
         image.putalpha(Image.fromarray(random.integers(256, size=(20, 30), dtype=np.uint8)))
     elif kind == "16 bits":
@@ -107,7 +111,7 @@ def saved(kind):
     return content.getvalue()
 
 
-@pytest.mark.parametrize("kind", ["rotated", "profile", "transparent", "16 bits", "L", "P", "CMYK"])
+@pytest.mark.parametrize("kind", ["rotated", "profile", "damaged profile", "transparent", "16 bits", "L", "P", "CMYK"])
 def test_the_script_sees_a_photo_as_czsl_does(kind):
     seen = np.asarray(onnx_predict.as_seen(Image.open(io.BytesIO(saved(kind)))), int)
     assert np.abs(seen - np.asarray(load_image(saved(kind)))).max() <= 1

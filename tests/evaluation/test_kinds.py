@@ -8,6 +8,12 @@ import pytest
 
 import czsl
 from czsl import evaluate, export, predict, report, retrieve, train
+from czsl.data.dataset import Samples
+from czsl.data.sampler import sample_partners, training_share
+from czsl.data.vocabulary import Vocabulary
+from czsl.evaluation.bootstrap import labels_per_image
+from czsl.evaluation.metrics import compute_metrics
+from czsl.evaluation.score_files import summarise
 from czsl.runs.folder import RunFolder
 from tests.fixtures.make import tags_of
 from tests.helpers import REPOSITORY, finished_run, miniature_clip
@@ -83,7 +89,9 @@ def test_an_evaluation_a_published_model_and_a_resumed_run_have_the_runs_results
     train.main([f"resume={shutil.copytree(kinds_run('compcos'), 'resumed')}"])
     assert RunFolder(Path("again")).results() == RunFolder(Path("resumed")).results() == expected
     evaluate.main(["scores=again/scores_test_open.npz", f"dataset.root={kinds_dataset()}", "name=X", "output_dir=x"])
-    assert json.loads(Path("x/results.json").read_text())["test"]["open"]["auc"] == expected["test"]["open"]["auc"]
+    outside = json.loads(Path("x/results.json").read_text())
+    for theirs, ours in (outside, expected), (outside["kinds"]["material"], expected["kinds"]["material"]):
+        assert [theirs["test"]["open"][key] == ours["test"]["open"][key] for key in ("auc", "hm")] == [True, True]
 
 
 def test_retrieval_shows_a_photo_once_and_a_report_has_a_line_for_each_kind(capsys):
@@ -102,3 +110,29 @@ def test_a_stored_dataset_with_kinds_and_its_checkpoint_give_the_same_tags_and_r
     again = czsl.load(stored / "compcos.pt", {"dataset.root": stored / "dataset", "backbone.name": miniature_clip()})
     for kind, results in json.loads((stored / "results.json").read_text())["kinds"].items():
         assert again.results["kinds"][kind]["test"]["open"]["auc"] == pytest.approx(results["test"]["open"]["auc"])
+
+
+def test_methods_stand_side_by_side_for_each_kind():
+    runs = f"runs=[{kinds_run('compcos')},{kinds_run('ade')}]"
+    report.main([runs, "compare=[compcos,ade]", "detailed=0", "output_dir=report"])
+    assert len(list(Path("report/figures").glob("methods-side-by-side*.pdf"))) == 2
+    assert "Predictions and attention: material" in Path("report/report.html").read_text()
+
+
+def test_labels_that_always_err_together_give_the_interval_of_their_images(all_resamples):
+    random = np.random.default_rng(0)
+    labels = random.integers(9, size=400)
+    scores, pairs = random.normal(size=(400, 9)) + 1.5 * np.eye(9)[labels], np.argwhere(np.ones((3, 3)))
+    once, twice = (summarise(np.tile(scores, (n, 1)), pairs, np.arange(9) < 5, np.tile(labels, n), topk=1) for n in (1, 2))
+    widened = compute_metrics(twice, labels_per_image=labels_per_image([*map(str, range(400))] * 2))
+    assert np.ptp(widened["auc_interval"]) == pytest.approx(np.ptp(compute_metrics(once)["auc_interval"]), rel=0.12)
+
+
+def test_a_training_fraction_counts_photos_and_partners_are_of_their_kind():
+    pairs = np.array([[photo % 2 + 2 * kind, photo // 2 % 2] for photo in range(400) for kind in (0, 1)])
+    names = [str(row // 2) for row in range(800)]
+    share = training_share(Samples(names, names, pairs), 0.25, seed=0, has_kinds=True)
+    assert 100 <= len(set(share.names)) == len(share) / 2 <= 108
+    vocabulary = Vocabulary(tuple("abcd"), tuple("xy"), {}, {"colour": ["a", "b"], "material": ["c", "d"]})
+    partners = pairs[sample_partners(vocabulary.objects_by_kind(pairs), 1, np.random.default_rng(0))]
+    assert (partners == pairs ^ [1, 0]).all()

@@ -54,10 +54,10 @@ def test_no_image_vouches_for_its_own_label():
     assert np.exp(log_probabilities).mean() < 0.35
 
 
-def test_the_only_image_of_a_label_is_left_as_it_is():
+def test_the_only_image_of_a_label_comes_first_as_it_may_be_a_typo():
     labels = np.array([0, 1] * 10 + [2])
     suggested, log_probabilities = judged(labels, torch.tensor(labels[:, None] % 2).float())
-    assert (suggested[-1], log_probabilities[-1]) == (2, 0)
+    assert (suggested[-1], log_probabilities.argmin()) == (0, 20)
 
 
 def test_the_command_finds_a_wrong_colour_in_a_catalogue_from_the_cached_tokens(tmp_path, monkeypatch):

@@ -45,7 +45,7 @@ def make(folder, rows, *overrides):
 def links(folder, images):
     """`images` are (bytes, pair). Returns the pairs of positions that match."""
     write_files(folder, {str(number): content for number, (content, _) in enumerate(images)})
-    found = find_near_duplicates({n.to_bytes(2): (str(folder / str(n)), pair) for n, (_, pair) in enumerate(images)})
+    found = find_near_duplicates({n.to_bytes(2): (str(folder / str(n)), {"": p}) for n, (_, p) in enumerate(images)})
     return {(int.from_bytes(one), int.from_bytes(other)) for one, other in found}
 
 

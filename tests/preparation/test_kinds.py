@@ -5,7 +5,9 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+from PIL import Image
 
+from czsl.preparation.duplicates import find_near_duplicates
 from czsl.utils.errors import CzslError
 from tests.data.builders import picture, write_files
 from tests.preparation.support import prepare, prepared
@@ -114,3 +116,25 @@ def test_a_photo_cannot_be_two_objects_through_rows_of_two_kinds(tmp_path):
     rows = [*rows_of(60), ["99.jpg", "red", "", "hat"], ["99.jpg", "", "wool", "bag"]]
     with pytest.raises(CzslError, match=r"99\.jpg"):
         prepare(tmp_path, table(tmp_path, rows), BOTH)
+
+
+def test_a_corrected_training_photo_cannot_bring_a_held_out_pair_into_training(tmp_path):
+    rows = rows_of(120)
+    prepare(tmp_path, table(tmp_path, rows), BOTH)
+    dataset = prepared(tmp_path)
+    names = dataset.vocabulary
+    attribute, obj = np.argwhere(names.grid("val") & ~names.seen & names.attributes_of("colour")[:, None])[0]
+    photo = next(row for row in rows if photos_of(dataset)[0][row[0]] == {"train"})
+    photo[1:] = names.attributes[attribute], "", names.objects[obj]
+    with pytest.raises(CzslError, match=f"now have a held-out pair.*{photo[0]}"):
+        prepare(tmp_path, table(tmp_path, rows), BOTH, "overwrite=true")
+
+
+def test_a_copy_with_a_blank_cell_is_known_and_another_colour_of_one_product_is_no_copy(tmp_path):
+    pixels = np.kron(np.random.default_rng(0).integers(30, 200, (8, 8, 3)), np.ones((8, 8, 1))).astype(np.uint8)
+    Image.fromarray(pixels).save(tmp_path / "photo.png")
+    Image.fromarray(pixels + np.uint8([0, 0, 12])).save(tmp_path / "shifted.png")
+    labels = {"colour": ("navy", "boot"), "material": ("suede", "boot")}
+    for other, links in ({"colour": labels["colour"]}, 1), (labels | {"colour": ("black", "boot")}, 0):
+        images = {b"a": (str(tmp_path / "photo.png"), labels), b"b": (str(tmp_path / "shifted.png"), other)}
+        assert len(find_near_duplicates(images)) == links

@@ -4,23 +4,23 @@ import numpy as np
 import pytest
 
 from czsl import Predictor, report, train
-from czsl.reporting.tables.tagging import accepted_share
+from czsl.reporting.tables.tagging import acceptance
 from czsl.runs.folder import RunFolder
 from tests.helpers import arguments, miniature_dataset
 from tests.inference.support import image_file, pair_of
 
 
 @pytest.mark.parametrize(
-    ("probabilities", "right", "share"),
+    ("probabilities", "right", "expected"),
     [
-        ([0.9, 0.8, 0.7, 0.6], [1, 1, 0, 1], 50),
-        ([0.9, 0.8, 0.8, 0.6], [1, 1, 0, 1], 25),  # no threshold parts equal probabilities
-        ([0.9, 0.8], [0, 1], 0),
-        (np.linspace(1, 0, 20), [0] + [1] * 9 + [0] * 10, 50),
+        ([0.9, 0.8, 0.7, 0.6], [1, 1, 0, 1], (50, 80)),
+        ([0.9, 0.8, 0.8, 0.6], [1, 1, 0, 1], (25, 90)),  # no threshold parts equal probabilities
+        ([0.9, 0.8], [0, 1], (0, None)),
+        (np.linspace(1, 0.05, 20), [0] + [1] * 9 + [0] * 10, (50, 55)),
     ],
 )
-def test_the_accepted_share_by_hand(probabilities, right, share):
-    assert accepted_share(np.array(probabilities), np.array(right, bool)) == share
+def test_the_accepted_share_by_hand(probabilities, right, expected):
+    assert acceptance(np.array(probabilities), np.array(right, bool)) == pytest.approx(expected)
 
 
 def test_the_first_table_has_the_typed_experiment_and_what_predict_gets_right():

@@ -64,10 +64,14 @@ class Outcomes:
     probabilities: np.ndarray | None = None  # [N], of those predictions
 
     @classmethod
-    def read(cls, run: RunFolder, world: str) -> "Outcomes":
-        """Reads them from test_predictions.npz."""
+    def read(cls, run: RunFolder, world: str, of_kind: str | None = None) -> "Outcomes":
+        """Reads them from test_predictions.npz: all, or those of one kind of attribute."""
         stored = run.test_predictions()
         try:
+            if of_kind:
+                rows = stored["attribute_kinds"][stored["true"][:, 0]] == of_kind
+                by_label = {"images", "true", world, f"{world}_probability"} & stored.keys()
+                stored = stored | {key: stored[key][rows] for key in by_label}
             attributes, objects = (
                 stored.get(f"{kind}_spellings", stored[f"{kind}s"]).tolist() for kind in ("attribute", "object")
             )

@@ -8,6 +8,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from czsl.data.vocabulary import WORLDS
+from czsl.evaluation.bootstrap import labels_per_image
 from czsl.evaluation.metrics import PER_IMAGE, TurningPoints
 from czsl.evaluation.paired import Difference, paired_differences, resampled_metrics
 from czsl.reporting.tables.groups import Group
@@ -75,7 +76,9 @@ def against_baseline(groups: Sequence[Group], chosen: Sequence[RunFolder]) -> di
 def _resampled(groups: Sequence[Group], baseline: Group) -> dict[str, dict[Group, dict[int, np.ndarray]]]:
     """The `resampled_metrics` of each run, by world, row and seed."""
     first = baseline.runs[0]
-    images = np.sort(first.test_predictions()["images"])
+    tested = first.test_predictions()
+    images = np.sort(tested["images"])
+    labels = labels_per_image(images.tolist()) if "attribute_kinds" in tested else 1
     found: dict[str, dict[Group, dict[int, np.ndarray]]] = {world: {g: {} for g in groups} for world in WORLDS}
     members = [(group, member) for group in groups for member in group.members]
     for group, member in members:
@@ -87,7 +90,7 @@ def _resampled(groups: Sequence[Group], baseline: Group) -> dict[str, dict[Group
             )
         for world in (world for world in WORLDS if member in group.members_in(world)):
             points = TurningPoints.of_images(**{name: stored[f"{world}_{name}"][order] for name in PER_IMAGE})
-            found[world][group][member.seed] = resampled_metrics(points)
+            found[world][group][member.seed] = resampled_metrics(points, labels_per_image=labels)
     return found
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean, stdev
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +15,14 @@ from czsl.utils.output import isolated
 PRECISION = 0.9
 WORLD = "open"  # as `czsl predict` ranks by default
 HEADINGS = (
-    *("Pair right", "Attribute right", "Object right", "Accepted at 90%"),
+    *("Pair right", "Attribute right", "Object right", "Accepted at 90%", "From probability"),
     *("Seen pairs right", "New pairs right", "New pairs unfamiliar"),
 )
 _NOTES = (
     "In percent of the test photos, as czsl predict tags them by default: any attribute may go with any object. "
     "New pairs are those that training never saw.",
-    "Accepted at 90% is the largest share of the photos, the surest first, of which 90% have the right pair. "
+    "Accepted at 90% is the largest share of the photos, the surest first, of which 90% have the right pair: those "
+    "from that probability up. It is read off these photos, so new ones may fall a little short. "
     "Unfamiliar means flagged as unlike the training images, as 5% of all validation photos are.",
 )
 
@@ -40,7 +42,7 @@ def tagging_grid(groups: Sequence[Group]) -> Grid | None:
 
 def _lines_of(group: Group) -> Iterator[Line]:
     try:
-        seeds = [_figures(run.test_predictions()) for run in group.runs]
+        seeds = [_figures(run.test_predictions(), run.results()) for run in group.runs]
     except (CzslError, KeyError):  # the other tables need no predictions
         return
     for kind in seeds[0]:
@@ -48,32 +50,38 @@ def _lines_of(group: Group) -> Iterator[Line]:
         yield Line([group.full_label, *[kind] * bool(kind), *(as_figure(_spread(values)) for values in columns)])
 
 
-def _figures(stored: Mapping[str, np.ndarray]) -> dict[str, list[float | None]]:
+def _figures(stored: Mapping[str, np.ndarray], results: Mapping[str, Any]) -> dict[str, list[float | None]]:
     """Those of `HEADINGS`, by kind."""
     true = stored["true"]
     is_right = true == stored[WORLD]  # [N, 2]
     is_pair_right = is_right.all(axis=1)
     is_seen = stored["train_images"][tuple(true.T)] > 0
     kinds = stored["attribute_kinds"][true[:, 0]] if "attribute_kinds" in stored else np.full(len(true), "")
-    probabilities = stored.get(f"{WORLD}_probability") if not is_seen.all() else None  # predict then gives none
     figures = {}
     for kind in np.unique(kinds).tolist():
         rows = kinds == kind
+        validation = (results["kinds"][kind] if kind else results)["val"][WORLD]
+        accepted: tuple[float | None, float | None] = None, None
+        # Without unseen pairs in validation, predict gives no probability.
+        if f"{WORLD}_probability" in stored and validation["unseen_images"]:
+            accepted = acceptance(stored[f"{WORLD}_probability"][rows], is_pair_right[rows])
         figures[kind] = [
             *(_percent(column[rows]) for column in (is_pair_right, *is_right.T)),
-            None if probabilities is None else accepted_share(probabilities[rows], is_pair_right[rows]),
+            *accepted,
             *(_percent(is_pair_right[rows & side]) for side in (is_seen, ~is_seen)),
             _percent(~stored["familiar"][rows & ~is_seen]) if "familiar" in stored else None,
         ]
     return figures
 
 
-def accepted_share(probabilities: np.ndarray, is_right: np.ndarray) -> float:
-    """In percent: the most that any threshold on `probabilities` [N] accepts, with `PRECISION` of them right."""
-    levels = np.unique(-probabilities, return_inverse=True)[1]
+def acceptance(probabilities: np.ndarray, is_right: np.ndarray) -> tuple[float, float | None]:
+    """In percent: the most that any threshold on `probabilities` [N] accepts with `PRECISION` right, and that one."""
+    negated, levels = np.unique(-probabilities, return_inverse=True)
     accepted = np.bincount(levels).cumsum()
-    is_precise = np.bincount(levels, is_right).cumsum() >= PRECISION * accepted - 1e-9
-    return 100 * float(accepted[is_precise].max(initial=0)) / len(is_right)
+    precise = np.flatnonzero(np.bincount(levels, is_right).cumsum() >= PRECISION * accepted - 1e-9)
+    if not len(precise):
+        return 0.0, None
+    return 100 * float(accepted[precise[-1]]) / len(is_right), -100 * float(negated[precise[-1]])
 
 
 def _percent(values: np.ndarray) -> float | None:
