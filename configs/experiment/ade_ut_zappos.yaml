@@ -10,6 +10,7 @@ labels:
   vectors: word2vec
 model:
   negatives: closed
+  emd_images: null
 trainer:
   epochs: 300
   lr: 5e-6

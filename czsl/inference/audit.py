@@ -28,6 +28,8 @@ FOLDS = 10
 MOST_EXAMPLES = 4096  # that one fold's classifier is fitted to
 RIDGE = 1.0
 CONFUSION_DECAY = 0.02
+PRIOR_DECAY = 0.3
+RANDOM_LABELS = 0.06  # the share that the second step need not explain
 COLUMNS = ("image", "attribute", "object", "suggested_attribute", "suggested_object", "suspicion", "split")
 
 
@@ -38,7 +40,7 @@ class Suspect(NamedTuple):
     file: str
     pair: Pair
     suggested: Pair
-    suspicion: float  # 1 - the probability of its attribute and its object
+    suspicion: float  # 1 - the probability of its attribute or of its object, whichever is lower
     split: str
     kind: str | None
 
@@ -59,7 +61,7 @@ def audit(run: StoredRun) -> tuple[list[Suspect], NameDisplay]:
     of_kinds = [(0, np.flatnonzero(vocabulary.is_of(kind, samples.pairs))) for kind in vocabulary.kinds or [None]]
     for column, rows in *of_kinds, (1, np.arange(len(samples))):
         suggested[rows, column], own = judge(samples.pairs[rows], column, folds[rows], _narrowed(tokens, rows))
-        log_probabilities[rows] += own
+        log_probabilities[rows] = np.minimum(log_probabilities[rows], own)
 
     def named(pair: np.ndarray) -> Pair:
         return vocabulary.attributes[pair[0]], vocabulary.objects[pair[1]]
@@ -101,11 +103,12 @@ def judge(
         for rows in np.array_split(own, -(-len(own) // MOST_EXAMPLES)):
             votes[rows] = classify(tokens(rows))
 
+    objects = torch.from_numpy(pairs[:, 1] * (column == 0))  # an object is not judged by its own label
     likeliest = labels.copy()
     of_own = np.zeros(len(labels))
     for own, others in turns:
         few = np.random.default_rng(0).permutation(others)[: 4 * MOST_EXAMPLES]
-        logs = _confusions(votes[few], targets[few])(votes[own]).log_softmax(dim=1)
+        logs = _confusions(votes[few], objects[few], targets[few], int(objects.max()) + 1)(votes[own], objects[own])
         likeliest[own] = logs.argmax(dim=1).numpy()
         of_own[own] = logs.gather(1, targets[own, None])[:, 0].numpy()
     return names[likeliest], of_own
@@ -131,24 +134,30 @@ def _kernel_classifier(tokens: Tensor, one_hot: Tensor) -> Callable[[Tensor], Te
     return lambda others: (kernel((others - mean) * scale) @ weights).cpu()
 
 
-def _confusions(votes: Tensor, targets: Tensor) -> Callable[[Tensor], Tensor]:
-    """Votes [B, C] -> logits. It learns which labels pass for each other, so navy for blue is less suspect than red."""
-    classes = votes.shape[1]
-    scale, mixing, bias = (torch.zeros(shape, requires_grad=True) for shape in ((), (classes, classes), (classes,)))
+def _confusions(votes: Tensor, objects: Tensor, targets: Tensor, count: int) -> Callable[[Tensor, Tensor], Tensor]:
+    """Votes [B, C] and objects [B], of `count` -> log probabilities [B, C].
 
-    def logits(of: Tensor) -> Tensor:
-        return scale * of + of @ mixing + bias
+    It learns which labels pass for each other, so navy for blue is less suspect than red, and which an object has.
+    """
+    classes = votes.shape[1]
+    shapes = (), (classes, classes), (classes,), (count, classes)
+    scale, mixing, bias, prior = parameters = [torch.zeros(shape, requires_grad=True) for shape in shapes]
+
+    def log_probabilities(of: Tensor, among: Tensor) -> Tensor:
+        return (scale * of + of @ mixing + bias + prior[among]).log_softmax(dim=1)
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        decay = mixing.square().sum() + bias.square().sum() + scale.square()
-        total = F.cross_entropy(logits(votes), targets) + CONFUSION_DECAY * decay / len(votes)
+        own = log_probabilities(votes, objects).gather(1, targets[:, None]).exp()
+        decay = CONFUSION_DECAY * (mixing.square().sum() + bias.square().sum() + scale.square())
+        decay = decay + PRIOR_DECAY * prior.square().sum()
+        total = (decay - ((1 - RANDOM_LABELS) * own + RANDOM_LABELS / classes).log().sum()) / len(votes)
         total.backward()
         return total
 
-    optimizer = torch.optim.LBFGS([scale, mixing, bias], max_iter=60, line_search_fn="strong_wolfe")
+    optimizer = torch.optim.LBFGS(parameters, max_iter=60, line_search_fn="strong_wolfe")
     optimizer.step(loss)
-    return lambda of: logits(of).detach()
+    return lambda of, among: log_probabilities(of, among).detach()
 
 
 def _pretrained_tokens(run: StoredRun, dataset: Dataset, files: Sequence[str]) -> Callable[[np.ndarray], Tensor]:

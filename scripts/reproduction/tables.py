@@ -163,7 +163,7 @@ _TABLES = (
         (
             *on_resnet("primitives", "compcos"),
             open_form(row_of("compcos", "resnet18"), "CompCos (open)"),
-            row_of("ade", "resnet18"),
+            replace(row_of("ade", "resnet18"), defaults={"model.emd_images": "null"}),  # 49 patches are affordable
             *on_frozen_resnet("cge", "co_cge"),
             open_form(row_of("co_cge", "resnet18", FROZEN), "Co-CGE (open)"),
             *on_frozen_resnet("kg_sp"),

@@ -123,7 +123,9 @@ def test_labels_that_always_err_together_give_the_interval_of_their_images(all_r
     random = np.random.default_rng(0)
     labels = random.integers(9, size=400)
     scores, pairs = random.normal(size=(400, 9)) + 1.5 * np.eye(9)[labels], np.argwhere(np.ones((3, 3)))
-    once, twice = (summarise(np.tile(scores, (n, 1)), pairs, np.arange(9) < 5, np.tile(labels, n), topk=1) for n in (1, 2))
+    once, twice = (
+        summarise(np.tile(scores, (n, 1)), pairs, np.arange(9) < 5, np.tile(labels, n), topk=1) for n in (1, 2)
+    )
     widened = compute_metrics(twice, labels_per_image=labels_per_image([*map(str, range(400))] * 2))
     assert np.ptp(widened["auc_interval"]) == pytest.approx(np.ptp(compute_metrics(once)["auc_interval"]), rel=0.12)
 
