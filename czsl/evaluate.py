@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -11,11 +11,12 @@ from czsl.cli.launch import command_output, run_command, sweep_job_dir
 from czsl.cli.overrides import typed_keys
 from czsl.config.composition import given_values
 from czsl.config.migrations import evaluation_changes
-from czsl.config.schema import DatasetSettings, MachineSettings, RunSettings
+from czsl.config.schema import AdaptationSettings, DatasetSettings, MachineSettings, RunSettings
 from czsl.config.validation import Count, OneOrMore, RunPath, UserPath, parse
 from czsl.data.layout import read_layout
 from czsl.evaluation.score_files import evaluate_score_file
 from czsl.evaluation.score_rows import dataset_name, score_row
+from czsl.inference.arguments import refuse_unused
 from czsl.runs.folder import EVALUATION_FILES, RESULT_FILES, RunFolder, checkpoint_file
 from czsl.utils.errors import CzslError, first_few
 from czsl.utils.files import file_sha256, write_json
@@ -30,6 +31,8 @@ class EvaluateSettings(MachineSettings):
     name: str | None = None
     save_scores: bool
     topk: Count | None
+    adapt: Literal["tomcat"] | None
+    adaptation: AdaptationSettings
 
 
 def evaluate_from_config(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -40,13 +43,16 @@ def evaluate_from_config(config: Mapping[str, Any]) -> dict[str, Any]:
     changes = evaluation_changes(given_values({key: value for key, value in config.items() if key in stored}))
     if (settings.checkpoint is None) == (settings.scores is None):
         raise CzslError("Give either checkpoint=RUN_DIR_OR_FILE or scores=FILE.npz.")
+    if settings.adapt is None:
+        refuse_unused(typed_keys(), ["adaptation"], "adapt=tomcat is not given")
     output_dir = sweep_job_dir() or settings.output_dir
     if output_dir is not None and RunFolder(output_dir).is_training_run:
         raise CzslError(f"{output_dir} holds a training run, whose results would be lost. Choose another output_dir.")
     if settings.scores is not None:
         root = changes.pop("dataset.root", None)
         machine = [key for key in typed_keys() if key in MachineSettings.model_fields and key != "output_dir"]
-        if unused := list(dict.fromkeys([*changes, *machine, *["save_scores"] * settings.save_scores])):
+        switches = [key for key in ("save_scores", "adapt") if getattr(settings, key)]
+        if unused := list(dict.fromkeys([*changes, *machine, *switches])):
             raise CzslError(f"{', '.join(unused)} applies to checkpoint=, not to scores=. Remove it.")
         if root is None and settings.name is None and len(settings.scores) == 1:
             return _evaluate_scores(settings.scores[0], settings.topk or 1, output_dir)
@@ -65,7 +71,9 @@ def evaluate_from_config(config: Mapping[str, Any]) -> dict[str, Any]:
 
     changes |= {key: getattr(settings, key) for key in MachineSettings.model_fields if key not in stored}
     changes |= {"output_dir": output_dir} | ({"topk": settings.topk} if settings.topk else {})
-    folder = evaluate_checkpoint(checkpoint, changes, settings.save_scores)
+    folder = evaluate_checkpoint(
+        checkpoint, changes, settings.save_scores, settings.adaptation if settings.adapt else None
+    )
     results = distributed.from_main(folder.results)
     if distributed.is_main():
         print(format_results(results))

@@ -16,6 +16,7 @@ from czsl.config.validation import (
     CountOrZero,
     Dropout,
     Fraction,
+    OneOrMore,
     Positive,
     RunPath,
     Settings,
@@ -198,6 +199,18 @@ class WandbSettings(Settings):
     project: str = "czsl"
     entity: str | None = None
     group: str | None = None
+
+
+class AdaptationSettings(Settings):
+    """Of `czsl evaluate adapt=tomcat`. `configs/evaluate.yaml` describes each key."""
+
+    lr: Annotated[list[Weight], OneOrMore, Field(min_length=1)]
+    alpha: Annotated[list[Weight], OneOrMore, Field(min_length=1)]
+    beta: Weight
+    theta: Weight
+    alignment: Weight
+    weight_decay: Weight
+    order: CountOrZero
 
 
 class MachineSettings(Settings):

@@ -151,7 +151,7 @@ class Evaluator:
         return outcomes
 
     @torch.no_grad()
-    def images_per_second(self, calibration: Calibration) -> float:
+    def images_per_second(self, calibration: Calibration) -> float | None:
         """Of prediction in the closed world: from pixels in main memory, through the backbone, to the best pair."""
         runtime = self.loader.runtime
         scorer = self.scorer("test", "closed", [calibration.fusion], [])

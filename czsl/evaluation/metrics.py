@@ -99,6 +99,7 @@ class Metrics(TypedDict):
     skipped_before_splitting: NotRequired[int]
     training_images_left_out: NotRequired[int]  # as the weights were trained on them, or on their held-out pair
     changed_since_training: NotRequired[list[str]]  # in an evaluation: the config keys and classes with other content
+    adaptation: NotRequired[dict[str, float]]  # with adapt=: the settings that validation chose
     new_names: NotRequired[dict[str, list[str]]]  # on another dataset: by kind, those that the model was not trained on
 
 

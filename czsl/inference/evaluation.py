@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from czsl.config.composition import unique_output_dir, with_changes
-from czsl.config.schema import RunSettings
+from czsl.config.schema import AdaptationSettings, RunSettings
 from czsl.data.dataset import Dataset
 from czsl.data.vocabulary import WORLDS
+from czsl.evaluation.adaptation import AdaptingEvaluator
 from czsl.evaluation.evaluator import Evaluator, FinalScores, Translation
 from czsl.evaluation.export import split_embeddings, split_scores
 from czsl.evaluation.familiarity import Familiarity
@@ -176,7 +177,9 @@ def _train_images(run: StoredRun) -> np.ndarray:
     return seen
 
 
-def evaluate_checkpoint(path: Path, changes: Mapping[str, Any], save_scores: bool = False) -> RunFolder:
+def evaluate_checkpoint(
+    path: Path, changes: Mapping[str, Any], save_scores: bool = False, adaptation: AdaptationSettings | None = None
+) -> RunFolder:
     """Evaluates a run folder or a checkpoint file, and returns the folder with the results. Reads no training image.
 
     `changes` maps dotted keys to values that replace the stored ones. `save_scores` also writes scores and embeddings.
@@ -185,6 +188,9 @@ def evaluate_checkpoint(path: Path, changes: Mapping[str, Any], save_scores: boo
     with distributed.process_group(run.choose_runtime().device), ExitStack() as stack:
         with distributed.main_first():
             evaluation = Evaluation.load(run)
+        if adaptation is not None:
+            evaluation = evaluation._replace(evaluator=AdaptingEvaluator.of(evaluation.evaluator, adaptation))
+            evaluation.provenance["comparability"] |= {"adapt": "tomcat", "adaptation": adaptation.model_dump()}
         scores = evaluation.evaluate()
         path = distributed.from_main(lambda: run.settings.output_dir or unique_output_dir("evaluate"))
         output = OutputFolder(path, "evaluate", EVALUATION_FILES)

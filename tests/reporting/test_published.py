@@ -76,7 +76,8 @@ def test_ades_table_11_has_protoprops_figures():
 
 
 def test_rows_from_other_papers_are_in_the_reference_and_none_is_unconfirmed():
-    pages = [(SHARED / "design" / f"{name}-methods.md").read_text(encoding="utf-8") for name in ("frozen", "clip")]
+    names = "frozen-methods", "clip-methods", "reproduction"
+    pages = [(SHARED / "design" / f"{name}.md").read_text(encoding="utf-8") for name in names]
     lines = [line for page in pages for line in page.splitlines()]
     for row in published_rows():
         figures = " / ".join(list(row.figures.values())[:4])

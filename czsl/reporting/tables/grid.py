@@ -171,6 +171,8 @@ def departure_of(group: Group, world: str) -> Departure | None:
     """Read from the settings, so that runs of earlier releases are marked too."""
     model = group.name.model
     settings = group.settings
+    if group.is_adapted:
+        return Departure("adapted", "Adapted on the test images, which is another protocol, so it is not ranked")
     if model == "plid" and settings.get("model.descriptions") is None:
         return Departure("templates", "Not PLID as published, but with templates for a language model's descriptions")
     if model == "troika" and settings.get("model.shortlist") is not None:

@@ -62,12 +62,17 @@ class FinishedRun:
                 return cls(folder, protocol, seed, {"name": name}, {}, _values(folder, True), Identity(), {}, name)
             comparability = dict(provenance["comparability"])
             settings = method_settings(config)
-            settings |= {key: comparability[key] for key in ("started_with", "checkpoint") if key in comparability}
+            settings |= {
+                key: comparability[key] for key in ("started_with", "checkpoint", "adapt") if key in comparability
+            }
+            adaptation = dict(comparability.get("adaptation", {}))
+            seed = int(config["seed"]) + (adaptation.pop("order", 0) << 40)  # each order of the images counts as one
+            settings |= {f"adaptation.{key}": value for key, value in adaptation.items()}
             identity = Identity.recorded_in(provenance)
             comparability["may_score_training_images"] = _may_score_training_images(provenance, identity)
             costs = {"parameters": provenance.get("trained_parameters"), "train_minutes": folder.train_minutes()}
             costs["images_per_second"] = provenance.get("images_per_second")
-            run = cls(folder, protocol, int(config["seed"]), settings, comparability, _values(folder), identity, costs)
+            run = cls(folder, protocol, seed, settings, comparability, _values(folder), identity, costs)
             if config["dataset"].get("published"):
                 return run
             return replace(run, is_benchmark=False, experiment=config.get("experiment_name"))
@@ -156,6 +161,11 @@ class Group:
         return self.members[0].outside_name is not None
 
     @property
+    def is_adapted(self) -> bool:
+        """Whether it learnt from the test images, so that it is not ranked with the others."""
+        return "adapt" in self.settings
+
+    @property
     def saw_held_out_names(self) -> bool:
         """Runs from before `held_out_names` was recorded could see them only as negatives."""
         as_negatives = self.settings.get("model.negatives") in ("closed", "open")
@@ -196,9 +206,9 @@ def ranking_metric(groups: Sequence[Group], world: str) -> str:
 
 
 def ranked(groups: Sequence[Group], world: str) -> list[Group]:
-    """The groups by their validation result in `world`, best first."""
+    """The groups by their validation result in `world`, best first, and then those with test-time adaptation."""
     metric = ranking_metric(groups, world)
-    return sorted(groups, key=lambda group: -(group.spread("val", world, metric) or Spread(0, None)).mean)
+    return sorted(groups, key=lambda g: (g.is_adapted, -(g.spread("val", world, metric) or Spread(0, None)).mean))
 
 
 def tables_of(
@@ -283,7 +293,11 @@ def _group_runs(
     seeds = [[by_seed[seed] for seed in sorted(by_seed)] for by_seed in by_identity.values()]
     settings = [of_group[0][0].settings for of_group in seeds]
     ours = [of_group[0][0] for of_group in seeds if of_group[0][0].outside_name is None]
-    own_names = iter(names_of([run.settings for run in ours], [run.experiment for run in ours]))
+    own_names: dict[FinishedRun, Name] = {}
+    for adapt in {run.settings.get("adapt") for run in ours}:  # apart, so that a plain run is named as without them
+        alike = [run for run in ours if run.settings.get("adapt") == adapt]
+        for run, name in zip(alike, names_of([r.settings for r in alike], [r.experiment for r in alike]), strict=True):
+            own_names[run] = name._replace(label=f"{name.label} adapt={adapt}") if adapt else name
     groups = []
     left_out = []
     for (given, *_), of_group, own in zip(by_identity, seeds, settings, strict=True):
@@ -293,7 +307,7 @@ def _group_runs(
             for run in others
         ]
         outside = of_group[0][0].outside_name
-        name = Name(outside, outside, outside, "", "") if outside else next(own_names)
+        name = Name(outside, outside, outside, "", "") if outside else own_names[of_group[0][0]]
         if given:
             if sum(other == given for other, *_ in by_identity) > 1:
                 given += "".join(f" {key}={version}" for key, version in of_group[0][0].versions.items())

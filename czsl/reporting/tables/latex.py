@@ -9,6 +9,7 @@ from typing import NamedTuple
 from czsl.reporting.tables import grid
 from czsl.reporting.tables.columns import CURVE_COLUMNS, DIFFERENCE_COLUMNS, HEADINGS, METRIC_COLUMNS
 from czsl.reporting.tables.grid import Departure, Results
+from czsl.reporting.tables.groups import Group
 from czsl.reporting.tables.layout import TICK, Heading
 from czsl.reporting.tables.names import DATASETS, Name, Title
 from czsl.utils.output import printable
@@ -123,23 +124,24 @@ def _rows(datasets: Sequence[Results]) -> list[Row]:
             versions = [f"{key}={text}" for key, text in group.members[0].versions.items() if text not in name.usual]
             method = name.usual + f" ({' '.join(versions)})" * bool(versions)
             method = name.usual if group.title else method
-            key = method, str(group.title), name.model, name.backbone, *group.ticks
+            key = method, str(group.title), name.model, name.backbone, str(group.is_adapted), *group.ticks
             row = ours.setdefault(key, Row(method, backbone_names[name.backbone], None))
             row.departure = grid.departure_of(group, results.world) or row.departure
             row.title, row.ticks = group.title, group.ticks
             texts = {column: results.cell(group, column) for column in _headings(results)}
-            row.cells |= {(place, column): _our_cell(column, text) for column, text in texts.items() if text != "-"}
+            row.cells |= {(place, key): _our_cell(key, text, group) for key, text in texts.items() if text != "-"}
     backbones = list(dict.fromkeys(row.backbone for row in theirs.values()))
     in_order = sorted(ours.values(), key=lambda row: row.title.place if row.title else ())
     return [*sorted(theirs.values(), key=lambda row: backbones.index(row.backbone)), *in_order]
 
 
-def _our_cell(column: str, text: str) -> Cell:
+def _our_cell(column: str, text: str, group: Group) -> Cell:
     if column in DIFFERENCE_COLUMNS:
         value, _, interval = text.replace(" to ", ",").replace(", p", r";\,p").partition(" ")
         return Cell(f"${value}$", rf"{{\scriptsize\,${interval}$}}" * bool(interval), competes=False)
     mean, _, deviation = text.partition(" ± ")
-    return Cell(mean, rf"{{\scriptsize$\,\pm${deviation}}}" * bool(deviation), competes=column in METRIC_COLUMNS)
+    competes = column in METRIC_COLUMNS and not group.is_adapted
+    return Cell(mean, rf"{{\scriptsize$\,\pm${deviation}}}" * bool(deviation), competes)
 
 
 def _heading(heading: Heading) -> str:

@@ -21,6 +21,8 @@ PAPERS = {
     "ade": Paper("ADE", "Hao et al., Learning Attention as Disentangler for Compositional Zero-shot Learning, 2023"),
     "cams": Paper("CAMS", "Yang et al., arXiv 2511.16378, 2025, Tables 1 and 2"),
     "tomcat": Paper("TOMCAT", "Yan and Feng, NeurIPS 2025, Tables 1, 17 and 18"),
+    "dscnet": Paper("DSCNet", "TPAMI 2025, from the README of wqshmzh/DSCNet-CZSL"),
+    "vp_cmjl": Paper("VP-CMJL", "the VP-CMJL paper, ICCV 2025"),
     "dranet": Paper("DRANet", "the DRANet paper, ICCV 2023"),
     "cluspro": Paper("ClusPro", "the ClusPro paper, ICLR 2025"),
 }

@@ -31,7 +31,7 @@ def tagging_grid(groups: Sequence[Group]) -> Grid | None:
     """Of one protocol's rows, with a line for each kind of attribute. None for a benchmark."""
     lines: list[Line] = []
     for group in groups:
-        if not (group.is_outside or group.members[0].is_benchmark):
+        if not (group.is_outside or group.is_adapted or group.members[0].is_benchmark):
             lines += _lines_of(group)
     if not lines:
         return None
