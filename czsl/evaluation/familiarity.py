@@ -62,7 +62,7 @@ class Familiarity:
         count = max(min(MOST_COMPONENTS, tokens.shape[1] // 2, len(tokens) // 4), 1)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            components = torch.svd_lowrank(standard, count, niter=1)[2].half()
+            components = torch.svd_lowrank(standard, count, niter=1)[2].half().contiguous()
         points = standard @ components.float()
         _, classes, sizes = map(torch.from_numpy, np.unique(objects, return_inverse=True, return_counts=True))
         centres = points.new_zeros(len(sizes), count).index_add_(0, classes, points) / sizes[:, None]
@@ -108,7 +108,7 @@ class Familiarity:
 
 def _whitening(points: Tensor, added: float) -> Tensor:
     variances, axes = torch.linalg.eigh(points.T @ points / len(points))
-    return axes / (variances.clamp(min=0) + added).sqrt()
+    return (axes / (variances.clamp(min=0) + added).sqrt()).contiguous()  # as published, so both round alike
 
 
 def _squares(vectors: Tensor) -> Tensor:
