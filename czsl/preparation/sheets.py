@@ -207,7 +207,7 @@ def _delimited_rows(path: Path, lines: Iterable[str], delimiter: str, header: He
 
 def _are_rows(lines: Sequence[str], delimiter: str, header: Header) -> bool:
     """Whether several lines of one record would each be a row, but for a stray quote."""
-    last_needed = max((column for role in REQUIRED for column in header.matches[role]), default=0)
+    last_needed = max((column for role in REQUIRED for column in header.matches.get(role, ())), default=0)
     naming_images = full_width = 0
     for line in lines:
         readings = [cells for cells in (line.split(delimiter), _cells([line], delimiter)) if len(cells) > last_needed]
@@ -235,7 +235,7 @@ def _open_workbook(path: Path, settings: TableSettings) -> Iterator[tuple[Header
                 for name, sheet in sheets.items()
                 if settings.sheet in (None, name)
             }
-            tables = [name for name, header in headers.items() if header and header.roles_found == len(REQUIRED)]
+            tables = [name for name, header in headers.items() if header and header.roles_found >= len(REQUIRED)]
             if len(tables) > 1:
                 raise CzslError(f"{path} has a table on each of {first_few(tables)}. Choose with table.sheet=NAME.")
             header = best_header(headers.values())

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 
 import numpy as np
+import openpyxl
 import pytest
 from PIL import Image
 
@@ -138,3 +139,27 @@ def test_a_copy_with_a_blank_cell_is_known_and_another_colour_of_one_product_is_
     for other, links in ({"colour": labels["colour"]}, 1), (labels | {"colour": ("black", "boot")}, 0):
         images = {b"a": (str(tmp_path / "photo.png"), labels), b"b": (str(tmp_path / "shifted.png"), other)}
         assert len(find_near_duplicates(images)) == links
+
+
+def test_a_cell_may_have_several_lines_but_stray_quotes_may_not_join_rows(tmp_path):
+    rows = [[*row, ""] for row in rows_of(160)]
+    header = "image,colour,material,product,note"
+    rows[0][4] = '"two\nlines"'
+    prepare(tmp_path, table(tmp_path, rows, header), BOTH)
+    assert len(photos_of(prepared(tmp_path))[0]) == 160
+
+    rows[0][4], rows[1][4] = '"big', '15"'
+    with pytest.raises(CzslError, match="row 2: a quote"):
+        prepare(tmp_path / "again", table(tmp_path / "again", rows, header), BOTH)
+
+
+def test_a_workbooks_second_table_is_not_passed_over(tmp_path):
+    rows, workbook = rows_of(160), openpyxl.Workbook()
+    table(tmp_path, rows)
+    for name, own in ("Spring", rows[:120]), ("Autumn", rows[120:]):
+        sheet = workbook.create_sheet(name)
+        for row in ["image", "colour", "material", "product"], *own:
+            sheet.append(row)
+    workbook.save(tmp_path / "source/labels.xlsx")
+    with pytest.raises(CzslError, match="a table on each of Spring, Autumn"):
+        prepare(tmp_path, f"source={tmp_path / 'source/labels.xlsx'}", BOTH)

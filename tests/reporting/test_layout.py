@@ -85,6 +85,7 @@ def test_a_layout_chooses_published_rows_and_datasets(table):
         ("colums: [auc]", "Did you mean columns"),
         ("rows:\n\t- ADE", "layout.yaml, line 2 is not YAML"),
         ("- ADE", "is no layout"),
+        ("ticks:\nrows: [Troika]", "No run fits"),  # a key left blank is no mistake
     ],
 )
 def test_a_mistake_in_a_layout(table, layout, message):

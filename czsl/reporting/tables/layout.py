@@ -85,7 +85,7 @@ class Layout(Settings):
         if not isinstance(content, dict):
             raise CzslError(f"{path} is no layout. It needs any of these keys: {', '.join(cls.model_fields)}.")
         try:
-            return parse(cls, content)
+            return parse(cls, {key: value for key, value in content.items() if value is not None})
         except CzslError as error:
             raise CzslError(f"{path}: {error}") from None
 
