@@ -78,7 +78,7 @@ class Encoding:
         if device.type == "cuda" and dtype != torch.float32:
             dtype = torch.float16  # the frozen pass never runs in bf16 there
         with self.runtime.autocast():
-            precision = "bf16 products" if self.encoder.uses_bf16_products() else dtype
+            precision = "bf16 blocks" if self.encoder.uses_bf16_products() else dtype
         key = repr((self.encoder.frozen_digest(), self.encoder.preprocessing, precision))
         return TokenCache(self.cache_dir, hashlib.sha256(key.encode()).hexdigest()[:24], tuple(shape))
 

@@ -54,7 +54,7 @@ class Runtime:
             precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
         if workers == "auto":  # on a CPU, workers would only take cores from the model
             workers = min(MOST_AUTO_WORKERS, cores_per_process()) if on_cuda else 0
-        bf16_products = precision == "auto" and bf16.processor_has_bf16()
+        bf16_products = chosen.type == "cpu" and precision in ("auto", "bf16") and bf16.processor_has_bf16()
         return cls(chosen, _DTYPES["fp32" if precision == "auto" else precision], workers, bf16_products)
 
     @contextmanager
