@@ -4,6 +4,7 @@ Shapes: N prompts, L tokens, W text width, E embedding width.
 """
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any, Literal
 
 import torch
@@ -186,6 +187,10 @@ class CausalTextTower(TextTower):
     and then with `keep_states` the last block's output.
     """
 
+    def __init__(self, clip: Any, tokenizer: Any) -> None:
+        super().__init__(clip, tokenizer)
+        self._rounded: dict[tuple[torch.device, torch.dtype], Any] = {}
+
     @staticmethod
     def fits(clip: Any) -> bool:
         from open_clip.transformer import ResidualAttentionBlock
@@ -229,7 +234,7 @@ class CausalTextTower(TextTower):
         states = tokens + self._positions(start, end)
         mask = self.text.attn_mask[start:end, :end]
         width = self.width
-        blocks = self.text.transformer.resblocks
+        blocks = self._blocks()
         extended = []
         for index, block in enumerate(blocks):
             weight = block.attn.in_proj_weight
@@ -253,6 +258,19 @@ class CausalTextTower(TextTower):
             states = states + block.ls_1(block.attn.out_proj(_attend(query, parts, mask, block.attn.num_heads)))
             states = states + block.ls_2(block.mlp(block.ln_2(states)))
         return states, extended
+
+    def _blocks(self) -> Any:
+        """Under autocast, a copy with rounded matrices: autocast itself would round frozen ones again in every pass."""
+        blocks = self.text.transformer.resblocks
+        if not torch.is_autocast_enabled(self.device.type):
+            return blocks
+        key = self.device, torch.get_autocast_dtype(self.device.type)
+        if key not in self._rounded:
+            rounded = deepcopy(blocks)
+            for matrix in (weight for weight in rounded.parameters() if weight.ndim == 2):
+                matrix.data = matrix.data.to(key[1])
+            self._rounded[key] = rounded
+        return self._rounded[key]
 
     def _positions(self, start: int, end: int) -> Tensor:
         self._room_after(end)

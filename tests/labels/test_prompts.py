@@ -122,3 +122,13 @@ def test_the_automatic_chunk_goes_by_free_memory_once(monkeypatch):
     for index, expected in (0, 64), (0, 64), (1, 1):
         monkeypatch.setattr(type(tower), "device", torch.device("cuda", index))
         assert tower.chunk_size("auto") == expected
+
+
+def test_rounding_the_tower_once_gives_what_autocast_gives_and_leaves_its_weights(monkeypatch):
+    labels, pairs = labels_for(ONE_TOKEN, "model=rapr")
+    blocks = labels.tower.text.transformer.resblocks
+    with torch.autocast("cpu", torch.bfloat16):
+        once = torch.cat(labels(pairs))
+        monkeypatch.setattr(labels.tower, "_blocks", lambda: blocks)
+        assert torch.equal(torch.cat(labels(pairs)), once)
+    assert {weight.dtype for weight in blocks.parameters()} == {torch.float32}

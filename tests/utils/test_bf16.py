@@ -56,6 +56,29 @@ def test_tokens_keep_their_direction_and_each_weight_is_packed_once(backbone, pa
     assert torch.equal(tokens_of(deepcopy(backbone), pixels, "auto"), fast)
 
 
+def test_a_model_that_trains_in_bf16_reads_the_same_tokens(backbone, packed):
+    pixels = torch.randint(256, (4, 3, 32, 32), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    assert torch.equal(tokens_of(backbone, pixels, "bf16"), tokens_of(backbone, pixels, "auto"))
+
+
+def test_the_patch_embedding_is_not_rounded():
+    embedding, images = torch.nn.Conv2d(3, 8, 4, 4), torch.randn(2, 3, 8, 8)
+    with bf16.Bf16Products().enabled():
+        patches = embedding(images)
+    assert torch.equal(patches, embedding(images))
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": 0.5}, {"is_causal": True}, {"attn_mask": torch.eye(9) > 0}])
+def test_attention_stays_accurate_where_all_keys_share_a_large_part(options, monkeypatch):
+    monkeypatch.setattr(bf16, "HAS_AMX", False)
+    query, key, value = torch.randn(3, 2, 4, 9, 16, generator=torch.Generator().manual_seed(0))
+    inputs = query.bfloat16(), (key + 60).bfloat16(), value.bfloat16()
+    with bf16.Bf16Products().enabled():
+        fast = F.scaled_dot_product_attention(*inputs, **options)
+    exact = F.scaled_dot_product_attention(*(tensor.float() for tensor in inputs), **options)
+    torch.testing.assert_close(fast.float(), exact, atol=0.04, rtol=0)
+
+
 def test_its_tokens_are_cached_apart_from_those_of_fp32(backbone, packed, tmp_path):
     for precision in "auto", "fp32":
         cache = Encoding(backbone, False, Runtime.choose("cpu", precision), tmp_path, None).cache

@@ -32,6 +32,12 @@ def attention(queries: Tensor, keys: Tensor, values: Tensor, heads: int, dropout
     return F.scaled_dot_product_attention(q, k, v, dropout_p=dropout).transpose(1, 2).reshape(shape)
 
 
+def attention_pool(queries: Tensor, tokens: Tensor) -> Tensor:
+    """[..., Q, E], [..., L, E] -> [..., Q, E]: each query's mean of the tokens, by the softmax of its products."""
+    tokens = tokens.to(queries.dtype)  # once, where autocast would round them for each product
+    return (queries @ tokens.mT).softmax(dim=-1) @ tokens
+
+
 class Attention(nn.MultiheadAttention):
     """`nn.MultiheadAttention`'s parameters and result, by two cheaper routes: `of_many` and `of_one`."""
 
@@ -47,28 +53,29 @@ class Attention(nn.MultiheadAttention):
         keys, values = F.linear(y, weight[width:], bias[width:]).chunk(2, dim=-1)
         return self.out_proj(attention(queries, keys, values, self.num_heads, self.dropout * self.training))
 
-    def of_one(self, x: Tensor, y: Tensor, norm: nn.LayerNorm | None = None) -> Tensor:
+    def of_one(self, x: Tensor, y: Tensor) -> Tensor:
         """One query for each sequence: [..., E], [..., L, E] -> [..., E].
 
         `y` is never projected: the query takes on the key projection, whose bias a softmax ignores, and the weighted
-        sum comes before the value projection. The same holds for the gain and bias of `norm`, if `y` still lacks them.
+        sum comes before the value projection.
         """
+        queries = self.folded_queries(x)
+        y = y.to(queries.dtype)
+        weights = F.dropout((queries @ y.mT).softmax(dim=-1), self.dropout, self.training)  # [..., H, L]
+        return self.output(weights @ y, weights.sum(dim=-1, keepdim=True))
+
+    def folded_queries(self, x: Tensor) -> Tensor:
+        """[..., E] -> [..., H, E]: what each head multiplies the unprojected keys with."""
+        width = self.embed_dim
+        to_query, to_key, _ = self.in_proj_weight.split(width)
+        query = F.linear(x, to_query, self.in_proj_bias[:width]).unflatten(-1, (self.num_heads, -1))
+        return torch.einsum("...hd,hde->...he", query * self.head_dim**-0.5, to_key.unflatten(0, (self.num_heads, -1)))
+
+    def output(self, pooled: Tensor, totals: Tensor | float = 1.0) -> Tensor:
+        """Each head's weighted sum [..., H, E] -> [..., E]. Under dropout the weights' `totals` are not 1."""
         by_head = (3, self.num_heads, self.head_dim)
-        to_query, to_key, to_value = self.in_proj_weight.unflatten(0, by_head)
-        query_bias, _, value_bias = self.in_proj_bias.unflatten(0, by_head)
-        query = F.linear(x, to_query.flatten(0, 1), query_bias.flatten()).unflatten(-1, by_head[1:])
-        folded = torch.einsum("...hd,hde->...he", query * self.head_dim**-0.5, to_key)
-        if norm is not None:
-            folded = folded * norm.weight.to(folded.dtype)
-            value_bias = value_bias + to_value @ norm.bias
-        y = y.to(folded.dtype)
-        weights = F.dropout((folded @ y.mT).softmax(dim=-1), self.dropout, self.training)  # [..., H, L]
-        pooled = weights @ y
-        if norm is not None:
-            pooled = pooled * norm.weight
-        values = torch.einsum("...he,hde->...hd", pooled, to_value)
-        # Under dropout the weights do not sum to 1.
-        return self.out_proj((values + weights.sum(dim=-1, keepdim=True) * value_bias).flatten(-2))
+        values = torch.einsum("...he,hde->...hd", pooled, self.in_proj_weight.unflatten(0, by_head)[2])
+        return self.out_proj((values + totals * self.in_proj_bias.unflatten(0, by_head)[2]).flatten(-2))
 
 
 class SelfBlock(nn.Module):

@@ -1,8 +1,9 @@
 """RAPR: three adapted embeddings, the two primitive ones mixed with those of similar training images."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -11,7 +12,7 @@ from czsl.config.validation import Count, Dropout, Fraction, Positive, Weight
 from czsl.labels.base import PRIMITIVES, Labels, Paths
 from czsl.models.base import Batch, Losses, Model, Neighbours, TrainingImages
 from czsl.models.fusion import Fusion
-from czsl.models.layers.transformer import HEAD_WIDTH, Attention, mlp
+from czsl.models.layers.transformer import HEAD_WIDTH, Attention, attention_pool, mlp
 from czsl.models.parts import Negatives, PairClasses, cosine_cross_entropy
 from czsl.models.rapr.anchor import Anchor
 from czsl.models.rapr.losses import DebiasLoss, debias_loss
@@ -113,9 +114,13 @@ class Rapr(Model):
         """The three embeddings before retrieval."""
         project = self.projection or text_backbone(self.backbone).project
         token = tokens[:, 0]
-        standardised = F.layer_norm(tokens, tokens.shape[-1:]) if self.reads_patches else None
+        pooled = {}
+        if self.reads_patches:  # the three adapters share one normalisation, and one pass over the tokens
+            queries = torch.cat([cast(Adapter, adapter).queries(token) for adapter in self.adapters.values()], dim=1)
+            by_head = attention_pool(queries, F.layer_norm(tokens, tokens.shape[-1:]))
+            pooled = dict(zip(self.adapters, by_head.chunk(3, dim=1), strict=True))
         plain = project(token)
-        adapted = {path: project(adapter(token, standardised)) for path, adapter in self.adapters.items()}
+        adapted = {path: project(adapter(token, pooled.get(path))) for path, adapter in self.adapters.items()}
         return Paths(**{path: r * plain + (1 - r) * adapted[path] for path, r in self.plain_shares.items()})
 
     def embed(self, tokens: Tensor) -> Paths:
@@ -206,9 +211,13 @@ class Adapter(nn.Module):
             self.attention = Attention(width, width // HEAD_WIDTH if width % HEAD_WIDTH == 0 else 1)
         self.mlp = nn.Sequential(nn.LayerNorm(width), *mlp(width, dropout))
 
-    def forward(self, token: Tensor, standardised: Tensor | None) -> Tensor:
-        """[B, D] -> [B, D]. `standardised` [B, T, D] is all tokens after a LayerNorm without gain or bias, which
-        the three adapters share."""
-        if standardised is not None:
-            token = token + self.attention.of_one(self.attention_norm(token), standardised, self.attention_norm)
+    def queries(self, token: Tensor) -> Tensor:
+        """[B, D] -> [B, H, D]: for tokens after a LayerNorm without gain or bias. A softmax ignores the bias."""
+        queries = self.attention.folded_queries(self.attention_norm(token))
+        return queries * self.attention_norm.weight.to(queries.dtype)
+
+    def forward(self, token: Tensor, pooled: Tensor | None) -> Tensor:
+        """[B, D] -> [B, D]. `pooled` [B, H, D] is what `queries` found among those tokens."""
+        if pooled is not None:
+            token = token + self.attention.output(pooled * self.attention_norm.weight + self.attention_norm.bias)
         return token + self.mlp(token)
