@@ -47,7 +47,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--datasets", type=lambda text: text.split(","), metavar="A,B", help="default: the paper's")
     parser.add_argument("--models", type=lambda text: text.split(","), metavar="A,B", help="default: all rows")
-    parser.add_argument("--seeds", type=_seeds, default=[0, 1, 2], metavar="0,1,2", help="default: 0,1,2")
+    parser.add_argument("--rows", type=_numbers, metavar="1,4", help="by their place in the table; default: all")
+    parser.add_argument("--seeds", type=_numbers, default=[0, 1, 2], metavar="0,1,2", help="default: 0,1,2")
     parser.add_argument(
         "--output-dir", type=Path, default=Path("outputs/reproduce"), metavar="DIR", help="default: outputs/reproduce"
     )
@@ -55,9 +56,9 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _seeds(text: str) -> list[int]:
+def _numbers(text: str) -> list[int]:
     try:
-        return [int(seed) for seed in text.split(",")]
+        return [int(number) for number in text.split(",")]
     except ValueError:
         raise argparse.ArgumentTypeError(f"'{text}' is not a list of whole numbers, such as 0,1,2") from None
 
@@ -68,6 +69,8 @@ def _reproduce(table: Table, options: argparse.Namespace) -> None:
 
     if torchrun.world_size() > 1:
         raise CzslError("This script does not run under torchrun. Start it once per GPU, each with other --seeds.")
+    if options.rows:
+        table = table.with_rows(options.rows)
     output_dir = options.output_dir.expanduser().absolute()
     overrides = [Override.parse(text) for text in options.overrides]
     jobs = plan(
@@ -78,7 +81,7 @@ def _reproduce(table: Table, options: argparse.Namespace) -> None:
         return
 
     require_word_vectors(jobs)
-    name = "_".join([table.name, *(options.datasets or ()), *(options.models or ())])
+    name = "_".join([table.name, *(options.datasets or ()), *(options.models or ()), *map(str, options.rows or ())])
     try:
         failures = run_all(jobs, name)
     except KeyboardInterrupt:

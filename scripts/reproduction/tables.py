@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from czsl.reporting.tables import PaperTable
+from czsl.utils.errors import CzslError
 
 from .rows import ALL_PAIRS, FROZEN, Row, on_dino, on_frozen_resnet, on_resnet, open_form, row_of
 
@@ -18,6 +19,12 @@ class Table:
     @property
     def name(self) -> str:
         return f"{self.source.paper}-{self.source.number}" if self.source else "zappos"
+
+    def with_rows(self, numbers: Sequence[int]) -> "Table":
+        """Only those rows, counted from 1."""
+        if unknown := [number for number in numbers if not 1 <= number <= len(self.rows)]:
+            raise CzslError(f"{self.name} has no row {unknown[0]}. Its rows are 1 to {len(self.rows)}.")
+        return replace(self, rows=[row for number, row in enumerate(self.rows, start=1) if number in numbers])
 
 
 def _rapr_without(name: str, *parts: str) -> Row:
@@ -43,7 +50,7 @@ _ADE_DATASETS = ("clothing16k", "ut_zappos", "cgqa")
 
 _COMPCOS, _ADE = row_of("compcos"), row_of("ade")
 # The same weights serve both worlds.
-_CLIP_ROWS = [row_of(model) for model in ("coop", "csp", "dfsp", "drpt", "troika", "plid", "cams", "rapr")]
+_CLIP_ROWS = list(map(row_of, ("clip_zero_shot", "coop", "csp", "dfsp", "drpt", "troika", "plid", "cams", "rapr")))
 _ADE_PARTS = (
     _ade_with("(0) no attention", "none", "none"),
     _ade_with("(1) CA", primitive="none"),

@@ -83,5 +83,11 @@ def test_rows_from_other_papers_are_in_the_reference_and_none_is_unconfirmed():
         figures = " / ".join(list(row.figures.values())[:4])
         found = [line for line in lines if line.startswith(f"| {row.method}") and f"| {figures} |" in line]
         assert not any("[unconfirmed]" in line for line in found), row
-        if row.table.paper not in ("rapr", "ade") and row.name != "CompCos (open)":
+        if row.table.paper not in ("rapr", "ade", "csp") and row.name != "CompCos (open)":
             assert found, row
+
+
+def test_the_zero_shot_rows_are_those_of_the_reference():
+    closed, opened = (row.figures for row in published_rows() if row.table.paper == "csp")
+    line = "(seen {seen}, unseen {unseen}) | ViT-L/14 | {auc} / {hm} | ".format(**closed) + opened["auc"]
+    assert f"| Zero-shot CLIP {line} |" in (SHARED / "design" / "reproduction.md").read_text(encoding="utf-8")

@@ -65,6 +65,12 @@ def test_rapr_table_4_switches_the_parts_that_the_paper_ticks():
     assert [model["retrieval_loss_weight"] > 0 for model in models] == [False, False, False, False, True, True]
 
 
+def test_rows_are_chosen_by_their_number(capsys):
+    main(["rapr-4", "--rows", "4,1", "--seeds", "0", "--dry-run"])
+    titles = [line for line in capsys.readouterr().out.splitlines() if line.startswith("#")]
+    assert [title.partition(" on ")[0] for title in titles] == ["# (1) baseline", "# (4) RM + Lde"]
+
+
 def test_open_world_rows_see_held_out_names_only_on_a_benchmark():
     (benchmark,) = jobs_of("ade-3", "cgqa", models=["ade"])
     compcos, own = jobs_of("ade-3", "fashion", "dataset.root=data", models=TWO)
@@ -138,6 +144,7 @@ def test_the_leaderboard_is_printed_and_written(capsys):
     ("command", "message"),
     [
         ("ade-12 seed=1", "Use --seeds"),
+        ("rapr-4 --rows 0,4", "no row 0. Its rows are 1 to 6"),
         ("ade-12 epochs", "Write KEY=VALUE"),
         ("ade-12 --models ade trainer.epoch=1", "Did you mean epochs"),
         ("ade-12 csp:trainer.epochs=1", "no row of 'csp'"),

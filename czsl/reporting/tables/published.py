@@ -19,6 +19,7 @@ PAPERS = {
         "RAPR", "Jing et al., Retrieval-Augmented Primitive Representations for Compositional Zero-Shot Learning, 2024"
     ),
     "ade": Paper("ADE", "Hao et al., Learning Attention as Disentangler for Compositional Zero-shot Learning, 2023"),
+    "csp": Paper("CSP", "Nayak et al., ICLR 2023"),
     "cams": Paper("CAMS", "Yang et al., arXiv 2511.16378, 2025, Tables 1 and 2"),
     "tomcat": Paper("TOMCAT", "Yan and Feng, NeurIPS 2025, Tables 1, 17 and 18"),
     "dscnet": Paper("DSCNet", "TPAMI 2025, from the README of wqshmzh/DSCNet-CZSL"),
