@@ -27,6 +27,7 @@ trainer:
   accumulate: 1         # batches per optimiser step
   optimizer: adam       # or adamw, sgd
   lr: 1e-4              # the learning rate
+  lr_width: null        # the backbone width that lr is for; half the width takes twice the rate
   group_lr:  # a learning rate of its own for any module or parameter, by name: +trainer.group_lr.labels=1e-5
     backbone: null      # of the backbone's trained weights; null: trainer.lr
   weight_decay: 0.0     # the optimiser's; decoupled under adamw

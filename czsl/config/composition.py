@@ -61,6 +61,8 @@ def resolve(config: DictConfig, typed_keys: Collection[str]) -> dict[str, Any]:
     has_authors_threshold = resolved.get("recipe") == "released" and "feasibility.threshold" not in typed_keys
     if has_authors_threshold and not resolved["feasibility"]["vectors"]:
         resolved["feasibility"]["threshold"] = None  # the authors' threshold goes with their filter
+    if "trainer.lr" in typed_keys and "trainer.lr_width" not in typed_keys and "trainer" in resolved:
+        resolved["trainer"]["lr_width"] = None  # a typed rate is meant for this run's backbone
     return resolved
 
 

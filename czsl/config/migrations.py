@@ -29,6 +29,7 @@ ADDED_KEYS: dict[str, Any] = {
     "experiment_name": None,
     "dataset.train_fraction": 1.0,
     "trainer.optimizer": "adam",
+    "trainer.lr_width": None,
     "trainer.momentum": 0.9,
     "trainer.eps": 1e-8,
     "trainer.clip_norm": None,

@@ -136,6 +136,7 @@ class TrainerSettings(Settings):
     accumulate: Count = 1
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
     lr: Positive
+    lr_width: Count | None = None
     group_lr: dict[str, Positive] = Field(default_factory=dict)  # the name of a module or parameter -> its own rate
     weight_decay: Weight = 0.0
     momentum: Dropout = 0.9
@@ -160,6 +161,11 @@ class TrainerSettings(Settings):
         if not isinstance(rates, Mapping):
             return rates
         return {name: rate for name, rate in flatten(rates).items() if rate is not None}
+
+    def for_width(self, width: int) -> "TrainerSettings":
+        """With `lr` for a backbone of that width. One Adam step moves a layer's output in proportion to its inputs."""
+        factor = (self.lr_width or width) / width
+        return self.model_copy(update={"lr": self.lr * factor, "lr_width": None})
 
 
 class WordVectorSettings(Settings):

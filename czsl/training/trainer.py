@@ -39,14 +39,14 @@ class Trainer:
     def __init__(self, model: Model, samples: Samples, loader: Loader, settings: TrainerSettings, seed: int) -> None:
         self.model = model
         self.loader = loader
-        self.settings = settings
+        self.settings = settings.for_width(model.backbone.width)
         self.seed = seed
         self.runtime = loader.runtime
         self.images = TrainingSet(samples, model, loader, settings.augment, seed)
         self.pairs = torch.from_numpy(samples.pairs).to(self.runtime.device)
         self.epochs_done = 0
         steps_per_epoch = math.ceil(len(samples) / (settings.batch_size * settings.accumulate))
-        self.optimizer = Optimizer(model, settings, self.runtime, steps_per_epoch)
+        self.optimizer = Optimizer(model, self.settings, self.runtime, steps_per_epoch)
         self.parameters = self.optimizer.parameters
         horizon = settings.average_epochs * steps_per_epoch
         self.average = WeightAverage(self.parameters, horizon) if horizon and self.parameters else None

@@ -118,6 +118,12 @@ def test_a_budget_changes_the_schedule_and_a_typed_value_still_wins():
     assert composed("ade_ut_zappos", "budget=cpu", "trainer.epochs=99")["trainer"] == cpu | {"epochs": 99}
 
 
+def test_a_typed_learning_rate_is_not_scaled_to_the_backbone():
+    cases = (), ("trainer.lr=1e-3",), ("trainer.lr=1e-3", "trainer.lr_width=256")
+    trainers = (RunSettings.of(composed("rapr_ut_zappos", "budget=cpu", *typed)).trainer for typed in cases)
+    assert [trainer.for_width(128).lr for trainer in trainers] == [8e-4, 1e-3, 2e-3]
+
+
 def test_an_overlay_yields_to_later_files_and_to_python_values():
     assert composed("rapr_mit_states")["model"]["images_per_primitive"] == 128
     assert composed("rapr_cgqa")["model"]["images_per_primitive"] == 16  # which is also the model file's own value

@@ -117,6 +117,12 @@ def test_averaged_weights_get_batch_norm_statistics_of_their_own():
     assert norm.momentum == 0.1
 
 
+def test_a_narrower_backbone_takes_a_higher_rate_outside_the_groups():
+    model, chosen = build(*SMALL, "trainer.lr=0.01", "trainer.lr_width=96", "+trainer.group_lr.labels=0.5")
+    rates = {group["lr"] for group in trainer_for(model, chosen).optimizer.inner.param_groups}
+    assert (model.backbone.width, rates) == (32, {0.03, 0.5})
+
+
 def test_a_tensor_is_frozen_in_its_epochs_despite_momentum_and_decay(monkeypatch):
     monkeypatch.setattr(CompCos, "frozen_in", lambda self, epoch: [self.labels.objects] if epoch == 2 else [])
     model, chosen = build(*SMALL)
