@@ -20,8 +20,12 @@ model:
   retrieval_loss_weight: 1.0
 trainer:
   epochs: 20
+  batch_size: 128
   accumulate: 2
   lr: 3e-4
+  lr_width: null
+  group_lr:
+    labels: null
   augment: [flip, perspective, rotation]
   select_metric: auc
 feasibility:

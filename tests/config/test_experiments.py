@@ -153,9 +153,10 @@ def test_a_budget_without_an_overlay_is_refused():
 
 
 def test_every_overlay_changes_keys_of_an_existing_file():
+    undoing_the_recipe = {("rapr_ut_zappos", "backbone.lora_blocks"), ("rapr_ut_zappos", "trainer.select_metric")}
     for overlay in (CONFIG_DIR / "overlays").rglob("*.yaml"):
         plain = flatten(yaml.safe_load((CONFIG_DIR / overlay.parent.name / overlay.name).read_text()))
         if overlay.parent.name == "labels":
             plain = flatten({"labels": plain})
         for key, value in flatten(yaml.safe_load(overlay.read_text())).items():
-            assert plain[key] != value or key == "backbone.lora_blocks", (overlay, key)  # that undoes the recipe's
+            assert plain[key] != value or (overlay.stem, key) in undoing_the_recipe, (overlay, key)
