@@ -17,6 +17,7 @@ from benchmark_cases import ade, epochs, evaluation, rapr
 from benchmark_cases.measuring import Setup, measure
 from benchmark_cases.products import product_seconds
 
+from czsl.utils.bf16 import HAS_AMX
 from czsl.utils.device import Runtime
 from czsl.utils.errors import CzslError
 from czsl.utils.files import write_json
@@ -27,7 +28,7 @@ CASES = {
     "ade_epoch": (epochs.ade_epoch, 18.0),
     "ade_heads": (ade.heads, 9.0),
     "ade_step": (ade.step, 22.0),
-    "frozen_pass": (rapr.frozen_pass, 4.0 if torch.cpu._is_amx_tile_supported() else 1.0),
+    "frozen_pass": (rapr.frozen_pass, 4.0 if HAS_AMX else 1.0),
     "rapr_step": (rapr.step, 18.0),
     "text_tower": (rapr.text_tower, 3.5),
     "database": (rapr.database, 6.0),
