@@ -1,24 +1,11 @@
 # @package _global_
-# The CLIP model that validates best (docs/results.md): RAPR's three paths without retrieval, held to zero-shot CLIP.
+# Our best model on CLIP (docs/results.md). Encoding the images wants a GPU; training from the cache does not.
 #   czsl train +experiment=best_clip_custom dataset.root=DIR
+#   czsl train +experiment=best_clip_custom dataset=ut_zappos
 defaults:
   - override /dataset: custom
-  - override /model: rapr
+  - override /model: tandem
 
-recipe: paper
 backbone:
-  mirror: true
-labels:
-  dropout: 0.15
-model:
-  pair_plain_share: 0.8
-  retrieval: false
-  debias_weight: 0.0
-  retrieval_loss_weight: 0.0
-  anchor_weight: 0.15
-trainer:
-  epochs: 20
-  accumulate: 1
-  lr: 1e-3
-  average_epochs: 2
-  augment: []
+  # Off on a benchmark, where the published rows see each image once, and the frozen methods share one cache.
+  mirror: ${lacks:dataset.published}

@@ -185,3 +185,4 @@ def _folder_or_else(folder: object, default: str) -> str:
 
 
 OmegaConf.register_new_resolver("folder_or_else", _folder_or_else, replace=True)
+OmegaConf.register_new_resolver("lacks", lambda key, *, _root_: OmegaConf.select(_root_, key) is None, replace=True)

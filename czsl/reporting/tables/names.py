@@ -11,6 +11,7 @@ METHODS = {
     **{name.lower(): name for name in ("ADE", "CANet", "CAPE", "CGE", "CompCos", "IVR", "OADis", "ProtoProp", "SCEN")},
     **{name.lower(): name for name in ("CAMS", "CoOp", "CSP", "DFSP", "DRPT", "PLID", "RAPR", "SymNet", "Troika")},
     "blend": "Blend",
+    "tandem": "Tandem",
     "co_cge": "Co-CGE",
     "kg_sp": "KG-SP",
     "clip_zero_shot": "CLIP zero-shot",
