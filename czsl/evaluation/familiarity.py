@@ -75,9 +75,12 @@ class Familiarity:
         """By the `parts` [N, 2] of validation images: these then score 0 on average, and 95% reach the threshold."""
         weights = torch.tensor([1, RESIDUAL_WEIGHT]) / parts.std(dim=0, correction=0).clamp(min=1e-3)
         scores = (parts @ weights).numpy()
-        threshold = np.quantile(scores - scores.mean(), 1 - KEPT_SHARE, method="lower")
-        # Just below that image's own score, which another batch may round differently.
-        return replace(self, weights=weights, offset=float(scores.mean()), threshold=float(threshold) - 1e-3)
+        centred = scores - scores.mean()
+        last_kept = np.quantile(centred, 1 - KEPT_SHARE, method="lower")
+        # Halfway to the next image, as another batch or an export may round this one's score differently.
+        next_lower = max(centred[centred < last_kept], default=last_kept)
+        threshold = min((last_kept + next_lower) / 2, last_kept - 1e-3)
+        return replace(self, weights=weights, offset=float(scores.mean()), threshold=float(threshold))
 
     def parts(self, tokens: Tensor) -> Tensor:
         """A model's tokens -> [B, 2], each higher for a familiar image."""
