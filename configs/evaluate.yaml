@@ -10,9 +10,9 @@ checkpoint: null    # a run folder, which means its best epoch, or a checkpoint 
 scores: null        # in place of a checkpoint: an .npz file of scores and labels, or a list of them
 name: null          # of the row that those scores get; files under one name are its seeds
 save_scores: false  # also write each split's scores and embeddings as .npz files
-adapt: null         # tomcat: test-time adaptation, which learns from the images that it scores
+adapt: null         # tomcat or prior: test-time adaptation, which learns from the images that it scores
 
-adaptation:
+adaptation:  # the last key is for adapt=prior, and the others for adapt=tomcat
   lr: [0, 5e-6, 2.5e-5, 1.25e-4]  # validation chooses one of these for each world
   alpha: [0, 1.25]                # and one of these: the weight of the queued images
   beta: 10                        # how sharply a queued image's vote falls with its distance
@@ -20,6 +20,7 @@ adaptation:
   alignment: 3.5                  # lambda: the weight of the loss between queues and table
   weight_decay: 1e-3              # of AdamW
   order: 0                        # the seed of the images' order
+  steps: [0, 1, 3]                # of EM; validation chooses one for each world
 
 # Null keeps the checkpoint's value.
 topk: null       # an image counts as right if its pair is among this many best

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, get_args
 
 from pydantic import Field
 
@@ -11,7 +11,7 @@ from czsl.cli.launch import command_output, run_command, sweep_job_dir
 from czsl.cli.overrides import typed_keys
 from czsl.config.composition import given_values
 from czsl.config.migrations import evaluation_changes
-from czsl.config.schema import AdaptationSettings, DatasetSettings, MachineSettings, RunSettings
+from czsl.config.schema import Adaptation, AdaptationSettings, DatasetSettings, MachineSettings, RunSettings
 from czsl.config.validation import Count, OneOrMore, RunPath, UserPath, parse
 from czsl.data.layout import read_layout
 from czsl.evaluation.score_files import evaluate_score_file
@@ -31,7 +31,7 @@ class EvaluateSettings(MachineSettings):
     name: str | None = None
     save_scores: bool
     topk: Count | None
-    adapt: Literal["tomcat"] | None
+    adapt: Adaptation | None
     adaptation: AdaptationSettings
 
 
@@ -43,8 +43,10 @@ def evaluate_from_config(config: Mapping[str, Any]) -> dict[str, Any]:
     changes = evaluation_changes(given_values({key: value for key, value in config.items() if key in stored}))
     if (settings.checkpoint is None) == (settings.scores is None):
         raise CzslError("Give either checkpoint=RUN_DIR_OR_FILE or scores=FILE.npz.")
-    if settings.adapt is None:
-        refuse_unused(typed_keys(), ["adaptation"], "adapt=tomcat is not given")
+    for method in get_args(Adaptation):
+        if method != settings.adapt:
+            keys = [f"adaptation.{key}" for key in settings.adaptation.used_by(method)]
+            refuse_unused(typed_keys(), keys, f"adapt={method} is not given")
     output_dir = sweep_job_dir() or settings.output_dir
     if output_dir is not None and RunFolder(output_dir).is_training_run:
         raise CzslError(f"{output_dir} holds a training run, whose results would be lost. Choose another output_dir.")
@@ -72,7 +74,7 @@ def evaluate_from_config(config: Mapping[str, Any]) -> dict[str, Any]:
     changes |= {key: getattr(settings, key) for key in MachineSettings.model_fields if key not in stored}
     changes |= {"output_dir": output_dir} | ({"topk": settings.topk} if settings.topk else {})
     folder = evaluate_checkpoint(
-        checkpoint, changes, settings.save_scores, settings.adaptation if settings.adapt else None
+        checkpoint, changes, settings.save_scores, (settings.adapt, settings.adaptation) if settings.adapt else None
     )
     results = distributed.from_main(folder.results)
     if distributed.is_main():

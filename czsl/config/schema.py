@@ -207,8 +207,11 @@ class WandbSettings(Settings):
     group: str | None = None
 
 
+Adaptation = Literal["tomcat", "prior"]
+
+
 class AdaptationSettings(Settings):
-    """Of `czsl evaluate adapt=tomcat`. `configs/evaluate.yaml` describes each key."""
+    """Of `czsl evaluate adapt=`. `configs/evaluate.yaml` describes each key."""
 
     lr: Annotated[list[Weight], OneOrMore, Field(min_length=1)]
     alpha: Annotated[list[Weight], OneOrMore, Field(min_length=1)]
@@ -217,6 +220,11 @@ class AdaptationSettings(Settings):
     alignment: Weight
     weight_decay: Weight
     order: CountOrZero
+    steps: Annotated[list[CountOrZero], OneOrMore, Field(min_length=1)]
+
+    def used_by(self, method: Adaptation) -> dict[str, Any]:
+        """The keys that `method` reads, with their values."""
+        return {key: value for key, value in self.model_dump().items() if (key == "steps") == (method == "prior")}
 
 
 class MachineSettings(Settings):

@@ -1,20 +1,21 @@
-"""Test-time adaptation by TOMCAT (Yan and Feng, 2025): the pair table learns from the unlabelled images that it scores.
+"""Test-time adaptation: a model's scores learn from the unlabelled images that it scores.
 
-Shapes: N images, P pairs, Q pairs with a queue, E embedding width. The steps are numbered as in docs/evaluation.md.
+TOMCAT (Yan and Feng, 2025) adjusts the pair table, in steps that are numbered as in docs/evaluation.md. The other
+method estimates how common each pair is. Shapes: N images, P pairs, Q pairs with a queue, E embedding width.
 """
 
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from czsl.config.schema import AdaptationSettings
+from czsl.config.schema import Adaptation, AdaptationSettings
 from czsl.data.loader import progress
 from czsl.data.vocabulary import World
 from czsl.evaluation.calibration import Calibration
@@ -30,11 +31,12 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 QUEUE_IMAGES = 3
+IMAGES_AT_A_TIME = 256
 LEAST_SCALE = 20.0  # a model that ranks by bare cosines would give a flat softmax
 
 
 class Choice(NamedTuple):
-    """The settings that validation chooses."""
+    """TOMCAT's settings that validation chooses."""
 
     lr: float
     alpha: float
@@ -94,40 +96,63 @@ class _Queues:
         return self.pairs[: len(self.queues)], self.means[: len(self.queues)]
 
 
+def prior_shifts(logits: Tensor, trained_prior: Tensor, steps: int) -> Tensor:
+    """[P]: the log of each pair's share of the images over its `trained_prior`, by EM (Saerens et al., 2002).
+
+    The estimate is smoothed by P images that follow the trained prior, so no pair is ruled out.
+    """
+    images, pairs = logits.shape
+    shifts = torch.zeros_like(trained_prior)
+    for _ in range(steps):
+        expected = sum((part + shifts).softmax(dim=1).sum(dim=0) for part in logits.split(IMAGES_AT_A_TIME))
+        shifts = ((expected / trained_prior + pairs) / (images + pairs)).log()
+    return shifts
+
+
 @dataclass(eq=False, kw_only=True)
 class AdaptingEvaluator(Evaluator):
-    """Adds to a model's pair cosines what adaptation changes in them, and calibrates and tests the result as usual.
+    """Adds to a model's pair scores what adaptation changes in them, and calibrates and tests the result as usual.
 
-    Each split and world starts afresh. Only the choice of `lr` and `alpha` reads labels, and those of validation.
+    Each split and world starts afresh. Only the choice among listed settings reads labels, and those of validation.
     """
 
+    chosen_keys: ClassVar[tuple[str, ...]]  # the settings that are lists
     settings: AdaptationSettings
 
-    @classmethod
-    def of(cls, plain: Evaluator, settings: AdaptationSettings) -> "AdaptingEvaluator":
+    @staticmethod
+    def of(plain: Evaluator, method: Adaptation, settings: AdaptationSettings) -> "AdaptingEvaluator":
         """Raises CzslError where adaptation is not defined."""
         if plain.dataset.vocabulary.kinds:
-            raise CzslError("adapt=tomcat takes one pair to be right, so it cannot score several kinds of attribute.")
+            raise CzslError(
+                f"adapt={method} takes one pair to be right, so it cannot score several kinds of attribute."
+            )
         if distributed.count() > 1:
-            raise CzslError("adapt=tomcat takes the images one after another. Start it without torchrun.")
+            raise CzslError(f"adapt={method} needs all the images in one process. Start it without torchrun.")
         shared = plain.model, plain.dataset, plain.loader, plain.feasibility, plain.topk, plain.translation
-        return cls(*shared, settings=settings)
+        return (TomcatEvaluator if method == "tomcat" else PriorEvaluator)(*shared, settings=settings)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.chosen: dict[World, Choice] = {}
-        self._changes: dict[tuple[str, World], tuple[Choice, Tensor]] = {}
+        self.chosen: dict[World, dict[str, Any]] = {}
+        self._changes: dict[tuple[str, World], tuple[dict[str, Any], Tensor]] = {}
         self._rows = np.empty(0, np.int64)  # of the batch that is being scored
 
+    def changes(self, split: str, plain: Scorer, pairs: np.ndarray, choice: dict[str, Any]) -> Tensor:
+        """[N, P], on the CPU: what is added to each pair score."""
+        raise NotImplementedError
+
     def validate(self, worlds: Sequence[World]) -> dict[World, Outcome]:
+        values = product(*(getattr(self.settings, key) for key in self.chosen_keys))
+        choices = [dict(zip(self.chosen_keys, each, strict=True)) for each in values]
         for world in worlds:
-            results = {}
-            for choice in map(Choice._make, product(self.settings.lr, self.settings.alpha)):
+            results = []
+            for choice in choices:
                 self.chosen[world] = choice
                 metrics = self.validate_epoch(world).metrics
-                results[choice] = metrics["accuracy"] if metrics["auc"] is None else metrics["auc"]
-                log.info("Validation, %s world, lr=%g alpha=%g: %.2f", world, *choice, results[choice])
-            self.chosen[world] = max(results, key=results.__getitem__)
+                results.append(metrics["accuracy"] if metrics["auc"] is None else metrics["auc"])
+                named = " ".join(f"{key}={value:g}" for key, value in choice.items())
+                log.info("Validation, %s world, %s: %.2f", world, named, results[-1])
+            self.chosen[world] = choices[results.index(max(results))]
         return self._with_choices(super().validate(worlds))
 
     def test(self, chosen: dict[World, Calibration]) -> dict[World, Outcome]:
@@ -149,7 +174,7 @@ class AdaptingEvaluator(Evaluator):
         pairs = self.dataset.vocabulary.candidates(world, split)
         choice = self.chosen[world]
         if self._changes.get((split, world), [None])[0] != choice:
-            self._changes[split, world] = choice, self._adapt(split, plain, pairs, choice)
+            self._changes[split, world] = choice, self.changes(split, plain, pairs, choice)
         changes = self._changes[split, world][1]
         columns = torch.zeros(self.dataset.vocabulary.shape, dtype=torch.long)
         columns[tuple(torch.from_numpy(pairs).T)] = torch.arange(len(pairs))
@@ -170,16 +195,52 @@ class AdaptingEvaluator(Evaluator):
         scoring = Scoring(images, pair, table, (lambda batch: primitives(batch[0])) if primitives else None, own.cost)
         return Scorer(scoring, plain.candidates, fusions, plain.runtime)
 
+    def _with_choices(self, outcomes: dict[World, Outcome]) -> dict[World, Outcome]:
+        for world, outcome in outcomes.items():
+            outcome.metrics["adaptation"] = self.chosen[world]
+        return outcomes
+
+
+class PriorEvaluator(AdaptingEvaluator):
+    """`adapt=prior`."""
+
+    chosen_keys = ("steps",)
+
     @torch.no_grad()
-    def _adapt(self, split: str, plain: Scorer, pairs: np.ndarray, choice: Choice) -> Tensor:
-        """[N, P]: what is added to each cosine."""
+    def changes(self, split: str, plain: Scorer, pairs: np.ndarray, choice: dict[str, Any]) -> Tensor:
+        fusion = plain.fusions[0]
+        if plain.scoring.pair is None or fusion.rule != "sum" or not fusion.pair_weight:
+            raise CzslError(
+                "adapt=prior needs a model whose score is a pair's logit, alone or added to others, as in csp, rapr, "
+                f"blend and tandem. That of {type(self.model).__name__} is not."
+            )
+        counts = np.zeros(self.dataset.vocabulary.shape, np.float32)
+        np.add.at(counts, tuple(self.dataset.splits["train"].pairs.T), 1)
+        # A softmax over the seen pairs gives the others no prior, so each is taken for an average one.
+        prior = torch.from_numpy(np.where(counts > 0, counts, counts[counts > 0].mean())[tuple(pairs.T)])
+        columns = plain.row_of[tuple(pairs.T)]
+        scale = max(fusion.scale, LEAST_SCALE)
+        logits = torch.cat(
+            self.each_batch(split, lambda _, tokens: plain.dense(plain.images(tokens)).cpu()[:, columns])
+        )
+        shifts = prior_shifts(logits.mul_(scale / fusion.scale), prior / prior.sum(), choice["steps"])
+        return (shifts / (scale * fusion.pair_weight)).expand_as(logits)
+
+
+class TomcatEvaluator(AdaptingEvaluator):
+    """`adapt=tomcat`."""
+
+    chosen_keys = Choice._fields
+
+    @torch.no_grad()
+    def changes(self, split: str, plain: Scorer, pairs: np.ndarray, choice: dict[str, Any]) -> Tensor:
         with plain.runtime.autocast():
             chunks = list(map(plain.scoring.table, torch.from_numpy(pairs).to(self.model.device).split(TABLE_CHUNK)))
         images = torch.cat(self.each_batch(split, lambda _, tokens: self._embeddings(plain, tokens, chunks[0])))
         table = torch.cat(list(map(_unit, chunks)))
         order = np.random.default_rng(self.settings.order).permutation(len(images))
         scale = max(plain.fusions[0].scale, LEAST_SCALE)
-        changes = tomcat(images[order], table, scale, choice, self.settings).div_(scale)
+        changes = tomcat(images[order], table, scale, Choice(**choice), self.settings).div_(scale)
         return changes.addmm_(images[order].cpu(), table.cpu().T, alpha=-1)[np.argsort(order)]
 
     def _embeddings(self, plain: Scorer, tokens: Tensor, table: Table) -> Tensor:
@@ -196,13 +257,8 @@ class AdaptingEvaluator(Evaluator):
                     return images
         raise CzslError(
             f"adapt=tomcat needs a model that scores a pair by a cosine with a table of pair embeddings, as csp, rapr, "
-            f"compcos and blend do. {type(self.model).__name__} does not."
+            f"compcos, blend and tandem do. {type(self.model).__name__} does not."
         )
-
-    def _with_choices(self, outcomes: dict[World, Outcome]) -> dict[World, Outcome]:
-        for world, outcome in outcomes.items():
-            outcome.metrics["adaptation"] = self.chosen[world]._asdict()
-        return outcomes
 
 
 def _unit(rows: Table) -> Tensor:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from czsl.config.composition import unique_output_dir, with_changes
-from czsl.config.schema import AdaptationSettings, RunSettings
+from czsl.config.schema import Adaptation, AdaptationSettings, RunSettings
 from czsl.data.dataset import Dataset
 from czsl.data.vocabulary import WORLDS
 from czsl.evaluation.adaptation import AdaptingEvaluator
@@ -178,7 +178,10 @@ def _train_images(run: StoredRun) -> np.ndarray:
 
 
 def evaluate_checkpoint(
-    path: Path, changes: Mapping[str, Any], save_scores: bool = False, adaptation: AdaptationSettings | None = None
+    path: Path,
+    changes: Mapping[str, Any],
+    save_scores: bool = False,
+    adaptation: tuple[Adaptation, AdaptationSettings] | None = None,
 ) -> RunFolder:
     """Evaluates a run folder or a checkpoint file, and returns the folder with the results. Reads no training image.
 
@@ -189,8 +192,9 @@ def evaluate_checkpoint(
         with distributed.main_first():
             evaluation = Evaluation.load(run)
         if adaptation is not None:
-            evaluation = evaluation._replace(evaluator=AdaptingEvaluator.of(evaluation.evaluator, adaptation))
-            evaluation.provenance["comparability"] |= {"adapt": "tomcat", "adaptation": adaptation.model_dump()}
+            method, settings = adaptation
+            evaluation = evaluation._replace(evaluator=AdaptingEvaluator.of(evaluation.evaluator, method, settings))
+            evaluation.provenance["comparability"] |= {"adapt": method, "adaptation": settings.used_by(method)}
         scores = evaluation.evaluate()
         path = distributed.from_main(lambda: run.settings.output_dir or unique_output_dir("evaluate"))
         output = OutputFolder(path, "evaluate", EVALUATION_FILES)

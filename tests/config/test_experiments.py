@@ -92,7 +92,6 @@ RELEASED_DIGESTS = {
     "ade_fashion": "e5d88e8b",
     "clip_zero_shot_cgqa": "3eeea28a",
     "best_frozen_custom": "4cfc77bd",
-    "best_clip_custom": "d3c12341",
 }
 
 

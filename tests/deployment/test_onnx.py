@@ -56,7 +56,7 @@ def test_each_kind_is_tagged_as_by_the_predictor_without_pytorch():
     assert_agrees(kinds_run("compcos"), kinds_dataset())
 
 
-@pytest.mark.parametrize("model", ["rapr", pytest.param("csp", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("model", ["rapr", *(pytest.param(name, marks=pytest.mark.slow) for name in ("csp", "tandem"))])
 def test_a_model_on_prompts_is_tagged_as_by_the_predictor(model):
     assert_agrees(finished_run(model), miniature_dataset())
 

@@ -10,7 +10,7 @@ import czsl
 from czsl import evaluate, report
 from czsl.config.composition import compose
 from czsl.config.schema import AdaptationSettings
-from czsl.evaluation.adaptation import Choice, tomcat
+from czsl.evaluation.adaptation import Choice, prior_shifts, tomcat
 from czsl.runs.folder import RunFolder
 from tests.helpers import finished_run
 from tests.kinds import kinds_run
@@ -45,7 +45,7 @@ def test_the_first_image_gains_alpha_on_its_best_pair_and_later_images_change_no
     assert torch.equal(changed[:20], scores[:20])
 
 
-@pytest.mark.parametrize("model", ["rapr", "blend"])
+@pytest.mark.parametrize("model", ["rapr", "blend", "tandem"])
 def test_without_a_step_or_a_queue_the_results_are_the_runs(model):
     results = adapted(model, "out", "adaptation.lr=0", "adaptation.alpha=0").results()
     for world, expected in RunFolder(finished_run(model)).results()["test"].items():
@@ -69,6 +69,33 @@ def test_a_splits_scores_are_the_adapted_cosines_in_the_seeded_order_with_valida
     np.testing.assert_allclose(stored["scores"][order], expected, atol=5e-3)
 
 
+def test_a_step_of_em_by_hand():
+    # Both pairs are expected 1 + 2 * their prior times among 2 + 2 images: shares of 3/8 and 5/8.
+    shifts = prior_shifts(torch.tensor([[0.2, 0.8], [0.8, 0.2]]).log(), torch.tensor([0.25, 0.75]), 1)
+    torch.testing.assert_close(shifts.exp(), torch.tensor([3 / 8 / 0.25, 5 / 8 / 0.75]))
+
+
+def test_em_finds_the_shares_of_overlapping_classes():
+    generator = torch.Generator().manual_seed(0)
+    shares, trained, centres = torch.tensor([[0.7, 0.3, 0.0], [0.2, 0.3, 0.5], [-1.5, 0.0, 1.5]])
+    points = centres[shares.multinomial(5000, True, generator=generator)] + torch.randn(5000, generator=generator)
+    logits = trained.log() - (points[:, None] - centres) ** 2 / 2
+    torch.testing.assert_close(trained * prior_shifts(logits, trained, 50).exp(), shares, atol=0.03, rtol=0)
+
+
+@pytest.mark.parametrize("model", ["rapr", "tandem"])
+def test_the_prior_is_added_to_the_fused_logits(model):
+    for steps in 0, 2:
+        given = "adapt=prior", f"adaptation.steps={steps}", "save_scores=true", f"output_dir={steps}"
+        evaluate.main([f"checkpoint={finished_run(model)}", *given])
+    plain = czsl.load(finished_run(model)).scores("test", "open")["scores"]
+    np.testing.assert_allclose(np.load("0/scores_test_open.npz")["scores"], plain, atol=1e-4)
+    even = torch.full((36,), 1 / 36)  # every seen pair of the miniature has as many images
+    shifts = prior_shifts(torch.from_numpy(plain), even, 2).numpy()
+    assert np.ptp(shifts) > 0.1
+    np.testing.assert_allclose(np.load("2/scores_test_open.npz")["scores"], plain + shifts, atol=1e-3)
+
+
 def test_orders_are_the_seeds_of_a_marked_row_that_is_last_and_never_bold():
     for order in 0, 1:
         adapted("compcos", f"adapted/{order}", "adaptation.lr=1e-2", "adaptation.alpha=5", f"adaptation.order={order}")
@@ -87,10 +114,13 @@ def test_orders_are_the_seeds_of_a_marked_row_that_is_last_and_never_bold():
     [
         (lambda: finished_run("primitives"), "adapt=tomcat", "Primitives does not"),
         (lambda: finished_run("symnet"), "adapt=tomcat", "SymNet does not"),
+        (lambda: finished_run("primitives"), "adapt=prior", "Primitives is not"),
+        (lambda: finished_run("csp"), "adapt=prior adaptation.order=1", "adapt=tomcat is not given"),
+        (lambda: finished_run("csp"), "adapt=tomcat adaptation.steps=1", "adapt=prior is not given"),
         (lambda: kinds_run("compcos"), "adapt=tomcat", "several kinds"),
         (lambda: finished_run("csp"), "adaptation.order=1", "adaptation.order would have no effect"),
     ],
 )
 def test_what_cannot_adapt_is_refused(run, given, message):
     with pytest.raises(SystemExit, match=message):
-        evaluate.main([f"checkpoint={run()}", given])
+        evaluate.main([f"checkpoint={run()}", *given.split()])
