@@ -18,6 +18,7 @@ model:
   retrieval: true        # RM in Table 4
   database_update: before_epoch
   images_per_primitive: 16  # N_D
+  same_images: false     # in both databases
   neighbours: 16         # K
   neighbour_scale: 1.0
   neighbour_gradient: true

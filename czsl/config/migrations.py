@@ -48,7 +48,7 @@ ADDED_OPTIONS: dict[str, dict[str, Any]] = {
     "czsl.labels.soft_prompts.SoftPrompts": {"train_names": True, "layout": "separate"},
     "czsl.labels.word_tables.WordTables": {"trained": True},
     "czsl.models.ade.Ade": {"emd_images": None},
-    "czsl.models.rapr.Rapr": {"database_update": "after_epoch"},
+    "czsl.models.rapr.Rapr": {"database_update": "after_epoch", "same_images": False},
 }
 
 

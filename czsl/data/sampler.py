@@ -1,5 +1,6 @@
 """Which training images go where: an epoch's batches, partner images, few-shot subsets and RAPR's databases."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -84,6 +85,19 @@ def sample_evenly(pairs: np.ndarray, column: int, per_primitive: int, rng: np.ra
     dealt = np.lexsort((groups.pair_start, -groups.pair_size, place_in_pair, groups.primitive_start))
     turn = np.arange(len(pairs)) - groups.primitive_start[dealt]
     return np.sort(dealt[turn < per_primitive])
+
+
+def without_dominant_pairs(pairs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`rows`, where no pair keeps more than 1.5 times the images of its attribute's next largest pair.
+
+    This gives the counts of the UT-Zappos database that RAPR's authors released: 1,516 images, with 28 of Wool.
+    """
+    kept = []
+    for attribute in np.unique(pairs[rows, 0]):
+        own = rows[pairs[rows, 0] == attribute]
+        *smaller, largest = sorted((own[pairs[own, 1] == obj] for obj in np.unique(pairs[own, 1])), key=len)
+        kept += [*smaller, largest[: math.ceil(1.5 * len(smaller[-1]))] if smaller else largest]
+    return np.sort(np.concatenate(kept))
 
 
 class PairGroups:

@@ -2,12 +2,20 @@ import numpy as np
 import pytest
 
 from czsl.data.dataset import Samples
-from czsl.data.sampler import sample_evenly, sample_partners, training_share
+from czsl.data.sampler import sample_evenly, sample_partners, training_share, without_dominant_pairs
 
 
 def random_pairs(seed):
     rng = np.random.default_rng(seed)
     return rng.geometric(0.35, size=(200, 2)) - 1, rng  # long-tailed, with primitives that have one pair
+
+
+def test_a_dominant_pair_is_cut_as_in_the_authors_database():
+    wool, satin, nylon, alone = (11, 127), (295, 12), (15, 150, 19, 20), (200,)
+    counts = enumerate((wool, satin, nylon, alone))
+    pairs = np.array([(a, o) for a, own in counts for o, count in enumerate(own) for _ in range(count)])
+    rows = without_dominant_pairs(pairs, sample_evenly(pairs, 0, 128, np.random.default_rng(0)))
+    assert np.bincount(pairs[rows, 0]).tolist() == [28, 30, 84, 128]
 
 
 def test_the_papers_example():

@@ -42,6 +42,7 @@ def prepared(*overrides):
         "recipe=released model.adapter=block",
         "model.exclude=self model.primitive_weight=0.8 model.retrieved_share=0.8 model.negatives=open",
         "model.retrieval=false",
+        "model.same_images=true model.debias_loss=object_probability model.retrieval_loss=balanced_retrieved",
     ],
 )
 def test_loss_and_gradients_equal_the_equations(overrides):
@@ -50,6 +51,11 @@ def test_loss_and_gradients_equal_the_equations(overrides):
     frozen = model.backbone.frozen_tokens(trainer.images.load().read(rows.numpy()), patches=True).double()
     batch = Batch(model.double().backbone.tuned_tokens(frozen)[None], trainer.pairs[rows], rows)
     assert_same_value_and_gradients(model, model.losses(batch).total, plain.training_loss(model, options, batch))
+
+
+def test_both_databases_can_hold_the_attributes_images():
+    apart, same = (prepared(f"model.same_images={value}")[0].retrieval for value in ("false", "true"))
+    assert same.object.names == same.attribute.names == apart.attribute.names != apart.object.names
 
 
 def test_scores_equal_equation_9():

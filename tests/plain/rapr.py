@@ -64,11 +64,14 @@ def training_loss(model, options, batch):
 
             leak = cos(after, tables[1 - own])  # Eq. 4
             forms = {"cosine": leak, "positive_cosine": leak.clamp(min=0), "probability": (scale * leak).softmax(dim=0)}
+            forms["object_probability"] = forms["probability"] * (2 if path == "object" else 0)
             leak = forms[options["debias_loss"]]
             total = total + options["debias_weight"] * leak[pair[1 - own]]
 
             query = after if options["retrieval_loss"] == "balanced" else before
             found = nearest(database, query, options["retrieval_loss_neighbours"], allowed)
+            if options["retrieval_loss"] == "balanced_retrieved":
+                found = cos(after, database.embeddings[found[1]]), found[1]
             for similarity, entry in zip(*found, strict=True):
                 (pulled if database.pairs[entry, own] == pair[own] else pushed)[own].append(torch.sigmoid(similarity))
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from czsl.models.parts import cosines
 
-DebiasLoss = Literal["cosine", "positive_cosine", "probability"]
+DebiasLoss = Literal["cosine", "positive_cosine", "probability", "object_probability"]
 
 
 def debias_loss(
@@ -16,7 +16,7 @@ def debias_loss(
 ) -> Tensor:
     """Eq. 4: how well an embedding predicts the *other* primitive."""
     scores = cosines(embeddings, other_table)
-    if form == "probability":
+    if form.endswith("probability"):
         scores = (scale * scores).softmax(dim=1)
     elif form == "positive_cosine":  # a cosine of -1 tells as much of that primitive as one of 1
         scores = scores.relu()

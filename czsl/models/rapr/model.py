@@ -39,15 +39,18 @@ class Rapr(Model):
         database_update: embed the databases `before_epoch`, and validate with those that the epoch was trained
             against, or `after_epoch`, and validate with the new ones.
         images_per_primitive: the database's images for each attribute or object (N_D).
+        same_images: both databases hold the images drawn for the attributes, less some of any pair that dominates one.
         neighbours: how many are retrieved (K).
         neighbour_scale: the factor on their cosines in the softmax of Eq. 2.
         neighbour_gradient: whether that softmax passes gradients.
         retrieved_share: the neighbours' share of the mixed embedding (beta, Eq. 3).
         exclude: with `self`, a training image does not retrieve itself.
         debias_loss: Eq. 4 on the `cosine` with the other primitive, on that cosine where it is above 0
-            (`positive_cosine`), or on its `probability`.
+            (`positive_cosine`), or on its `probability`. `object_probability` counts the object embedding's half
+            twice and drops the other, as the authors' code does.
         debias_weight: its weight (lambda2).
-        retrieval_loss: Eq. 5 as printed (`sigmoid`), divided by M (`sigmoid_mean`), or the authors' `balanced` form.
+        retrieval_loss: Eq. 5 as printed (`sigmoid`), divided by M (`sigmoid_mean`), or a `balanced` cross-entropy of
+            the mixed embedding. `balanced_retrieved` is the authors': over the neighbours found before mixing.
         retrieval_loss_neighbours: how many neighbours it sees (M).
         retrieval_loss_weight: its weight (lambda3).
         anchor_weight: the weight of a loss of ours, which holds unseen pairs to zero-shot CLIP.
@@ -69,6 +72,7 @@ class Rapr(Model):
         retrieval: bool = True,
         database_update: Literal["before_epoch", "after_epoch"] = "before_epoch",
         images_per_primitive: Count = 16,
+        same_images: bool = False,
         neighbours: Count = 16,
         neighbour_scale: Positive = 1.0,
         neighbour_gradient: bool = True,
@@ -97,7 +101,9 @@ class Rapr(Model):
             )
             self.scale = logit_scale or SCALE_WITHOUT_CLIP
         self.classes = PairClasses(self.vocabulary, negatives)
-        search = Search(images_per_primitive, neighbours, neighbour_scale, neighbour_gradient, retrieved_share, exclude)
+        search = Search(
+            images_per_primitive, same_images, neighbours, neighbour_scale, neighbour_gradient, retrieved_share, exclude
+        )
         self.retrieval = Retrieval(labels.width, search)
         self.retrieves = retrieval
         self.database_update = database_update if retrieval or retrieval_loss_weight else None
@@ -143,11 +149,13 @@ class Rapr(Model):
                 debias_loss(embeddings.get(path), tables.get(other), targets.get(other), self.debias_loss, self.scale)
                 for path, other in (PRIMITIVES, PRIMITIVES[::-1])
             )
-            terms["debias"] = self.debias_weight * (attribute + obj)
+            terms["debias"] = self.debias_weight * (
+                2 * obj if self.debias_loss == "object_probability" else attribute + obj
+            )
         if self.retrieval_loss_weight:
-            queries = embeddings if self.retrieval_loss == "balanced" else adapted
+            count, form = self.retrieval_loss_neighbours, self.retrieval_loss
             attribute, obj = (
-                self.retrieval.loss(path, queries.get(path), batch, self.retrieval_loss_neighbours, self.retrieval_loss)
+                self.retrieval.loss(path, adapted.get(path), embeddings.get(path), batch, count, form)
                 for path in PRIMITIVES
             )
             terms["retrieval"] = self.retrieval_loss_weight * (attribute + obj)
@@ -168,7 +176,11 @@ class Rapr(Model):
         of_mixing = "neighbours", "neighbour_scale", "neighbour_gradient", "retrieved_share"
         rules = [
             (of_mixing, options["retrieval"], "model.retrieval=true"),
-            (("database_update", "images_per_primitive", "exclude"), options["retrieval"] or has_loss, either),
+            (
+                ("database_update", "images_per_primitive", "same_images", "exclude"),
+                options["retrieval"] or has_loss,
+                either,
+            ),
             (("retrieval_loss", "retrieval_loss_neighbours"), has_loss, "a model.retrieval_loss_weight above 0"),
             (("debias_loss",), options["debias_weight"], "a model.debias_weight above 0"),
             (("anchor_pairs",), options["anchor_weight"], "a model.anchor_weight above 0"),

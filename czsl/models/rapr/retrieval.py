@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from czsl.data.dataset import Samples
-from czsl.data.sampler import sample_evenly
+from czsl.data.sampler import sample_evenly, without_dominant_pairs
 from czsl.labels.base import PRIMITIVES, Paths
 from czsl.models.base import Batch, Neighbours, TrainingImages
 from czsl.models.parts import cosines
@@ -20,7 +20,7 @@ from czsl.models.rapr.losses import balanced_retrieval_loss, sigmoid_retrieval_l
 EXCLUDED = -1e4  # far below any cosine, yet finite: a softmax over excluded entries alone is not NaN
 
 Exclusion = Literal["none", "self"]
-RetrievalLoss = Literal["sigmoid", "sigmoid_mean", "balanced"]
+RetrievalLoss = Literal["sigmoid", "sigmoid_mean", "balanced", "balanced_retrieved"]
 
 
 class Database(nn.Module):
@@ -69,6 +69,7 @@ class Search(NamedTuple):
     """How the databases are filled and searched. `Rapr` describes each option."""
 
     images_per_primitive: int
+    same_images: bool
     neighbours: int
     neighbour_scale: float
     neighbour_gradient: bool
@@ -89,9 +90,11 @@ class Retrieval(nn.Module):
         """Draws the images on the first call, and encodes each once, even if both databases hold it."""
         databases = self.attribute, self.object
         if not self.attribute.names:
-            for column, database in enumerate(databases):
-                rng = np.random.default_rng([training.seed, column])
-                rows = sample_evenly(training.samples.pairs, column, self.search.images_per_primitive, rng)
+            pairs, count = training.samples.pairs, self.search.images_per_primitive
+            drawn = [sample_evenly(pairs, c, count, np.random.default_rng([training.seed, c])) for c in (0, 1)]
+            if self.search.same_images:
+                drawn = [without_dominant_pairs(pairs, drawn[0])] * 2
+            for database, rows in zip(databases, drawn, strict=True):
                 database.choose(training.samples, rows)
         rows_of_both = torch.cat([database.rows for database in databases]).unique()
         encoded = training.encode(
@@ -117,12 +120,15 @@ class Retrieval(nn.Module):
         column = PRIMITIVES.index(path)
         return getattr(self, path).pairs[entries, column] == batch.pairs[:, column, None]
 
-    def loss(self, path: str, queries: Tensor, batch: Batch, count: int, form: RetrievalLoss) -> Tensor:
-        """The retrieval loss over each query's `count` nearest entries."""
-        similarities, entries = getattr(self, path).search(queries, count, self._excluded(path, batch))
+    def loss(self, path: str, queries: Tensor, mixed: Tensor, batch: Batch, count: int, form: RetrievalLoss) -> Tensor:
+        """The retrieval loss over the `count` nearest entries. `mixed` is what `augment` made of the `queries`."""
+        database, excluded = getattr(self, path), self._excluded(path, batch)
+        similarities, entries = database.search(mixed if form == "balanced" else queries, count, excluded)
         matches = self.matches(path, entries, batch)
         counted = similarities > EXCLUDED
-        if form == "balanced":
+        if form == "balanced_retrieved":
+            similarities = cosines(mixed, database.embeddings).gather(1, entries)
+        if form.startswith("balanced"):
             return balanced_retrieval_loss(similarities, matches & counted, ~matches & counted)
         summed = sigmoid_retrieval_loss(similarities, matches & counted, ~matches & counted)
         return summed / similarities.shape[1] if form == "sigmoid_mean" else summed
