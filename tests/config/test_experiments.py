@@ -67,8 +67,9 @@ def test_rapr_has_the_papers_values(key, values):
 @pytest.mark.parametrize("name", TWO_RECIPES)
 def test_the_recorded_recipe_is_the_one_that_runs(name):
     paper, default = composed(name, "recipe=paper"), composed(name)
+    debias = "object_probability" if name == "rapr_ut_zappos" else "probability"
     key, values = (
-        ("debias_loss", ["positive_cosine", "probability"]) if "rapr" in name else ("fusion", ["probability", "cosine"])
+        ("debias_loss", ["positive_cosine", debias]) if "rapr" in name else ("fusion", ["probability", "cosine"])
     )
     assert [paper["recipe"], default["recipe"]] == ["paper", "released"]
     assert [paper["model"][key], default["model"][key]] == values

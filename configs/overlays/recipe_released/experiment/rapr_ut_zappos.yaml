@@ -2,6 +2,9 @@ backbone:
   lora_blocks: 1
 model:
   adapter: block
+  same_images: true
+  debias_loss: object_probability
+  retrieval_loss: balanced_retrieved
   retrieval_loss_neighbours: 512
   retrieval_loss_weight: 0.1
 trainer:
