@@ -13,9 +13,12 @@ model:
   primitive_plain_share: 0.0
   primitive_weight: 0.8
   images_per_primitive: 128
+  same_images: false
   neighbours: 32
   retrieved_share: 0.8
+  debias_loss: positive_cosine
   debias_weight: 5.0
+  retrieval_loss: sigmoid_mean
   retrieval_loss_neighbours: 256
   retrieval_loss_weight: 1.0
 trainer:
