@@ -244,6 +244,8 @@ def test_every_table_runs_to_its_comparison(table):
     for job in jobs_of(table, "custom", *overrides):
         if job.settings.labels.get("vectors"):
             overrides.append(f"{job.row.model}:labels.vectors=random")
+        if job.row.model == "cams":
+            overrides.append("cams:backbone.adapter_blocks=2")  # all that the miniature has
     main([table, "--datasets", "custom", "--seeds", "0", *overrides])
     with Path(f"outputs/reproduce/tables/{table}_custom/comparison.csv").open(newline="") as file:
         assert {row["label"] for row in csv.DictReader(file) if row["seeds"] == "1"} == {row.name for row in rows}
