@@ -35,6 +35,12 @@ class Samples:
     def __len__(self) -> int:
         return len(self.names)
 
+    def counts(self, shape: tuple[int, int]) -> np.ndarray:
+        """[A, O]: each pair's number of images, in a vocabulary of that `shape`."""
+        counts = np.zeros(shape, np.int64)
+        np.add.at(counts, tuple(self.pairs.T), 1)
+        return counts
+
     def select(self, rows: np.ndarray) -> "Samples":
         """The samples at `rows`, in that order."""
         return Samples([self.names[row] for row in rows], [self.files[row] for row in rows], self.pairs[rows])
@@ -74,8 +80,7 @@ class Dataset:
 
     def test_labels(self) -> dict[str, np.ndarray]:
         """The arrays of test_predictions.npz that describe the dataset."""
-        train_images = np.zeros(self.vocabulary.shape, dtype=np.int64)
-        np.add.at(train_images, tuple(self.splits["train"].pairs.T), 1)
+        train_images = self.splits["train"].counts(self.vocabulary.shape)
         test = self.splits["test"]
         arrays = {"images": np.array(test.names), "true": test.pairs, "train_images": train_images}
         for kind, names in ("attribute", self.vocabulary.attributes), ("object", self.vocabulary.objects):

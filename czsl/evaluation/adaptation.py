@@ -214,8 +214,7 @@ class PriorEvaluator(AdaptingEvaluator):
                 "adapt=prior needs a model whose score is a pair's logit, alone or added to others, as in csp, rapr, "
                 f"blend and tandem. That of {type(self.model).__name__} is not."
             )
-        counts = np.zeros(self.dataset.vocabulary.shape, np.float32)
-        np.add.at(counts, tuple(self.dataset.splits["train"].pairs.T), 1)
+        counts = self.dataset.splits["train"].counts(self.dataset.vocabulary.shape).astype(np.float32)
         # A softmax over the seen pairs gives the others no prior, so each is taken for an average one.
         prior = torch.from_numpy(np.where(counts > 0, counts, counts[counts > 0].mean())[tuple(pairs.T)])
         columns = plain.row_of[tuple(pairs.T)]

@@ -99,9 +99,7 @@ class Tandem(Model):
         if epochs_done > 0:
             return
         pairs = training.samples.pairs
-        counts = np.zeros(self.vocabulary.shape, np.float32)
-        np.add.at(counts, tuple(pairs.T), 1)
-        self.counts = torch.from_numpy(counts).to(self.device)
+        self.counts = torch.from_numpy(training.samples.counts(self.vocabulary.shape)).to(self.counts)
         rows = np.sort(np.random.default_rng(training.seed).permutation(len(pairs))[:MOST_IMAGES])
         features = training.encode(rows, self.pool)
         self.mean = features.mean(dim=0)
